@@ -1,0 +1,95 @@
+"""From text to rows of cells: delimiters, quotes, comments and empty lines."""
+
+import csv
+import re
+import unicodedata
+from pathlib import Path
+from typing import NamedTuple
+
+from icgeom._errors import InputError
+from icgeom._files.text import TEXT_LIMIT, read_text
+
+_DELIMITERS = "\t;,|"
+_QUOTED = re.compile(r'"[^"]*"')
+_COMMENT = re.compile(r'"[^"]*"|(?P<comment>^#|\s#(?=\s|$))')
+_SPACED_DECIMAL_COMMAS = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?( +[-+]?\d+(,\d+)?([eE][-+]?\d+)?)+")
+_INVISIBLE = {0x200B: None, 0x2060: None, 0xA0: " ", 0x202F: " "}
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    text: str
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell]
+
+
+def fault(path: str | Path, row: Row, cause: str) -> InputError:
+    return InputError(f"{path}, line {row.line}: {cause}")
+
+
+def shown(text: str) -> str:
+    """Text quoted for a message, cut short if it is long."""
+    return repr(text if len(text) <= 60 else text[:60] + "…")
+
+
+def read_rows(path: str | Path, *, spaces_split: bool, limit: int = TEXT_LIMIT) -> list[Row]:
+    """The rows that hold anything, with stripped, NFC-normalised cells and no empty columns at the sides.
+
+    In a file with no other delimiter, `spaces_split` says whether spaces separate cells.
+    """
+    text = unicodedata.normalize("NFC", read_text(path, limit))
+    lines = [
+        (number, line)
+        for number, raw in enumerate((text if text.isascii() else text.translate(_INVISIBLE)).split("\n"), 1)
+        if (line := _without_comment(raw)).strip(_DELIMITERS + " ")
+    ]
+    # Excel's way to name the delimiter.
+    if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\t;, ]*', lines[0][1])):
+        delimiter, lines = declared[1], lines[1:]
+    else:
+        delimiter = _find_delimiter([line for _, line in lines], spaces_split)
+    rows = [_split(Row(number, [], line.strip()), line, delimiter, path) for number, line in lines]
+    rows = [row for row in rows if any(row.cells)]
+    if not rows:
+        raise InputError(f"{path} is empty, apart from any blank lines and comments.")
+    margin = min(next(index for index, cell in enumerate(row.cells) if cell) for row in rows)
+    return [row._replace(cells=row.cells[margin:]) for row in rows] if margin else rows
+
+
+def _without_comment(line: str) -> str:
+    if "#" not in line:
+        return line
+    if line.lstrip().startswith(("#", '"# ')):
+        return ""
+    return next((line[: match.start()] for match in _COMMENT.finditer(line) if match["comment"]), line)
+
+
+def _find_delimiter(lines: list[str], spaces_split: bool) -> str:
+    """The first delimiter that half the lines use. The last lines are judged, since titles come first."""
+    sample = [_QUOTED.sub("q", line).strip() for line in lines[-50:]]
+    if spaces_split and sample and _SPACED_DECIMAL_COMMAS.fullmatch(sample[-1][:200].rsplit(" ", 1)[0]):
+        return " "
+    for delimiter in _DELIMITERS:
+        if 2 * sum(delimiter in line for line in sample) >= len(sample):
+            return delimiter
+    if spaces_split:
+        return " "
+    return next((delimiter for delimiter in ";," if any(delimiter in line for line in sample)), "\t")
+
+
+def _split(row: Row, line: str, delimiter: str, path: str | Path) -> Row:
+    line = " ".join(line.split()) if delimiter == " " else line
+    try:
+        cells = [
+            cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        ]
+    except (csv.Error, ValueError, TypeError) as error:
+        raise fault(path, row, f"cannot split it into cells ({error}).") from None
+    if line.count('"') % 2 and re.search(rf'(^|{re.escape(delimiter)}) *"', _QUOTED.sub("q", line)):
+        raise fault(path, row, "a quotation mark is opened and not closed.")
+    while cells and not cells[-1]:
+        cells.pop()
+    return row._replace(cells=cells)

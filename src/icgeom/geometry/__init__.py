@@ -1,0 +1,50 @@
+"""Do these activations have this shape? Arrays in, numbers out.
+
+Every function takes lists, NumPy arrays or torch tensors, works in float64, and accepts leading batch axes
+such as layer and context. Row i of a layout belongs to node i of the graph. Without batch axes a score is a
+float. Bad input raises `ValueError`. This package imports neither torch nor plotly.
+"""
+
+from icgeom.geometry._ceilings import spectral_ceiling, split_half_reliability
+from icgeom.geometry._distances import (
+    dirichlet_energy,
+    edge_recovery,
+    neighbor_distance_correlation,
+    neighbor_distance_ratio,
+)
+from icgeom.geometry._intervals import Interval, jackknife, jackknife_interval, mean_interval
+from icgeom.geometry._means import class_means
+from icgeom.geometry._pca import PCA, gram, pca, pca_from_gram, pooled_pca
+from icgeom.geometry._planes import BestPlane, best_plane
+from icgeom.geometry._procrustes import align, procrustes_fit
+from icgeom.geometry._significance import Significance, paired_test, permutation_test
+from icgeom.geometry._spectral import EigenspaceVariance, eigenspace_variance, principal_angles
+
+__all__ = [
+    "PCA",
+    "BestPlane",
+    "EigenspaceVariance",
+    "Interval",
+    "Significance",
+    "align",
+    "best_plane",
+    "class_means",
+    "dirichlet_energy",
+    "edge_recovery",
+    "eigenspace_variance",
+    "gram",
+    "jackknife",
+    "jackknife_interval",
+    "mean_interval",
+    "neighbor_distance_correlation",
+    "neighbor_distance_ratio",
+    "paired_test",
+    "pca",
+    "pca_from_gram",
+    "permutation_test",
+    "pooled_pca",
+    "principal_angles",
+    "procrustes_fit",
+    "spectral_ceiling",
+    "split_half_reliability",
+]

@@ -1,0 +1,103 @@
+"""Principal components of node means, for one draw of words or pooled over many."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom._arrays import as_rows
+from icgeom._errors import InputError
+from icgeom._spectrum import leading_signs
+from icgeom.geometry._points import EPSILON, Points, centered, check_whole, refuse_where, unit_norm
+
+
+@dataclass(frozen=True, eq=False)
+class PCA:
+    """Principal components, largest first, each signed so that its largest score is positive.
+
+    `scores @ directions + mean[..., None, :]` gives the points back. A PCA of a Gram matrix has neither
+    directions nor a mean. A component that holds nothing but rounding error has scores of exactly zero.
+    """
+
+    scores: Float[np.ndarray, "*batch n rank"]
+    explained_variance_ratio: Float[np.ndarray, "*batch rank"]
+    directions: Float[np.ndarray, "*batch rank d"] | None = None
+    mean: Float[np.ndarray, "*batch d"] | None = None
+
+    def layout(self, *components: int) -> Float[np.ndarray, "*batch n component"]:
+        """The scores on the given components, numbered from 1. The default is `layout(1, 2)`."""
+        components = components or (1, 2)
+        rank = self.scores.shape[-1]
+        for component in components:
+            check_whole("Components are numbered from 1: each", component, least=1)
+            if component > rank:
+                raise InputError(f"There is no component {component}: these points have only {rank}.")
+        if len(set(components)) < len(components):
+            raise InputError(f"The components {components} must all differ.")
+        return self.scores[..., [component - 1 for component in components]]
+
+
+def pca(means: Points) -> PCA:
+    """The min(n − 1, d) principal components of n points, from the SVD of the centred points."""
+    array = as_rows(means, "means")
+    points = centered(array, "means")
+    n, d = points.shape[-2:]
+    rank = min(n - 1, d)
+    left, singular, right = np.linalg.svd(points, full_matrices=False)
+    left, singular, right = left[..., :rank], singular[..., :rank], right[..., :rank, :]
+    singular = np.where(singular > max(n, d) * EPSILON * singular[..., :1], singular, 0)
+    signs = leading_signs(left)
+    return PCA(
+        scores=left * signs * singular[..., None, :],
+        explained_variance_ratio=_variance_ratio(singular),
+        directions=right * signs.swapaxes(-1, -2),
+        mean=array.mean(axis=-2),
+    )
+
+
+def gram(means: Points, normalize: bool = True) -> Float[np.ndarray, "*batch n n"]:
+    """The inner products X Xᵀ of the centred points X, divided by their trace if `normalize`."""
+    points = centered(means, "means")
+    if normalize:
+        points = unit_norm(points)
+    return points @ points.swapaxes(-1, -2)
+
+
+def pca_from_gram(gram: Float[Any, "*batch n n"]) -> PCA:
+    """The n − 1 principal components of the points whose inner products are `gram`."""
+    matrix = as_rows(gram, "Gram matrix")
+    n = matrix.shape[-1]
+    if matrix.shape[-2] != n:
+        raise InputError(f"A Gram matrix must be square, but this one has shape {list(matrix.shape)}.")
+    asymmetry = np.abs(matrix - matrix.swapaxes(-1, -2)).max(axis=(-2, -1))
+    refuse_where(
+        asymmetry > 1e-4 * np.abs(matrix).max(axis=(-2, -1)), "The Gram matrix{where} is not symmetric."
+    )
+    matrix = centered(matrix, "Gram matrix")
+    values, vectors = np.linalg.eigh(matrix - matrix.mean(axis=-1, keepdims=True))
+    # The margin lets through a matrix that was stored in a short float type.
+    refuse_where(
+        (values[..., -1] <= 0) | (values[..., 0] < -1e-2 * values[..., -1]),
+        "The Gram matrix{where} has negative eigenvalues, so it does not hold inner products.",
+    )
+    values, vectors = values[..., :0:-1], vectors[..., :0:-1]
+    singular = np.sqrt(np.where(values > 4 * n * EPSILON * values[..., :1], values, 0))
+    return PCA(vectors * leading_signs(vectors) * singular[..., None, :], _variance_ratio(singular))
+
+
+def pooled_pca(means: Float[Any, "draw *batch n d"]) -> PCA:
+    """The principal components of the mean over draws of each draw's normalised Gram matrix.
+
+    Draws with different words write the graph in different directions, so their vectors would cancel in a
+    mean. Their inner products do not.
+    """
+    grams = gram(means)
+    if grams.ndim < 3:
+        raise InputError("Pooling needs means of shape [draw, ..., node, d]. For one draw, use pca().")
+    return pca_from_gram(grams.mean(axis=0))
+
+
+def _variance_ratio(singular: Float[np.ndarray, "*batch rank"]) -> Float[np.ndarray, "*batch rank"]:
+    variance = (singular / singular[..., :1]) ** 2
+    return variance / variance.sum(axis=-1, keepdims=True)

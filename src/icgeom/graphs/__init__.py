@@ -1,0 +1,20 @@
+"""Graphs: the shapes that a context teaches and that activations are scored against."""
+
+from icgeom.graphs._families import grid, hexagonal, line, ring, torus, tree
+from icgeom.graphs._graph import Graph
+from icgeom.graphs._parse import parse
+from icgeom.graphs._sources import from_adjacency, from_edge_list, from_networkx
+
+__all__ = [
+    "Graph",
+    "from_adjacency",
+    "from_edge_list",
+    "from_networkx",
+    "grid",
+    "hexagonal",
+    "line",
+    "parse",
+    "ring",
+    "torus",
+    "tree",
+]

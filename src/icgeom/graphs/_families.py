@@ -1,0 +1,120 @@
+"""The built-in families of graphs."""
+
+from collections.abc import Sequence
+from math import gcd
+from numbers import Integral
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from icgeom._errors import InputError
+from icgeom.graphs._graph import MAX_NODES, Graph, check_size
+
+
+def grid(rows: int, cols: int) -> Graph:
+    """A square lattice. Nodes are numbered row by row, from the top left."""
+    node, row, col = _lattice("grid", rows, cols, least=1)
+    adjacency = _join(node.size, (node[:, :-1], node[:, 1:]), (node[:-1], node[1:]))
+    return Graph(adjacency, np.column_stack([col, -row]), f"grid:{rows}x{cols}")
+
+
+def line(n: int) -> Graph:
+    """A path of `n` nodes along the first of two axes."""
+    _check_count("A line's length", n, least=2)
+    path = grid(1, n)
+    return Graph(path.adjacency, path.positions, f"line:{n}")
+
+
+def ring(n: int, step: int = 1, order: Sequence[int] | None = None) -> Graph:
+    """A cycle of `n` nodes, placed clockwise on a circle.
+
+    Going round, one meets nodes 0, `step`, 2 × `step`, … (modulo `n`), or the nodes listed in `order`.
+    Node numbers keep their meaning: if 0 to 6 are Monday to Sunday, `ring(7, step=3)` joins Monday to Thursday.
+    """
+    _check_count("A ring's length", n, least=3)
+    check_size(n)
+    if order is None:
+        if not isinstance(step, Integral) or gcd(step, n) != 1:
+            raise InputError(
+                f"Steps of {step!r} do not visit all {n} nodes of a ring. "
+                f"Choose a whole number that shares no factor with {n}."
+            )
+        visited = np.arange(n) * (step % n) % n
+        name = f"ring:{n}" if step % n == 1 else f"ring:{n}:{step % n}"
+    else:
+        if step != 1:
+            raise InputError("Give a ring either a step or an order, not both.")
+        if not all(isinstance(node, Integral) for node in order) or sorted(order) != list(range(n)):
+            raise InputError(f"A ring's order must list each of the nodes 0 to {n - 1} once, not {order}.")
+        visited = np.array(order)
+        name = "ring:" + ",".join(str(node) for node in order)
+    return Graph(_join(n, (visited, np.roll(visited, -1))), _circle(np.argsort(visited), n), name)
+
+
+def hexagonal(rows: int, cols: int) -> Graph:
+    """A honeycomb of `rows` × `cols` nodes, numbered row by row, with edges of length 1.
+
+    Each row is a zigzag path, and every other node of it is joined to the row below.
+    """
+    _check_count("A honeycomb's number of columns", cols, least=2)
+    node, row, col = _lattice("honeycomb", rows, cols, least=1)
+    dips = (row + col) % 2 == 0
+    upper = node.ravel()[dips & (row < rows - 1)]
+    adjacency = _join(node.size, (node[:, :-1], node[:, 1:]), (upper, upper + cols))
+    positions = np.column_stack([col * np.sqrt(3) / 2, -1.5 * row - 0.5 * dips])
+    return Graph(adjacency, positions, f"hex:{rows}x{cols}")
+
+
+def torus(rows: int, cols: int) -> Graph:
+    """A grid whose rows and columns wrap round.
+
+    Its positions have four dimensions, one circle for each way round, since no fewer treat all nodes alike.
+    """
+    node, row, col = _lattice("torus", rows, cols, least=3)
+    adjacency = _join(node.size, (node, np.roll(node, 1, axis=0)), (node, np.roll(node, 1, axis=1)))
+    circles = [_circle(place, n) / (2 * np.sin(np.pi / n)) for place, n in ((col, cols), (row, rows))]
+    return Graph(adjacency, np.hstack(circles), f"torus:{rows}x{cols}")
+
+
+def tree(branching: int, depth: int) -> Graph:
+    """A balanced tree with `depth` levels below its root, numbered level by level: `tree(2, 3)` has 15 nodes.
+
+    Its positions are its spectral embedding, since any drawing would put siblings in an arbitrary order.
+    """
+    _check_count("A tree's branching", branching, least=1)
+    _check_count("A tree's depth", depth, least=1)
+    n = 1
+    for _ in range(depth):
+        n = n * int(branching) + 1
+        if n > MAX_NODES:
+            raise InputError(f"The tree {branching}x{depth} has too many nodes: the limit is {MAX_NODES:,}.")
+    child = np.arange(1, n)
+    return Graph(_join(n, (child, (child - 1) // branching)), name=f"tree:{branching}x{depth}")
+
+
+def _check_count(what: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise InputError(f"{what} must be a whole number, at least {least}, not {value!r}.")
+
+
+def _lattice(
+    kind: str, rows: int, cols: int, least: int
+) -> tuple[Int[np.ndarray, "rows cols"], Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+    """The node at each place, and each node's row and column."""
+    _check_count(f"A {kind}'s number of rows", rows, least)
+    _check_count(f"A {kind}'s number of columns", cols, least)
+    check_size(int(rows) * int(cols))
+    node = np.arange(rows * cols)
+    return node.reshape(rows, cols), node // cols, node % cols
+
+
+def _join(n: int, *ends: tuple[np.ndarray, np.ndarray]) -> Float[np.ndarray, "n n"]:
+    adjacency = np.zeros((n, n))
+    for first, second in ends:
+        adjacency[first, second] = adjacency[second, first] = 1
+    return adjacency
+
+
+def _circle(place: Int[np.ndarray, " n"], length: int) -> Float[np.ndarray, "n 2"]:
+    angle = 2 * np.pi * place / length
+    return np.column_stack([np.sin(angle), np.cos(angle)])
