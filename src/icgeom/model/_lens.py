@@ -1,0 +1,191 @@
+"""The few things that TransformerLens's two model classes do differently."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import torch
+from jaxtyping import Float
+
+from icgeom._errors import InputError
+
+Past = list[tuple[torch.Tensor, torch.Tensor]]  # Each layer's keys and values, batch first.
+
+
+class Lens(ABC):
+    """A TransformerLens model, with `weights` the module that owns its parameters."""
+
+    attention_window: int | None = None  # The shortest span that any layer's attention is limited to.
+    rescales_after: int | None = None  # The length past which earlier tokens' positions are encoded anew.
+    masks_pad_tokens = False  # Whether, given a cache and no mask, it hides tokens that look like padding.
+
+    def __init__(self, model: Any, weights: torch.nn.Module) -> None:
+        self.model, self.weights = model, weights
+
+    @property
+    @abstractmethod
+    def is_causal(self) -> bool: ...
+
+    @abstractmethod
+    def new_cache(self, batch: int, past: Past | None = None) -> Any:
+        """A key-value cache, empty or with one prompt's past in every row."""
+
+    @abstractmethod
+    def past_of(self, cache: Any) -> Past: ...
+
+    @abstractmethod
+    def forward_keywords(self, cache: Any) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def head_outputs(self, layer: int) -> torch.nn.Module:
+        """The module whose input is the layer's head outputs, side by side."""
+
+    @abstractmethod
+    def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]: ...
+
+    @property
+    def can_fuse(self) -> bool:
+        return False
+
+    def fused(self) -> AbstractContextManager[None]:
+        """Inside, the blocks run transformers' own code with fused attention, and fire no inner hooks."""
+        raise NotImplementedError
+
+    def replaying(self, outputs: Sequence[torch.Tensor]) -> AbstractContextManager[None]:
+        """Inside, the leading blocks return these outputs instead of computing them."""
+        raise NotImplementedError
+
+
+def lens_for(model: Any) -> Lens:
+    if not all(hasattr(model, name) for name in ("run_with_cache", "blocks", "cfg")):
+        raise InputError(
+            f"Model() takes a TransformerBridge or a HookedTransformer, not a {type(model).__name__}. Use "
+            "Model.load(name), or wrap a transformers model with "
+            "TransformerBridge.boot_transformers(name, hf_model=model)."
+        )
+    return _Bridge(model) if hasattr(model, "original_model") else _Hooked(model, model)
+
+
+class _Bridge(Lens):
+    def __init__(self, bridge: Any) -> None:
+        super().__init__(bridge, bridge.original_model)
+        self._config = config = bridge.original_model.config.get_text_config()
+        spans = (
+            getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")
+        )
+        self.attention_window = min((span for span in spans if span), default=None)
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "longrope":
+            self.rescales_after = rope.get("original_max_position_embeddings", 0)
+        self._inner_wrappers = [
+            module
+            for block in bridge.blocks
+            for module in block.original_component.modules()
+            if "_original_component" in module._modules
+        ]
+
+    @property
+    def is_causal(self) -> bool:
+        seq2seq = getattr(self.weights.config, "is_encoder_decoder", False)
+        return not seq2seq and getattr(self.model.adapter, "supports_causal_loss", True)
+
+    def new_cache(self, batch: int, past: Past | None = None) -> Any:
+        from transformers import DynamicCache
+
+        # Given no config, the cache keeps every position, also for layers with a sliding window.
+        cache = DynamicCache()
+        for layer, (keys, values) in enumerate(past or ()):
+            cache.update(keys[:, :, :0], values[:, :, :0], layer)
+            # `update` would copy them; a forward pass only ever replaces them.
+            cache.layers[layer].keys = keys.expand(batch, -1, -1, -1)
+            cache.layers[layer].values = values.expand(batch, -1, -1, -1)
+        return cache
+
+    def past_of(self, cache: Any) -> Past:
+        return [(layer.keys, layer.values) for layer in cache.layers]
+
+    def forward_keywords(self, cache: Any) -> dict[str, Any]:
+        return {"past_key_values": cache, "use_cache": cache is not None, "output_attentions": False}
+
+    def head_outputs(self, layer: int) -> torch.nn.Module:
+        # The output projection itself, since hook_z does not fire under fused attention.
+        module = self.model.blocks[layer].attn.o
+        while "_original_component" in module._modules:
+            module = module.original_component
+        return module
+
+    def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
+        return self.model.adapter.apply_output_logits_transform(logits)
+
+    @property
+    def can_fuse(self) -> bool:
+        # Some releases of transformers drop a soft cap silently, which a short check could miss.
+        capped = getattr(self._config, "attn_logit_softcapping", None)
+        return bool(getattr(self.weights, "_supports_sdpa", False)) and not capped
+
+    @contextmanager
+    def fused(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.enter_context(_shadowed(self._config, "_attn_implementation_internal", "sdpa"))
+            stack.enter_context(_shadowed(self._config, "_output_attentions", False))
+            for wrapper in self._inner_wrappers:
+                stack.enter_context(_shadowed(wrapper, "forward", wrapper.original_component.__call__))
+            yield
+
+    @contextmanager
+    def replaying(self, outputs: Sequence[torch.Tensor]) -> Iterator[None]:
+        with ExitStack() as stack:
+            for block, output in zip(self.model.blocks, outputs, strict=False):
+                stack.enter_context(_shadowed(block.original_component, "forward", _returning(output)))
+            yield
+
+
+class _Hooked(Lens):
+    masks_pad_tokens = True
+
+    @property
+    def is_causal(self) -> bool:
+        return self.model.cfg.attention_dir == "causal"
+
+    def new_cache(self, batch: int, past: Past | None = None) -> Any:
+        from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache
+
+        cfg = self.model.cfg
+        cache = TransformerLensKeyValueCache.init_cache(cfg, cfg.device, batch)
+        if past:
+            for entry, (keys, values) in zip(cache.entries, past, strict=True):
+                entry.past_keys = keys.expand(batch, -1, -1, -1)
+                entry.past_values = values.expand(batch, -1, -1, -1)
+            cache.previous_attention_mask = cache.previous_attention_mask.new_ones(batch, past[0][0].shape[1])
+        return cache
+
+    def past_of(self, cache: Any) -> Past:
+        return [(entry.past_keys, entry.past_values) for entry in cache.entries]
+
+    def forward_keywords(self, cache: Any) -> dict[str, Any]:
+        return {"past_kv_cache": cache}
+
+    def head_outputs(self, layer: int) -> torch.nn.Module:
+        return self.model.blocks[layer].attn.hook_z
+
+    def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
+        cap = self.model.cfg.output_logits_soft_cap
+        return cap * torch.tanh(logits / cap) if cap > 0 else logits
+
+
+def _returning(output: torch.Tensor) -> Callable[..., torch.Tensor]:
+    return lambda *args, **kwargs: output
+
+
+@contextmanager
+def _shadowed(owner: object, name: str, value: object) -> Iterator[None]:
+    """Set an attribute for a while, past the `__setattr__` with which a bridge forwards it elsewhere."""
+    attributes = vars(owner)
+    before = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = value
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(before)

@@ -1,0 +1,264 @@
+"""The TransformerLens wrapper."""
+
+import gc
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from jaxtyping import Float, Float32
+
+from icgeom._errors import InputError
+from icgeom.model import _validate
+from icgeom.model._devices import choose_device, choose_dtype, is_out_of_memory
+from icgeom.model._fast_paths import verified_paths
+from icgeom.model._info import CHUNK, ModelInfo, describe, describe_loaded, not_causal
+from icgeom.model._interface import (
+    AnyEdit,
+    Integers,
+    Probe,
+    Recording,
+    Request,
+    as_edits,
+    as_integers,
+    as_token_ids,
+)
+from icgeom.model._lens import Lens, lens_for
+from icgeom.model._loading import load_bridge
+from icgeom.model._patches import ablated_heads, untouched_blocks
+from icgeom.model._probing import probe_logits
+from icgeom.model._quiet import quietly
+from icgeom.model._runner import Paths, Runner
+from icgeom.model._tally import Tally
+
+_EAGER_CHUNK = 256  # Eager attention holds heads × chunk × context scores, and wastes half of a long chunk.
+_SMALLEST_CHUNK = 16
+_GPU_BATCH = 8
+
+Result = TypeVar("Result")
+
+
+class Model:
+    """Records and edits the residual stream of a `TransformerBridge` or a `HookedTransformer`.
+
+    Layer L is the output of block L, before the final norm. A model that is handed in runs in
+    evaluation mode and is left as it came; while it carries hooks of yours, they all fire and the
+    fast paths are off. `chunk` is the tokens in one pass and `batch` the prompts that run together.
+    Both halve when memory runs out, and `notices` tells of that and of any fast path that is off.
+    """
+
+    info: ModelInfo
+    dtype: str
+    device: str
+    batch: int
+    notices: list[str]
+
+    def __init__(self, model: Any, *, chunk: int | None = None, batch: int | None = None) -> None:
+        _check_sizes(chunk, batch)
+        lens = lens_for(model)
+        self._set_up(lens, describe_loaded(model, lens.weights), chunk, batch, ours=False)
+
+    @classmethod
+    def load(
+        cls,
+        name: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        device: str = "auto",
+        dtype: str = "auto",
+        device_map: str | dict[str, Any] | None = None,
+        trust_remote_code: bool = False,
+        chunk: int | None = None,
+        batch: int | None = None,
+    ) -> "Model":
+        """Load a hub model or a local folder. `device_map` spreads it over several devices."""
+        _check_sizes(chunk, batch)
+        if device_map is not None and device != "auto":
+            raise InputError(f"Set device or device_map, not both: got {device!r} and {device_map!r}.")
+        device = choose_device(device)
+        dtype = choose_dtype(dtype, device)
+        info = describe(name, revision=revision, trust_remote_code=trust_remote_code)
+        bridge = load_bridge(
+            info, device=device, dtype=dtype, device_map=device_map, trust_remote_code=trust_remote_code
+        )
+        model = cls.__new__(cls)
+        model._set_up(lens_for(bridge), info, chunk, batch, ours=True)
+        return model
+
+    def _set_up(self, lens: Lens, info: ModelInfo, chunk: int | None, batch: int | None, ours: bool) -> None:
+        if not lens.is_causal:
+            raise not_causal(info.name, type(lens.weights).__name__)
+        self.info, self.notices, self._ours = info, [], ours
+        self._runner = Runner(lens)
+        floating = (weight.dtype for weight in lens.weights.parameters() if weight.is_floating_point())
+        self.dtype = str(next(floating)).removeprefix("torch.")
+        self.device = str(self._runner.device)
+        self.batch = batch or (1 if self.device == "cpu" else _GPU_BATCH)
+        self._chunk_limit = chunk
+        self._paths: Paths | None = None
+        # The last prompt's ids and unedited residuals: ablations of one prompt share its lower blocks.
+        self._last_prompt: tuple[bytes, list[torch.Tensor]] = (b"", [])
+        self._usable_paths()
+
+    def __repr__(self) -> str:
+        return f"Model({self.info.name!r}, device={self.device!r}, dtype={self.dtype!r})"
+
+    def residuals(
+        self, token_ids: Integers, edits: Iterable[AnyEdit] = ()
+    ) -> Float[torch.Tensor, "layer position d_model"]:
+        """Every block's output for one prompt's ids, as given (no BOS is added), in float32 on the CPU."""
+        ids, edits = as_token_ids(token_ids, "A prompt"), as_edits(edits)
+        _validate.check_prompt(self.info, ids)
+        _validate.check_edits(self.info, edits)
+        residuals = torch.empty(self.info.n_layers, len(ids), self.info.d_model, dtype=torch.float32)
+
+        def fill() -> None:
+            for start, done in self._runner.run_in_chunks([(ids, edits)], self._chunk):
+                for layer, residual in enumerate(done.residuals):
+                    residuals[layer, start : start + residual.shape[1]] = residual[0]
+
+        with self._session():
+            self._within_memory(fill)
+        finite = np.array([bool(residual.isfinite().all()) for residual in residuals])
+        _validate.check_finite(finite, True, self.dtype)
+        return residuals
+
+    def record(self, requests: Sequence[Request]) -> list[Recording]:
+        """One pass over each prompt gives every window's word sums and the candidates' probabilities."""
+        for request in requests:
+            _validate.check_request(self.info, request)
+        recordings: dict[int, Recording] = {}
+        with self._session():
+            # Heads are zeroed in a whole batch, and padding must not push a prompt past a rescaling.
+            groups = defaultdict(list)
+            limit = self._runner.lens.rescales_after or self.info.context
+            for number, request in enumerate(requests):
+                groups[ablated_heads(request.edits), len(request.ids) > limit].append(number)
+            try:
+                for numbers in groups.values():
+                    while numbers:
+                        waiting = [requests[number] for number in numbers[: self.batch]]
+                        done = self._within_memory(partial(self._record_batch, waiting), len(waiting))
+                        recordings.update(zip(numbers, done, strict=False))
+                        del numbers[: len(done)]
+            finally:
+                if not self._ours:  # Its owner may change it between calls.
+                    self._last_prompt = (b"", [])
+        return [recordings[number] for number in range(len(requests))]
+
+    def probe(
+        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Integers
+    ) -> Float32[np.ndarray, "probe candidate"]:
+        """Next-token probabilities, renormalised over the candidates, after the prefix plus each probe."""
+        prefix, chosen = as_integers(prefix_ids, "The prefix's ids"), as_integers(candidates, "Candidates")
+        _validate.check_probes(self.info, prefix, probes, chosen)
+        with self._session():
+            logits, finite = self._within_memory(
+                lambda: probe_logits(self._runner, prefix, probes, chosen, self._chunk)
+            )
+        _validate.check_finite(finite, bool(logits.isfinite().all()), self.dtype)
+        return logits.softmax(dim=-1).numpy()
+
+    def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
+        """Each head's mean attention to the previous token, and to the token after the earlier copy.
+
+        `ids` are one BOS and then `period` tokens twice. Attention to the BOS never counts.
+        """
+        tokens = as_token_ids(ids, "A prompt")
+        _validate.check_prompt(self.info, tokens)
+        if (
+            period < 2
+            or len(tokens) != 2 * period + 1
+            or (tokens[1 : period + 1] != tokens[period + 1 :]).any()
+        ):
+            raise InputError(f"Head scores need one BOS and then the same {period} tokens (2 or more) twice.")
+        names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(self.info.n_layers)]
+        with self._runner.session(Paths()):  # Fused attention forms no pattern.
+            patterns = self._runner.cached(names, torch.tensor(tokens)[None])
+        scores = np.empty((2, self.info.n_layers, self.info.n_heads), dtype=np.float32)
+        for layer, pattern in enumerate(patterns):
+            for kind, (back, skipped) in enumerate([(1, 1), (period - 1, 2)]):
+                attention = pattern[0].diagonal(-back, dim1=-2, dim2=-1)[:, skipped:]
+                scores[kind, layer] = attention.float().mean(dim=-1).cpu().numpy()
+        _validate.check_finite(np.isfinite(scores).all(axis=(0, 2)), True, self.dtype)
+        return scores
+
+    @property
+    def _chunk(self) -> int:
+        return self._chunk_limit or (CHUNK if self._runner.paths.fused else _EAGER_CHUNK)
+
+    def _session(self) -> AbstractContextManager[None]:
+        return self._runner.session(self._usable_paths())
+
+    def _usable_paths(self) -> Paths:
+        if self._runner.has_users_hooks:
+            # Fast paths would skip such hooks, or show them other shapes than a whole prompt's.
+            self._notice("The model carries hooks of yours, so fast paths are off and prompts run whole.")
+            return Paths()
+        if self._paths is None:
+            with quietly():
+                self._paths, notices = verified_paths(self._runner, self.info, self.dtype)
+            self.notices += notices
+        return self._paths
+
+    def _notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+
+    def _record_batch(self, waiting: Sequence[Request]) -> list[Recording]:
+        requests, runner, n_layers = waiting[: self.batch], self._runner, self.info.n_layers
+        tallies = [Tally(request, n_layers) for request in requests]
+        key = requests[0].ids.tobytes() if len(requests) == 1 and runner.paths.replay else b""
+        if key != self._last_prompt[0]:
+            self._last_prompt = (b"", [])
+        replay = (
+            self._last_prompt[1][: untouched_blocks(requests[0].edits, n_layers)] if requests[0].edits else []
+        )
+        prompts = [(request.ids, request.edits) for request in requests]
+        for start, done in runner.run_in_chunks(prompts, self._chunk, replay=replay):
+            for row, (request, tally) in enumerate(zip(requests, tallies, strict=True)):
+                if start < len(request.ids):
+                    own = [residual[row, : len(request.ids) - start] for residual in done.residuals]
+                    final = own[-1][tally.words_in(start, start + len(own[-1]))]
+                    tally.add(start, own, runner.logits(final, request.candidates))
+                    del own
+            whole = done.residuals[0].shape[1] == len(requests[0].ids)
+            if key and whole and len(done.unedited) > len(self._last_prompt[1]):
+                self._last_prompt = (key, done.unedited)
+            del done  # Or this chunk's residuals would live through the next.
+        return [tally.finish(self.info.d_model, self.dtype) for tally in tallies]
+
+    def _within_memory(self, work: Callable[[], Result], prompts: int = 1) -> Result:
+        """Does the work, halving the batch and then the chunk each time that memory runs out."""
+        while True:
+            try:
+                return work()
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            # Past the handler, the traceback no longer keeps the failed pass's tensors alive.
+            self._last_prompt = (b"", [])
+            gc.collect()
+            torch.cuda.empty_cache()
+            if prompts > 1:
+                self.batch = prompts = prompts // 2
+                self._notice(f"Out of memory: the batch is now {self.batch}.")
+            elif self._runner.paths.cache and self._chunk > _SMALLEST_CHUNK:
+                self._chunk_limit = max(self._chunk // 2, _SMALLEST_CHUNK)
+                self._notice(f"Out of memory: chunks are now {self._chunk} tokens.")
+            else:
+                raise InputError(
+                    f"Out of memory on {self.device}, even with one prompt at a time in the smallest chunks. "
+                    'Use shorter prompts, fewer layers or windows, dtype bfloat16, device_map "auto" or a '
+                    "smaller model."
+                )
+
+
+def _check_sizes(chunk: int | None, batch: int | None) -> None:
+    for name, size in (("chunk", chunk), ("batch", batch)):
+        if size is not None and (not isinstance(size, int) or size < 1):
+            raise InputError(f"{name} must be a whole number, 1 or more, not {size!r}.")

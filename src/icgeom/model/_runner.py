@@ -1,0 +1,222 @@
+"""Forward passes through `run_with_cache`, with edits attached and always removed."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+
+from icgeom._errors import InputError
+from icgeom.causal._affine import apply_patches
+from icgeom.model._interface import AnyEdit
+from icgeom.model._lens import Lens, Past
+from icgeom.model._patches import Interventions, Span, lay_out
+
+_FULL_LOGIT_ROWS = 256  # Bounds the memory of logits over the whole vocabulary.
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The fast paths in use. With none, every prompt is one plain TransformerLens pass."""
+
+    few_logits: bool = False
+    cache: bool = False
+    fused: bool = False
+    replay: bool = False
+    packed: bool = False
+
+
+class Pass(NamedTuple):
+    """Every block's output, and the leading blocks' outputs as they were before any edit."""
+
+    residuals: list[Float[torch.Tensor, "batch position d"]]
+    unedited: list[Float[torch.Tensor, "batch position d"]]
+
+
+class Runner:
+    """Runs one model. Every method but `session` is called inside a session."""
+
+    def __init__(self, lens: Lens) -> None:
+        self.lens = lens
+        self.paths = Paths()
+        self.n_layers: int = lens.model.cfg.n_layers
+        points = lens.model.hook_dict
+        self._names = [f"blocks.{layer}.hook_resid_post" for layer in range(self.n_layers)]
+        self._outputs = [points[name] for name in self._names]
+        self._hook_points = list(points.values())
+        self._modules = list({*lens.model.modules(), *lens.weights.modules()})
+
+    @property
+    def device(self) -> torch.device:
+        """Where token ids go. A model offloaded to disk takes them on the CPU."""
+        device = next(self.lens.weights.parameters()).device
+        return torch.device("cpu") if device.type == "meta" else device
+
+    @property
+    def has_users_hooks(self) -> bool:
+        return any(point._forward_hooks or point._forward_pre_hooks for point in self._hook_points)
+
+    @contextmanager
+    def session(self, paths: Paths) -> Iterator[None]:
+        """Evaluation mode, no gradients and these paths; afterwards the model is as it was."""
+        training = [module for module in self._modules if module.training]
+        before, self.paths = self.paths, paths
+        try:
+            for module in training:
+                vars(module)["training"] = False
+            with torch.no_grad():
+                yield
+        finally:
+            self.paths = before
+            for module in training:
+                vars(module)["training"] = True
+
+    def can_cache(self, length: int) -> bool:
+        """Whether a prompt of this length gives the same when run in pieces."""
+        limit = self.lens.rescales_after
+        return self.paths.cache and (limit is None or length <= limit)
+
+    def run(
+        self,
+        ids: Int[torch.Tensor, "batch position"],
+        interventions: Interventions | None = None,
+        cache: Any = None,
+        replay: Sequence[Float[torch.Tensor, "batch position d"]] = (),
+        **keywords: torch.Tensor,
+    ) -> Pass:
+        """One pass. `replay` holds the leading blocks' unedited outputs, where these are known."""
+        interventions = interventions or Interventions()
+        before_patch: dict[int, torch.Tensor] = {}
+        with ExitStack() as stack:
+            if self.paths.fused:
+                stack.enter_context(self.lens.fused())
+            if replay:
+                stack.enter_context(self.lens.replaying(replay))
+            stack.enter_context(self._attached(interventions, before_patch))
+            residuals = self.cached(self._names, ids, cache, **keywords)
+        first_patch = min(interventions.patches, default=self.n_layers)
+        unedited = [before_patch.get(layer, residual) for layer, residual in enumerate(residuals)]
+        return Pass(residuals, unedited[: min([first_patch + 1, *interventions.heads])])
+
+    def run_in_chunks(
+        self,
+        prompts: Sequence[tuple[Int[np.ndarray, " token"], Sequence[AnyEdit]]],
+        chunk: int,
+        cache: Any = None,
+        replay: Sequence[Float[torch.Tensor, "batch position d"]] = (),
+    ) -> Iterator[tuple[int, Pass]]:
+        """Each chunk's start and pass. Padding goes on the right, where no real token attends to it."""
+        rows = [torch.tensor(ids) for ids, _ in prompts]
+        padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        length = padded.shape[1]
+        if not self.can_cache(length):
+            chunk = length
+        if length > chunk:
+            replay = ()  # Replayed blocks would leave nothing in the cache.
+            cache = self.lens.new_cache(len(prompts)) if cache is None else cache
+        for start in range(0, length, chunk):
+            ids = padded[:, start : start + chunk]
+            width = ids.shape[1]
+            spans = [
+                Span(edits, range(row * width, row * width + min(left, width)), has_last_token=left <= width)
+                for row, (left, edits) in enumerate((len(prompt) - start, edits) for prompt, edits in prompts)
+            ]
+            yield start, self.run(ids, lay_out(spans), cache, replay)
+
+    def past(self, ids: Int[np.ndarray, " token"], edits: Sequence[AnyEdit], chunk: int) -> Past:
+        cache = self.lens.new_cache(1)
+        for _, done in self.run_in_chunks([(ids, edits)], chunk, cache):
+            done.residuals.clear()
+            done.unedited.clear()
+        return self.lens.past_of(cache)
+
+    def cached(
+        self, names: list[str], ids: Int[torch.Tensor, "batch position"], cache: Any = None, **keywords: Any
+    ) -> list[torch.Tensor]:
+        """The activations at these hook points, from a pass that stops before the unembedding."""
+        ids, wanted = ids.to(self.device), set(names)
+        if cache is not None and "attention_mask" not in keywords and self.lens.masks_pad_tokens:
+            keywords["attention_mask"] = torch.ones_like(ids)
+        _, activations = self.lens.model.run_with_cache(
+            ids,
+            names_filter=wanted.__contains__,
+            stop_at_layer=self.n_layers,
+            return_cache_object=False,
+            **self.lens.forward_keywords(cache),
+            **keywords,
+        )
+        missing = [name for name in names if name not in activations]
+        if missing:
+            raise InputError(f"TransformerLens gives no {missing[0]} for this model.")
+        # Hooks keep the cache in a reference cycle, so only what is taken out is freed at once.
+        return [activations.pop(name) for name in names]
+
+    def logits(
+        self, final: Float[torch.Tensor, "n d"], candidates: Int[np.ndarray, " candidate"]
+    ) -> Float[torch.Tensor, "n candidate"]:
+        """The candidates' logits, given outputs of the last block."""
+        if not len(final) or not len(candidates):
+            return torch.zeros(len(final), len(candidates), device=final.device)
+        chosen = torch.tensor(candidates)
+        if not self.paths.few_logits:
+            return torch.cat([self._own_logits(rows, chosen) for rows in final.split(_FULL_LOGIT_ROWS)])
+        model = self.lens.model
+        unembedding, bias = model.W_U, model.b_U
+        normed = model.ln_final(final[None])[0].to(unembedding.device, torch.float32)
+        logits = normed @ unembedding[:, chosen].float() + bias[chosen].to(normed)
+        return self.lens.transform_logits(logits).to(final.device)
+
+    def _own_logits(
+        self, final: Float[torch.Tensor, "n d"], chosen: Int[torch.Tensor, " candidate"]
+    ) -> Float[torch.Tensor, "n candidate"]:
+        """Whatever follows the last block, by running the model with that block's output replaced."""
+        ids = torch.zeros(len(final), 1, dtype=torch.long, device=self.device)
+        with ExitStack() as stack:
+            if self.paths.replay:
+                stack.enter_context(self.lens.replaying([final[:, None]] * self.n_layers))
+            hook = self._outputs[-1].register_forward_hook(lambda _, __, out: final.reshape(out.shape))
+            stack.callback(hook.remove)
+            return self.lens.model(ids)[:, 0, chosen].to(final.device, torch.float32)
+
+    @contextmanager
+    def _attached(
+        self, interventions: Interventions, before_patch: dict[int, torch.Tensor]
+    ) -> Iterator[None]:
+        """torch's own handles remove exactly these hooks, and so leave a user's alone."""
+        waiting = set(interventions.heads)
+
+        def patch(layer: int, module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+            if not before_patch:
+                before_patch[layer] = output
+            return apply_patches(output, interventions.patches[layer])
+
+        def zero_heads(layer: int, module: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+            waiting.discard(layer)
+            outputs = inputs[0].clone(memory_format=torch.contiguous_format)
+            outputs.view(*outputs.shape[:2], self.lens.model.cfg.n_heads, -1)[
+                :, :, interventions.heads[layer]
+            ] = 0
+            return (outputs, *inputs[1:])
+
+        with ExitStack() as stack:
+            for layer in interventions.patches:
+                stack.callback(self._outputs[layer].register_forward_hook(partial(patch, layer)).remove)
+            for layer in interventions.heads:
+                try:
+                    module = self.lens.head_outputs(layer)
+                except AttributeError as error:
+                    raise _no_heads(layer) from error
+                stack.callback(module.register_forward_pre_hook(partial(zero_heads, layer)).remove)
+            yield
+        if waiting:
+            raise _no_heads(min(waiting))
+
+
+def _no_heads(layer: int) -> InputError:
+    return InputError(
+        f"The heads of layer {layer} cannot be ablated: this model does not expose their output."
+    )

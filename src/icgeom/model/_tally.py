@@ -1,0 +1,95 @@
+"""One request's running sums, and the recording that they end as."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+
+from icgeom.model import _reduce
+from icgeom.model._interface import Recording, Request
+from icgeom.model._validate import check_finite
+
+_OUTSIZED = 5.0  # Times the window's median norm.
+
+
+class Layout:
+    """Which token is added to which of a request's window × class sums."""
+
+    def __init__(self, request: Request, n_layers: int) -> None:
+        self.request = request
+        self.layers = tuple(range(n_layers)) if request.layers is None else request.layers
+        self.n_slots = len(request.windows) * request.n_classes
+        self._words = [
+            start + np.flatnonzero(request.labels[start:end] >= 0) for start, end in request.windows
+        ]
+        words = np.concatenate([np.empty(0, dtype=np.int64), *self._words])
+        windows = np.repeat(np.arange(len(self._words)), [len(chosen) for chosen in self._words])
+        self.rows = torch.from_numpy(request.positions[words])
+        self.slots = torch.from_numpy(windows * request.n_classes + request.labels[words])
+
+    def recording(
+        self,
+        sums: Sequence[Float[torch.Tensor, "slot d"]],
+        norms: Float[torch.Tensor, "every_layer token"],
+        logits: Float[torch.Tensor, "word candidate"],
+        d_model: int,
+        dtype: str,
+    ) -> Recording:
+        request, lengths, logits = self.request, norms.cpu().numpy(), logits.cpu()
+        check_finite(np.isfinite(lengths).all(axis=1), bool(logits.isfinite().all()), dtype)
+        shape = (len(request.windows), request.n_classes)
+        by_window = np.empty((shape[0], len(self.layers), shape[1], d_model), dtype=np.float32)
+        for index, layer_sums in enumerate(sums):
+            by_window[:, index] = layer_sums.cpu().numpy().reshape(*shape, d_model)
+        return Recording(
+            sums=by_window,
+            counts=np.bincount(self.slots.numpy(), minlength=self.n_slots).reshape(shape),
+            probabilities=logits.float().softmax(dim=-1).numpy(),
+            outsized=self._outsized(lengths[list(self.layers)]),
+        )
+
+    def _outsized(self, lengths: Float[np.ndarray, "layer token"]) -> Int[np.ndarray, "window layer"]:
+        counts = np.zeros((len(self._words), len(self.layers)), dtype=np.int64)
+        for window, words in enumerate(self._words):
+            inside = lengths[:, self.request.positions[words]]
+            if inside.size:
+                counts[window] = (inside > _OUTSIZED * np.median(inside, axis=1, keepdims=True)).sum(axis=1)
+        return counts
+
+
+class Tally:
+    """Takes a prompt's residuals chunk by chunk. Everything stays on its device until `finish`."""
+
+    def __init__(self, request: Request, n_layers: int) -> None:
+        self._layout = Layout(request, n_layers)
+        self._sums: dict[int, torch.Tensor] = {}
+        self._norms: list[torch.Tensor] = []
+        self._words: list[torch.Tensor] = []
+        self._logits: list[torch.Tensor] = []
+        self._positions = torch.tensor(request.positions)
+
+    def words_in(self, start: int, end: int) -> Int[torch.Tensor, " word"]:
+        """Where the words of tokens start to end lie, counted from start."""
+        return self._positions[(self._positions >= start) & (self._positions < end)] - start
+
+    def add(
+        self,
+        start: int,
+        residuals: Sequence[Float[torch.Tensor, "token d"]],
+        logits: Float[torch.Tensor, "word candidate"],
+    ) -> None:
+        layout, end, device = self._layout, start + len(residuals[0]), residuals[-1].device
+        inside = (layout.rows >= start) & (layout.rows < end)
+        rows, slots = (layout.rows[inside] - start).to(device), layout.slots[inside].to(device)
+        for layer in set(layout.layers):
+            previous = self._sums.get(layer)
+            self._sums[layer] = _reduce.add_to_sums(previous, layout.n_slots, residuals[layer], rows, slots)
+        self._norms.append(torch.stack([_reduce.norms(residual).to(device) for residual in residuals]))
+        self._words.append(torch.nonzero((self._positions >= start) & (self._positions < end))[:, 0])
+        self._logits.append(logits)
+
+    def finish(self, d_model: int, dtype: str) -> Recording:
+        logits = torch.cat(self._logits).cpu()[torch.cat(self._words).argsort()]
+        sums = [self._sums[layer] for layer in self._layout.layers]
+        return self._layout.recording(sums, torch.cat(self._norms, dim=1), logits, d_model, dtype)

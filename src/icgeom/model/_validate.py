@@ -1,0 +1,96 @@
+"""Checks of a request against a model, made before it runs, and of what comes out."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from icgeom._errors import InputError
+from icgeom.causal import HeadAblation
+from icgeom.model._info import ModelInfo
+from icgeom.model._interface import AnyEdit, Probe, Request
+
+
+def check_request(info: ModelInfo, request: Request) -> None:
+    check_prompt(info, request.ids)
+    _check_vocabulary(info, request.candidates)
+    _check_layers(info, request.layers or ())
+    check_edits(info, request.edits)
+
+
+def check_probes(
+    info: ModelInfo,
+    prefix: Int[np.ndarray, " token"],
+    probes: Sequence[Probe],
+    candidates: Int[np.ndarray, " candidate"],
+) -> None:
+    _check_length(info, len(prefix) + max((len(probe.ids) for probe in probes), default=0))
+    for ids in (prefix, candidates, np.array([token for probe in probes for token in probe.ids])):
+        _check_vocabulary(info, ids)
+    for probe in probes:
+        check_edits(info, probe.edits)
+
+
+def check_prompt(info: ModelInfo, ids: Int[np.ndarray, " token"]) -> None:
+    _check_length(info, len(ids))
+    _check_vocabulary(info, ids)
+
+
+def check_edits(info: ModelInfo, edits: Iterable[AnyEdit]) -> None:
+    for edit in edits:
+        if isinstance(edit, HeadAblation):
+            _check_layers(info, [layer for layer, _ in edit.heads])
+            for _, head in edit.heads:
+                if head >= info.n_heads:
+                    raise InputError(
+                        f"There is no head {head}: {info.name} has heads 0 to {info.n_heads - 1}."
+                    )
+            continue
+        _check_layers(info, edit.layers)
+        # One hub model can go by two names, so only the revision decides.
+        if edit.model is not None and edit.model.rpartition("@")[2] != info.revision:
+            raise InputError(
+                f"The subspace was fitted on another model, {edit.model}, and this is {info.identity}. "
+                "Fit it again on this model, or build it with model=None to use it anyway."
+            )
+        if edit.d_model != info.d_model:
+            raise InputError(
+                f"The edit's basis has width {edit.d_model}, but the residual stream of {info.name} has "
+                f"width {info.d_model}."
+            )
+
+
+def check_finite(finite_layers: Bool[np.ndarray, " layer"], finite_logits: bool, dtype: str) -> None:
+    if finite_layers.all() and finite_logits:
+        return
+    where = "the logits" if finite_layers.all() else f"layer {finite_layers.argmin()}"
+    remedy = {
+        "float16": "float16 overflows at 65,504: use dtype bfloat16 or float32.",
+        "bfloat16": "Try dtype float32, and check the weights and any edit's strength.",
+    }.get(dtype, "Check that the weights are not damaged, and lower any edit's strength.")
+    raise InputError(f"Non-finite activations (NaN or infinity) first appear in {where}. {remedy}")
+
+
+def _check_length(info: ModelInfo, length: int) -> None:
+    if length > info.context:
+        raise InputError(
+            f"A prompt of {length:,} tokens is longer than the context of {info.name}, {info.context:,} "
+            "tokens. Shorten it, or choose a model with a longer context."
+        )
+
+
+def _check_vocabulary(info: ModelInfo, ids: Int[np.ndarray, " n"]) -> None:
+    unknown = ids[(ids < 0) | (ids >= info._vocabulary)]
+    if len(unknown):
+        raise InputError(
+            f"Token id {unknown[0]} is outside the vocabulary of {info.name}, 0 to {info._vocabulary - 1}. "
+            "Use this model's own tokenizer."
+        )
+
+
+def _check_layers(info: ModelInfo, layers: Iterable[int]) -> None:
+    for layer in layers:
+        if not 0 <= layer < info.n_layers:
+            raise InputError(
+                f"Layer {layer} is out of range: {info.name} has layers 0 to {info.n_layers - 1}."
+            )
