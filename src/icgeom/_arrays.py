@@ -13,11 +13,10 @@ def to_numpy(values: Any) -> Any:
     if hasattr(values, "detach"):
         tensor = values.detach().cpu()
         # NumPy has no bfloat16, and Apple GPUs have no float64: move first, then widen.
-        return (tensor.double() if tensor.is_floating_point() else tensor).numpy()
-    if isinstance(values, list | tuple) and values and not np.isscalar(values[0]):
-        return [to_numpy(item) for item in values]
+        array = (tensor.double() if tensor.is_floating_point() else tensor).numpy()
+        return array if array.ndim else array.item()
     if isinstance(values, list | tuple):
-        return [item.item() if hasattr(item, "detach") else item for item in values]
+        return [item if isinstance(item, float | int | str) else to_numpy(item) for item in values]
     return values
 
 

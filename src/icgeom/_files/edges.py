@@ -16,7 +16,7 @@ _HEADERS = (
     ("word1", "word2"),
 )
 # These are a header only where no edge names them.
-_WEAK_HEADERS = (("u", "v"), ("i", "j"), ("a", "b"), ("start", "end"), ("parent", "child"), ("head", "tail"))
+_WEAK_HEADERS = (("0", "1"), ("u", "v"), ("i", "j"), ("start", "end"), ("parent", "child"), ("head", "tail"))
 _MAX_TITLE_ROWS = 5
 
 
@@ -71,9 +71,9 @@ def _without_title(rows: list[Row], path: str | Path) -> list[Row]:
         row, rest = rows[0], rows[1:]
         nodes = {cell for entry in rest if _looks_like_edge(entry) for cell in entry.cells[:2]}
         if _looks_like_edge(row):
-            if not nodes.isdisjoint(row.cells[:2]):
+            numbered = all(node.isdecimal() for node in nodes)
+            if not nodes.isdisjoint(row.cells[:2]) or (numbered and row.cells[0].isdecimal()):
                 break
-            numbered = all(node.isdecimal() for node in nodes) and not row.cells[0].isdecimal()
             if not numbered and tuple(_headings(row)[:2]) not in _WEAK_HEADERS:
                 raise fault(
                     path,
@@ -81,7 +81,7 @@ def _without_title(rows: list[Row], path: str | Path) -> list[Row]:
                     f"{shown(row.text)} could be a header, or an edge that is disconnected from all others. "
                     "Start a header with #, or put the header `source,target` above the first edge.",
                 )
-        elif nodes.issuperset(re.split(r"[\s,;]+", row.text)[:2]):
+        elif not nodes.isdisjoint(re.split(r"[\s,;]+", row.text)[:2]):
             break  # A mistyped edge, to be reported as one.
         rows = rest
     return rows

@@ -12,7 +12,8 @@ from icgeom._files.rows import Row, fault, read_rows, shown
 
 # Activations run to many more bytes than a graph does. Past this, a binary format is the remedy.
 _MATRIX_LIMIT = 200_000_000
-_NAME_HEADINGS = {"", "word", "words", "label", "labels", "token", "node", "name", "class", "id", "index"}
+_INDEX_HEADINGS = {"", "id", "index"}
+_NAME_HEADINGS = {*_INDEX_HEADINGS, "word", "words", "label", "labels", "token", "node", "name", "class"}
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -47,11 +48,13 @@ def read_matrix(path: str | Path, limit: int = _MATRIX_LIMIT) -> Matrix:
     for row in body:
         if len(row.cells) != width:
             raise fault(path, row, f"it has {len(row.cells)} cells, but line {body[0].line} has {width}.")
-    header = _header(above, width)
+    header = _header(above, body[0])
     names_at = _name_columns(header, body)
     columns = [column for column in range(width) if column not in names_at]
     if not columns:
         raise InputError(f"{path} has names but no numbers.")
+    if unnamed := [row for row in body if names_at and not row.cells[names_at[-1]]]:
+        raise fault(path, unnamed[0], f"column {names_at[-1] + 1} names the rows, but is empty here.")
     _check_decimal_marks(body, columns, path)
     return Matrix(
         np.array([_values(row, columns, path) for row in body]),
@@ -73,20 +76,27 @@ def _numbers_the_columns(row: Row, below: list[Row]) -> bool:
     cells = row.cells
     if as_number(cells[0]) is None:
         headed = cells[0].casefold() in _NAME_HEADINGS
-        return headed and (not cells[0] or _counts_up(cells[1:]))
-    whole_below = all(cell.lstrip("-").isdecimal() for entry in below for cell in entry.cells)
-    return _counts_up(cells) and (len(cells) > 3 or len(below) == len(cells) or not whole_below)
+        names_nodes = sorted(cells[1:]) == sorted(entry.cells[0] for entry in below)
+        return headed and (_counts_up(cells[1:]) or names_nodes)
+    if not _counts_up(cells):
+        return False
+    # A short row of this kind may be data, if the rows below hold whole numbers of its size too.
+    values = {cell for entry in below for cell in entry.cells}
+    like_the_rest = all(value.lstrip("-").isdecimal() for value in values)
+    return len(cells) > 3 or not like_the_rest or (len(cells) == len(below) == 3 and values <= {"0", "1"})
 
 
 def _counts_up(cells: list[str]) -> bool:
     return any(cells == [str(first + index) for index in range(len(cells))] for first in (0, 1))
 
 
-def _header(row: Row | None, width: int) -> list[str] | None:
+def _header(row: Row | None, first: Row) -> list[str] | None:
+    width = len(first.cells)
     if row is None or len(row.cells) not in (width, width - 1) or (len(row.cells) == 1 and width > 1):
         return None
-    # R leaves out the cell above the row names.
-    return [""] * (width - len(row.cells)) + row.cells
+    # The cell above the row names may be missing, as in R's files.
+    gap = [""] * (width - len(row.cells))
+    return row.cells + gap if as_number(first.cells[-1]) is None else gap + row.cells
 
 
 def _name_columns(header: list[str] | None, body: list[Row]) -> list[int]:
@@ -95,8 +105,9 @@ def _name_columns(header: list[str] | None, body: list[Row]) -> list[int]:
     ends = sorted({0, min(1, width - 1), width - 1})
     of_text = [c for c in ends if 2 * sum(as_number(row.cells[c]) is None for row in body) > len(body)]
     headed = [c for c in ends if header and header[c].casefold() in _NAME_HEADINGS and c not in of_text]
+    headed.sort(key=lambda c: header is not None and header[c].casefold() not in _INDEX_HEADINGS)
     # In an adjacency matrix the headings are node names, and a node may be called "word".
-    if header and of_text and sorted(header[1:]) == sorted(row.cells[0] for row in body):
+    if header and 0 in of_text and sorted(header[1:]) == sorted(row.cells[0] for row in body):
         return [0]
     return headed + of_text[::-1]
 

@@ -11,8 +11,11 @@ from icgeom._files.text import TEXT_LIMIT, read_text
 
 _DELIMITERS = "\t;,|"
 _QUOTED = re.compile(r'"[^"]*"')
-_COMMENT = re.compile(r'"[^"]*"|(?P<comment>^#|\s#(?=\s|$))')
-_SPACED_DECIMAL_COMMAS = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?( +[-+]?\d+(,\d+)?([eE][-+]?\d+)?)+")
+_ENTITY = re.compile(r"&#?\w+;")
+# A comment or a Markdown fence, but not a spreadsheet's error value, which must be reported.
+_IGNORED_LINE = re.compile(r'\s*(#(?!N/A|[A-Z/0]+[!?])|"# |```\w*\s*$)')
+_TRAILING_COMMENT = re.compile(r'"[^"]*"|(?P<comment>\s#(?=\s|$))')
+_DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
 _INVISIBLE = {0x200B: None, 0x2060: None, 0xA0: " ", 0x202F: " "}
 
 
@@ -51,7 +54,7 @@ def read_rows(path: str | Path, *, spaces_split: bool, limit: int = TEXT_LIMIT) 
         delimiter, lines = declared[1], lines[1:]
     else:
         delimiter = _find_delimiter([line for _, line in lines], spaces_split)
-    rows = [_split(Row(number, [], line.strip()), line, delimiter, path) for number, line in lines]
+    rows = [_split(number, line, delimiter, path) for number, line in lines]
     rows = [row for row in rows if any(row.cells)]
     if not rows:
         raise InputError(f"{path} is empty, apart from any blank lines and comments.")
@@ -60,17 +63,17 @@ def read_rows(path: str | Path, *, spaces_split: bool, limit: int = TEXT_LIMIT) 
 
 
 def _without_comment(line: str) -> str:
-    if "#" not in line:
-        return line
-    if line.lstrip().startswith(("#", '"# ')):
+    if _IGNORED_LINE.match(line):
         return ""
-    return next((line[: match.start()] for match in _COMMENT.finditer(line) if match["comment"]), line)
+    matches = _TRAILING_COMMENT.finditer(line) if "#" in line else ()
+    return next((line[: match.start()] for match in matches if match["comment"]), line)
 
 
 def _find_delimiter(lines: list[str], spaces_split: bool) -> str:
     """The first delimiter that half the lines use. The last lines are judged, since titles come first."""
-    sample = [_QUOTED.sub("q", line).strip() for line in lines[-50:]]
-    if spaces_split and sample and _SPACED_DECIMAL_COMMAS.fullmatch(sample[-1][:200].rsplit(" ", 1)[0]):
+    sample = [_ENTITY.sub("e", _QUOTED.sub("q", line)).strip() for line in lines[-50:]]
+    pieces = sample[-1].split(" ") if sample else []
+    if spaces_split and len(pieces) > 1 and all(_DECIMAL_COMMA.fullmatch(piece) for piece in pieces if piece):
         return " "
     for delimiter in _DELIMITERS:
         if 2 * sum(delimiter in line for line in sample) >= len(sample):
@@ -80,16 +83,20 @@ def _find_delimiter(lines: list[str], spaces_split: bool) -> str:
     return next((delimiter for delimiter in ";," if any(delimiter in line for line in sample)), "\t")
 
 
-def _split(row: Row, line: str, delimiter: str, path: str | Path) -> Row:
+def _split(number: int, line: str, delimiter: str, path: str | Path) -> Row:
+    row = Row(number, [], line.strip())
     line = " ".join(line.split()) if delimiter == " " else line
-    try:
-        cells = [
-            cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        ]
-    except (csv.Error, ValueError, TypeError) as error:
-        raise fault(path, row, f"cannot split it into cells ({error}).") from None
-    if line.count('"') % 2 and re.search(rf'(^|{re.escape(delimiter)}) *"', _QUOTED.sub("q", line)):
+    cells = _split_quoted(row, line, delimiter, path) if '"' in line else line.split(delimiter)
+    row.cells.extend(cell.strip() for cell in cells)
+    while row.cells and not row.cells[-1]:
+        row.cells.pop()
+    return row
+
+
+def _split_quoted(row: Row, line: str, delimiter: str, path: str | Path) -> list[str]:
+    if re.search(rf'(^|{re.escape(delimiter)}) *"', _QUOTED.sub("q", line)):
         raise fault(path, row, "a quotation mark is opened and not closed.")
-    while cells and not cells[-1]:
-        cells.pop()
-    return row._replace(cells=cells)
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except (csv.Error, ValueError) as error:
+        raise fault(path, row, f"cannot split it into cells ({error}).") from None

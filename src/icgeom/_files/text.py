@@ -59,8 +59,7 @@ def read_text(path: str | Path, limit: int = TEXT_LIMIT) -> str:
 def _decode(data: bytes, path: str | Path) -> str:
     encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
     if not encodings and b"\0" in data:
-        # Without a mark, UTF-16 shows in the zero half of each ASCII character and line end.
-        encodings = ["utf-16-le" if data[1::2].count(0) >= data[::2].count(0) else "utf-16-be"]
+        encodings = _unmarked_utf16(data)
     for encoding in encodings or ["utf-8", "cp1252"]:
         try:
             text = data.decode(encoding)
@@ -70,6 +69,13 @@ def _decode(data: bytes, path: str | Path) -> str:
             _refuse_mixed_encodings(data, path)
         return text
     raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text.")
+
+
+def _unmarked_utf16(data: bytes) -> list[str]:
+    """UTF-16 shows in the zero half of each ASCII character and line end. A stray NUL is not enough."""
+    encoding = "utf-16-le" if data[1::2].count(0) >= data[::2].count(0) else "utf-16-be"
+    line_ends = data.decode(encoding, errors="replace").count("\n")
+    return [encoding] if 4 * data.count(0) >= len(data) or 2 * line_ends > data.count(b"\n") + 1 else []
 
 
 def _refuse_mixed_encodings(data: bytes, path: str | Path) -> None:

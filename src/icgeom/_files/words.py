@@ -41,26 +41,24 @@ def _read_json(path: str | Path) -> list[str]:
 
 def _under_heading(rows: list[Row], path: str | Path) -> list[str] | None:
     """The column headed `word`, or None if the file has no such header."""
+    below_a_word = False
     for index, row in enumerate(rows[: _MAX_TITLE_ROWS + 1]):
         names = [cell.casefold().rstrip(":") for cell in row.cells]
-        body = rows[index + 1 :]
-        if len(names) == 1 and names[0] in _HEADINGS:
+        # A header repeats where files were joined.
+        body = [entry for entry in rows[index + 1 :] if entry.cells != row.cells or len(names) == 1]
+        if len(names) == 1 and names[0] in _HEADINGS and not below_a_word:
             return _in_reading_order(body, path)
         columns = [names.index(name) for name in _COLUMN_HEADINGS if name in names]
-        if len(names) > 1 and columns and body and _is_header(names, body):
-            # A header repeats where files were joined.
-            return [_cell(entry, columns[0], path) for entry in body if entry.cells != row.cells]
-        if len(row.filled) == 1 and " " not in row.filled[0] and index > 0:
-            break
-        if _is_plain_word(row) and not _is_set_apart(row, body):
-            break
+        if len(names) > 1 and columns and _is_header(names, body):
+            return [_cell(entry, columns[0], path) for entry in body]
+        below_a_word |= _is_plain_word(row) and not _is_set_apart(row, body)
     return None
 
 
 def _is_header(names: list[str], body: list[Row]) -> bool:
     """Tell a table's header from a row of words, one of which happens to be "word"."""
     usual = {"", "id", "index", "node", "n", "no", "note", "notes", "comment", "category", "row", "column"}
-    has_numbers = any(re.fullmatch(r"[-+\d.,]+", cell) for cell in body[0].cells)
+    has_numbers = any(re.fullmatch(r"[-+\d.,]+", cell) for row in body[:1] for cell in row.cells)
     return has_numbers or not usual.isdisjoint(names) or len(body) > len(names) ** 2
 
 

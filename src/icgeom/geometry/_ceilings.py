@@ -46,7 +46,7 @@ def split_half_reliability(
     means = as_rows(samples, "samples")
     if means.ndim < 3 or len(means) < 2:
         raise InputError(
-            f"Two halves need shape [sample, ..., node, d] with at least two samples, not {list(means.shape)}."
+            f"Halves need shape [sample, ..., node, d] with two samples or more, not {list(means.shape)}."
         )
 
     def distances(half: np.ndarray) -> Float[np.ndarray, "*batch pair"]:

@@ -23,7 +23,7 @@ def _distances(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n n"]:
     points = on_graph(layout, graph)
     if graph.degrees.min() == graph.n_nodes - 1:
         raise InputError(
-            f"The graph {graph.name} is complete: all nodes are neighbours, so its distances have no variance."
+            f"The graph {graph.name} is complete: all nodes are neighbours, so distances have no variance."
         )
     return distance_matrix(unit_norm(points))
 

@@ -21,7 +21,7 @@ class Interval:
     high: PerBatch
 
 
-def mean_interval(values: Float[Any, "sample *batch"], *, confidence: float = 0.95) -> Interval:
+def mean_interval(values: Float[Any, " sample *batch"], *, confidence: float = 0.95) -> Interval:
     """The mean over axis 0 with Student's interval: mean ± t · s / √n."""
     samples = as_samples(values, "values", least=2)
     n = len(samples)
@@ -32,7 +32,7 @@ def mean_interval(values: Float[Any, "sample *batch"], *, confidence: float = 0.
 
 def jackknife_interval(
     estimate: PerBatch,
-    leave_one_out: Float[Any, "sample *batch"],
+    leave_one_out: Float[Any, " sample *batch"],
     bounds: tuple[float, float] | None = None,
     *,
     confidence: float = 0.95,
@@ -42,6 +42,9 @@ def jackknife_interval(
     The margin is t · √((n − 1) / n · Σ (θᵢ − θ̄)²). A fit of pooled samples is biased low, so the margin is
     laid round both the estimate θ and its bias-corrected value θ + (n − 1)(θ − θ̄). The interval therefore
     always holds the estimate. It is cut to `bounds`, such as (0, 1) for a fit.
+
+    Where the fit is still climbing steeply with n, no interval from n samples reaches its limit. Read this
+    one as the uncertainty at the present n.
     """
     left_out = as_samples(leave_one_out, "leave-one-out values", least=2)
     center = as_float(estimate, "estimate")

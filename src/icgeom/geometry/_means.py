@@ -1,6 +1,7 @@
 """From labelled activations to one point per node."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def _as_nodes(labels: Any, words: list[str] | None, n_samples: int) -> Int[np.nd
     if all(isinstance(label, str) for label in array):
         return _look_up(array.tolist(), words)
     for row, label in enumerate(array):
-        if not isinstance(label, int | float | np.number) or not abs(label) < 2**53 or label % 1:
+        if not isinstance(label, Real) or not float(label).is_integer():
             raise InputError(f"Labels must be all whole numbers or all words, but row {row} has {label!r}.")
     return array.astype(np.int64)
 

@@ -13,7 +13,7 @@ _TIE = 1e-9
 def distance_matrix(points: Float[np.ndarray, "*batch n d"]) -> Float[np.ndarray, "*batch n n"]:
     n, d = points.shape[-2:]
     if d > n:
-        points = np.linalg.qr(points.swapaxes(-1, -2), mode="r").swapaxes(-1, -2)
+        points = np.swapaxes(np.linalg.qr(points.swapaxes(-1, -2), mode="r"), -1, -2)
     # Differences keep small distances exact, as inner products would not. One axis at a time bounds memory.
     squared = np.zeros((*points.shape[:-1], n))
     for axis in np.moveaxis(points, -1, 0):
@@ -29,7 +29,7 @@ def upper_triangle(matrix: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray,
 def smaller_and_tied(
     values: Float[np.ndarray, "*batch m"],
 ) -> tuple[Int[np.ndarray, "*batch m"], Int[np.ndarray, "*batch m"]]:
-    """For each value, how many along the last axis are smaller, and how many (itself included) tie with it."""
+    """For each value, how many along the last axis are smaller, and how many tie, itself included."""
     m = values.shape[-1]
     order = np.argsort(values, axis=-1)
     ascending = np.take_along_axis(values, order, axis=-1)

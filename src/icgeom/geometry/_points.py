@@ -16,6 +16,7 @@ Points: TypeAlias = Float[Any, "*batch n d"]
 PerBatch: TypeAlias = Float[Any, "*batch"]
 
 EPSILON = float(np.finfo(np.float64).eps)
+_LARGEST = 1e150
 
 
 def per_batch(values: Any) -> PerBatch:
@@ -52,6 +53,10 @@ def centered(points: Points, what: str, graph: Graph | None = None) -> Float[np.
             f"There are {n} rows in the {what}, but the graph {graph.name} has {graph.n_nodes} nodes. "
             "Give one row for each node, in node order."
         )
+    refuse_where(
+        np.abs(array).max(axis=(-2, -1)) > _LARGEST,
+        f"Values of the {what}{{where}} exceed {_LARGEST:g}, too large to square. Scale them down.",
+    )
     # Taking off one of the points first removes a large offset without rounding.
     shifted = array - array[..., :1, :]
     within_rounding = np.abs(shifted) <= 2 * EPSILON * np.abs(array[..., :1, :])
@@ -74,7 +79,7 @@ def on_graph(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n d"]:
     return centered(layout, "layout", graph)
 
 
-def as_samples(values: Any, what: str, least: int) -> Float[np.ndarray, "sample *batch"]:
+def as_samples(values: Any, what: str, least: int) -> Float[np.ndarray, " sample *batch"]:
     """Finite values with one prompt or draw in each row."""
     array = as_float(values, what)
     if array.ndim == 0 or len(array) < least or array.size == 0:

@@ -44,7 +44,7 @@ def procrustes_fit(layout: Points, graph: Graph) -> PerBatch:
 
 
 def align(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n d"]:
-    """The layout, turned or mirrored to lie closest to the graph's centred positions, and scaled to their size.
+    """The layout, turned or mirrored onto the graph's centred positions, and scaled to their size.
 
     The result keeps the layout's shape and dimension, so every metric gives the same value for it. Positions
     with more dimensions than the layout are reduced to their leading principal axes.

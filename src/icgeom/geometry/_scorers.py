@@ -1,7 +1,7 @@
 """The form in which a metric scores many assignments of points to nodes at once.
 
-A metric prepares a scorer from a layout and a graph. Its own value is the score of the identity order, and its
-permutation null the scores of shuffled orders, so the two cannot drift apart.
+A metric prepares a scorer from a layout and a graph. Its own value is the score of the identity order, and
+its permutation null the scores of shuffled orders, so the two cannot drift apart.
 """
 
 from collections.abc import Callable

@@ -48,13 +48,13 @@ def permutation_test(
     """How often the layout's points, assigned to nodes at random, score at least as well.
 
     With b of m random assignments as good, p = (b + 1) / (m + 1). With at most 7 nodes, or n! ≤ m, all n!
-    are tried and p is exact. Symmetries of the graph tie with the observed score, so p is never 0: on a 7-ring
-    it is at least 1/360.
+    are tried and p is exact. Symmetries of the graph tie with the observed score, so p is never 0: on a
+    7-ring it is at least 1/360.
 
     Each batch entry gets its own p. With `search=True` the statistic is the best score over all batch axes,
     and each assignment is given the same search, so the one p is corrected for choosing a layer or a plane.
 
-    `metric` is one of this package's, a `functools.partial` of one, or any function of one layout and a graph.
+    `metric` is one of this package's, a `functools.partial` of one, or any function of a layout and a graph.
     The last is slower, and counts a higher score as better unless `higher_is_better=False`.
     """
     check_whole("n_permutations", n_permutations, least=1)
@@ -83,8 +83,8 @@ def permutation_test(
 
 
 def paired_test(
-    a: Float[Any, "sample *batch"],
-    b: Float[Any, "sample *batch"],
+    a: Float[Any, " sample *batch"],
+    b: Float[Any, " sample *batch"],
     *,
     seed: int = 0,
     n_permutations: int = 10_000,

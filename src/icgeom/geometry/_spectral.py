@@ -39,8 +39,8 @@ def eigenspace_variance(points: Points, graph: Graph) -> EigenspaceVariance:
 def principal_angles(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch d"]:
     """The angles, in radians and ascending, between a layout's d axes and the graph's spectral embedding.
 
-    Formula: arccos σᵢ(QᵀU). Q is an orthonormal basis of the centred layout's columns. U holds the d smoothest
-    non-constant eigenvectors of the Laplacian, and any more that share the last one's eigenvalue.
+    Formula: arccos σᵢ(QᵀU). Q is an orthonormal basis of the centred layout's columns. U holds the d
+    smoothest non-constant eigenvectors of the Laplacian, and any more that share the last one's eigenvalue.
     Range: 0 (the same subspace) to π/2. Unlike the Procrustes fit, the angles ignore stretching and shear.
     Source: Björck and Golub's principal angles, as in `scipy.linalg.subspace_angles`.
     """

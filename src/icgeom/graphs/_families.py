@@ -29,7 +29,7 @@ def ring(n: int, step: int = 1, order: Sequence[int] | None = None) -> Graph:
     """A cycle of `n` nodes, placed clockwise on a circle.
 
     Going round, one meets nodes 0, `step`, 2 × `step`, … (modulo `n`), or the nodes listed in `order`.
-    Node numbers keep their meaning: if 0 to 6 are Monday to Sunday, `ring(7, step=3)` joins Monday to Thursday.
+    Node numbers keep their meaning: if 0 is Monday, `ring(7, step=3)` joins it to Thursday.
     """
     _check_count("A ring's length", n, least=3)
     check_size(n)

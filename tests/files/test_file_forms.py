@@ -1,0 +1,176 @@
+"""The same content gives the same result however it was saved, and an ambiguous file names its line."""
+
+import networkx as nx
+import numpy as np
+import pytest
+
+from icgeom import graphs
+from icgeom._errors import InputError
+from icgeom._files import TEXT_LIMIT, read_edges, read_matrix, read_text, read_words
+
+WORDS = ["null", "NA", "true", "café"]
+VALUES = [[0.5, -1.25], [2.0, 1e-3], [3.0, 4.5]]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="file.csv"):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_encodings_and_line_ends(saved, encoding, newline):
+    text = 'name = "café €"\nlength = 3\n'
+    assert read_text(saved(text.replace("\n", newline).encode(encoding))) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+def test_other_scripts(saved, encoding):
+    words = ["上海", "一月", "月曜日", "яблоко", "사과"]
+    assert read_words(saved("\n".join(words).encode(encoding))) == words
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "null\nNA\ntrue\ncafé",
+        "null\nNA\ntrue\ncafe\u0301\n",
+        "\n# mine\n null \n\nNA  # not missing\n\ttrue\u00a0\ncafé\n\n",
+        "Word\nnull\nNA\ntrue\ncafé",
+        "My word list\nnull\nNA\ntrue\ncafé",
+        "Objects\n\nword\nnull\nNA\ntrue\ncafé",
+        "Odd ones;;\n;;\nword;;\nnull;;\nNA;;\ntrue;;\ncafé;;",
+        "null, NA, true, café",
+        "null;NA\ntrue;café",
+        "null\tNA\ttrue\tcafé",
+        "null NA true café",
+        '"null",\n"NA",\n"true",\n"café"',
+        ",word\n0,null\n1,NA\n2,true\n3,café",
+        "Values\nid,word\n1,null\n2,NA\n3,true\n4,café",
+        "1\tnull\n2\tNA\n3\ttrue\n4\tcafé",
+        "```\nnull\nNA\ntrue\ncafé\n```",
+    ],
+)
+def test_word_lists(saved, text):
+    assert read_words(saved(text)) == WORDS
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["</script>", "<b>", "$x$", "=1+1", "&lt;", "C#", "007"],
+        ["apple", "word", "bird"],
+        ["New York", "Paris", "San Francisco"],
+    ],
+)
+def test_words_stay_as_written(saved, words):
+    assert read_words(saved("\n".join(words))) == words
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "null,NA\nNA,true\ntrue,café",
+        "café true\ntrue  NA\nNA\tnull\nnull NA\nNA true",
+        "Source;Target\nnull ; NA\n\n# more\nNA;true\ntrue;café;\n;;",
+        "My graph\nsource\ttarget\nnull\tNA\nNA\ttrue\ntrue\tcafé",
+        "Exported on Monday\nnull,NA\nNA,true\ntrue,café",
+        "sep=;\nu;v;w\nnull;NA;1,0\nNA;true;1\ntrue;café;1",
+        ",target,kind,source,weight\n0,null,x,NA,1.0\n1,NA,y,true,1.0\n2,true,z,café,1.0",
+        "null NA {}\nNA true {'weight': 1}\ntrue café {'color': 'red'}",
+        ",café,NA,null,true\ncafé,0,0,0,1\nNA,0,0,1,1\nnull,0,1,0,0\ntrue,1,1,0,0",
+        "node;true;café;NA;null\ncafé;1,0;0;0;0\nNA;1;0;0;1\nnull;0;0;1;0\ntrue;0;1;1;0",
+        "A title\ncafé NA null true\n0 0 0 1\n0 0 1 1\n0 1 0 0\n1 1 0 0",
+    ],
+)
+def test_graph_files(saved, text):
+    path = saved(text)
+    graph = graphs.parse(path.name, base=path.parent)
+    assert graph.labels == ("café", "NA", "null", "true")
+    assert graph.edges.tolist() == [[0, 3], [1, 2], [1, 3]]
+
+
+@pytest.mark.parametrize("n", [3, 12])
+def test_graphs_written_by_libraries(tmp_path, n):
+    source, expected = nx.path_graph(n), graphs.line(n).adjacency
+    nx.write_edgelist(source, tmp_path / "edges.txt")
+    np.savetxt(tmp_path / "spaces.txt", expected)
+    np.savetxt(tmp_path / "pandas.csv", expected, "%d", ",", header=",".join(map(str, range(n))), comments="")
+    np.save(tmp_path / "matrix.npy", expected.astype(bool))
+    for path in tmp_path.iterdir():
+        np.testing.assert_array_equal(graphs.parse(str(path)).adjacency, expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("0.5,-1.25\n2,1e-3\n3,4.5", None),
+        ("0,5;-1,25\n2;1,0E-3\n3;4,5", None),
+        ("0,5 -1,25\n2,0 0,001\n3,0 4,5", None),
+        ('"0,5","−1,25"\n2,"0,001"\n3,"4,5"', None),
+        ("Means, layer 25\n\nx\ty\n0.5\t-1.25\n# note\n2\t.001\n3\t4.5\t", None),
+        ("0,1\n0.5,-1.25\n2,1e-3\n3,4.5", None),
+        (",0,1\n0,0.5,-1.25\n1,2,1e-3\n2,3,4.5", ["0", "1", "2"]),
+        ("word,x,y\nnull,0.5,-1.25\nNA,2,1e-3\nnan,3,4.5", ["null", "NA", "nan"]),
+        ("word,0.5,-1.25\nNA,2,1e-3\ntrue,3,4.5", ["word", "NA", "true"]),
+        ('"x","y"\n"a",0.5,-1.25\n"b",2,1e-3\n"c",3,4.5', ["a", "b", "c"]),
+        (",x,y,label\n0,0.5,-1.25,2\n1,2,1e-3,0\n2,3,4.5,1", ["2", "0", "1"]),
+    ],
+)
+def test_matrices(saved, text, names):
+    matrix = read_matrix(saved(text))
+    assert matrix.values.tolist() == VALUES
+    assert matrix.row_names == names
+
+
+def test_a_short_first_row_that_counts_up_can_be_data(saved):
+    assert read_matrix(saved("0,1\n3,4\n5,6")).values.tolist() == [[0, 1], [3, 4], [5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("read", "content", "cause"),
+    [
+        (read_text, b"PK\x03\x04\x14\x00\x06\x00\x08\x00", "not a text file"),
+        (read_text, b"apple\0\nbird\ncar\negg", "line 1.*control character"),
+        (read_text, "café\n".encode() + "señor\n".encode("cp1252"), "line 2.*not UTF-8"),
+        (read_words, "# nothing\n\n", "empty"),
+        (read_words, "word\n", "no words"),
+        (read_words, "\nice cream\napple\nbird", "line 2.*title or an entry"),
+        (read_words, "apple\nbird,car\negg\nmilk", "line 2.*several cells"),
+        (read_words, 'apple\n"bird\ncar', "line 2.*quotation mark"),
+        (read_edges, "a,b\nb\nb,c", "line 2.*two node names"),
+        (read_edges, "a b oops\nb c\nc d", "line 1.*more than two names"),
+        (read_edges, "a,b\nb,b", "line 2.*itself"),
+        (read_edges, "a;b;1\nb;c;0,5", "line 2.*weighted"),
+        (read_edges, "a b {}\nb c {'weight': 4}", "line 2.*weighted"),
+        (read_edges, "left,right\na,b\nb,c", "line 1.*could be a header"),
+        (read_matrix, "7,2\n3,4,5\n6,7", "line 2.*3 cells"),
+        (read_matrix, "1,2,3\n4,nan,6", "line 2.*column 2"),
+        (read_matrix, ",2.5,3\n4,5,6\n7,8,9", "line 1.*column 1 holds nothing"),
+        (read_matrix, "#DIV/0!,2,3\n4,5,6\n7,8,9", "line 1.*column 1"),
+        (read_matrix, "7;2\n1,234;5", "line 2.*decimals or thousands"),
+        (read_matrix, "0.5;2\n1,5;5", "line 2.*decimals or thousands"),
+        (lambda path: graphs.parse(str(path)), "0,1,0\n0,0,1\n1,0,0", "file.csv: Directed"),
+        (graphs.from_edge_list, "\n".join(f"{i} {i + 1}" for i in range(2000)), "2,000"),
+    ],
+    ids=lambda value: str(value)[:20] if isinstance(value, str | bytes) else "",
+)
+def test_faults_are_named(saved, read, content, cause):
+    with pytest.raises(InputError, match=cause):
+        read(saved(content))
+
+
+@pytest.mark.parametrize("read", [read_text, read_words, read_edges, lambda path: graphs.parse(str(path))])
+def test_missing_folder_and_oversized(tmp_path, read):
+    with (tmp_path / "large.txt").open("wb") as file:
+        file.truncate(TEXT_LIMIT + 1)
+    for name, cause in (("large.txt", "10 MB"), ("lrage.txt", "Did you mean 'large.txt'"), ("", "folder")):
+        with pytest.raises(InputError, match=cause):
+            read(tmp_path / name)
