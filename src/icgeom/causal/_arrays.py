@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
+from icgeom._arrays import as_float
 from icgeom._errors import InputError
 
 Numbers = ArrayLike | torch.Tensor
@@ -16,23 +17,18 @@ Numbers = ArrayLike | torch.Tensor
 
 def finite_array(values: Numbers, what: str, axes: tuple[str, ...]) -> Float[np.ndarray, "..."]:
     """A read-only float64 copy with the named axes."""
-    if isinstance(values, torch.Tensor):
-        values = values.detach().cpu().double().numpy()
-    try:
-        array = np.array(values, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be an array of numbers, [{', '.join(axes)}].") from error
+    array = np.array(as_float(values, what), order="C")
     if array.ndim != len(axes) or array.size == 0:
-        raise InputError(f"{what} must have shape [{', '.join(axes)}], not {list(array.shape)}.")
+        raise InputError(f"The {what} must have shape [{', '.join(axes)}], not {list(array.shape)}.")
     if not np.isfinite(array).all():
-        raise InputError(f"{what} must be finite, but has NaN or infinite values.")
+        raise InputError(f"The {what} must be finite, but has NaN or infinite values.")
     return frozen(array)
 
 
 def vector_of_width(values: Numbers, what: str, d_model: int) -> Float[np.ndarray, " d"]:
     vector = finite_array(values, what, ("d_model",))
     if len(vector) != d_model:
-        raise InputError(f"{what} has width {len(vector)}, but the subspace's basis has width {d_model}.")
+        raise InputError(f"The {what} has width {len(vector)}, but the subspace's basis has width {d_model}.")
     return vector
 
 

@@ -86,8 +86,8 @@ def swap(
     strength: float = 1.0,
 ) -> Edit:
     """Move the coordinates from one word's mean to another's: x + P(target − source)."""
-    source = vector_of_width(source_mean, "The source mean", subspace.d_model)
-    target = vector_of_width(target_mean, "The target mean", subspace.d_model)
+    source = vector_of_width(source_mean, "source mean", subspace.d_model)
+    target = vector_of_width(target_mean, "target mean", subspace.d_model)
     offset = frozen(subspace.basis @ (target - source))
     return Edit(*_placement(layers, at, strength), subspace.model, None, offset, subspace.basis)
 
@@ -96,7 +96,7 @@ def interchange(
     subspace: Subspace, donor: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0
 ) -> Edit:
     """Take the coordinates of another activation [d_model]: x + P(donor − x)."""
-    offset = frozen(subspace.basis @ vector_of_width(donor, "The donor", subspace.d_model))
+    offset = frozen(subspace.basis @ vector_of_width(donor, "donor", subspace.d_model))
     read = frozen(-subspace.basis)
     return Edit(*_placement(layers, at, strength), subspace.model, read, offset, subspace.basis)
 
@@ -119,7 +119,7 @@ def rotate(
     """Turn a plane about its centre by `angle` radians, from its first direction towards its second."""
     if subspace.rank != 2:
         raise InputError(f"Only a plane can be rotated, and this subspace has rank {subspace.rank}.")
-    radians = finite_array(angle, "The angle", ())
+    radians = finite_array(angle, "angle", ())
     cos, sin = np.cos(radians), np.sin(radians)
     read = frozen(np.array([[cos - 1, -sin], [sin, cos - 1]]) @ subspace.basis)
     offset = frozen(-read @ subspace.center)
@@ -128,7 +128,7 @@ def rotate(
 
 def shift(vector: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0) -> Edit:
     """Add a vector [d_model]. It counts as an edit of rank 1."""
-    step = finite_array(vector, "The vector", ("d_model",))
+    step = finite_array(vector, "vector", ("d_model",))
     length = np.linalg.norm(step, keepdims=True)
     direction = frozen(step[None] / (length[0] or 1.0))
     return Edit(*_placement(layers, at, strength), None, None, frozen(length), direction)
@@ -166,4 +166,4 @@ def _placement(layers: Layers, at: At, strength: float) -> tuple[tuple[int, ...]
         raise InputError(f"An edit needs one or more layers, counted from 0, not {list(chosen)}.")
     if at not in ("probe", "all"):
         raise InputError(f'An edit applies at "probe" or at "all", not at {at!r}.')
-    return chosen, at, float(finite_array(strength, "The strength", ()))
+    return chosen, at, float(finite_array(strength, "strength", ()))

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from jaxtyping import Float
 
+from icgeom import geometry
 from icgeom._errors import InputError
 from icgeom.causal._arrays import Numbers, finite_array, frozen, vector_of_width, whole_numbers
-
-if TYPE_CHECKING:
-    from icgeom.graphs import Graph
+from icgeom.graphs import Graph
 
 # Activations are float32 at best, so directions closer than this are one direction.
 _DEPENDENT = 1e-6
@@ -31,12 +29,12 @@ class Subspace:
     model: str | None
 
     def __init__(self, basis: Numbers, center: Numbers | None = None, model: str | None = None) -> None:
-        rows = _orthonormal(finite_array(basis, "The basis", ("rank", "d_model")))
+        rows = _orthonormal(finite_array(basis, "basis", ("rank", "d_model")))
         width = rows.shape[1]
         if model is not None and not isinstance(model, str):
             raise InputError("A subspace's model is a string: pass model.info.identity.")
         origin = np.zeros(width) if center is None else center
-        vars(self).update(basis=rows, center=vector_of_width(origin, "The centre", width), model=model)
+        vars(self).update(basis=rows, center=vector_of_width(origin, "centre", width), model=model)
 
     @property
     def rank(self) -> int:
@@ -54,25 +52,24 @@ class Subspace:
         cls, means: Numbers, components: Iterable[int] = (3, 4), model: str | None = None
     ) -> "Subspace":
         """Principal components of word means [word, d_model], numbered from 1, about their mean."""
-        from icgeom import geometry
-
         chosen = whole_numbers(components, "Components")
         if not chosen or min(chosen) < 1 or len(set(chosen)) < len(chosen):
             raise InputError(f"Components are distinct and numbered from 1, but got {list(chosen)}.")
-        points = finite_array(means, "The word means", ("word", "d_model"))
+        points = finite_array(means, "word means", ("word", "d_model"))
         fitted = geometry.pca(points)
-        if max(chosen) > len(fitted.directions):
+        # Past the rank, a direction is arbitrary: the means do not vary along it.
+        rank = int(fitted.scores.any(axis=0).sum())
+        if max(chosen) > rank:
             raise InputError(
-                f"There is no component {max(chosen)}: the means of these {len(points)} words "
-                f"have {len(fitted.directions)} components."
+                f"There is no component {max(chosen)}: the means of these {len(points)} words have {rank}."
             )
-        return cls(fitted.directions[[component - 1 for component in chosen]], fitted.mean, model)
+        return cls(np.asarray(fitted.directions)[[component - 1 for component in chosen]], fitted.mean, model)
 
     @classmethod
-    def from_positions(cls, means: Numbers, graph: "Graph", model: str | None = None) -> "Subspace":
+    def from_positions(cls, means: Numbers, graph: Graph, model: str | None = None) -> "Subspace":
         """The graph's own plane: the rows of B in the least-squares fit means ≈ mean + positions · B."""
-        points = finite_array(means, "The word means", ("word", "d_model"))
-        positions = finite_array(graph.positions, "The graph's positions", ("node", "axis"))
+        points = finite_array(means, "word means", ("word", "d_model"))
+        positions = finite_array(graph.positions, "graph's positions", ("node", "axis"))
         if len(points) != len(positions):
             raise InputError(f"There are {len(points)} word means for a graph of {len(positions)} nodes.")
         center = points.mean(axis=0)

@@ -15,9 +15,6 @@ from icgeom.model._runner import Paths, Runner
 from icgeom.model._validate import check_finite
 
 _TOKENS = 12
-# Half precision differs this much from one order of summing to another; a wrong path, by far more.
-_TOLERANCE = {"bfloat16": 1e-1, "float16": 2e-2}
-_FLOAT32_TOLERANCE = 1e-4
 
 _FALLBACKS = {
     "few_logits": "Unembedding only the task's words is off, so the whole vocabulary is unembedded",
@@ -33,7 +30,6 @@ def verified_paths(runner: Runner, info: ModelInfo, dtype: str) -> tuple[Paths, 
     paths, notices = Paths(), []
     with runner.session(paths):
         trial = _Trial(runner, info, dtype)
-    tolerance = _TOLERANCE.get(dtype, _FLOAT32_TOLERANCE)
     differences: dict[str, Callable[[], float]] = {
         "few_logits": trial.few_logits,
         "cache": trial.chunks_and_probes,
@@ -51,7 +47,7 @@ def verified_paths(runner: Runner, info: ModelInfo, dtype: str) -> tuple[Paths, 
             try:
                 with runner.session(candidate):
                     found = difference()
-                reason = "" if found <= tolerance else f"it differs from the plain path by {found:.1e}"
+                reason = "" if found <= tolerance(dtype) else f"it differs from the plain path by {found:.1e}"
             except Exception as error:  # An unofficial path can fail in any way on a new architecture.
                 reason = f"it fails on this model ({first_line(error)})"
         if reason:
@@ -77,35 +73,40 @@ class _Trial:
         check_finite(finite, bool(self._logits.isfinite().all()), dtype)
 
     def few_logits(self) -> float:
-        return _difference([self._runner.logits(self._plain[-1][0], self._candidates)], [self._logits])
+        return relative_difference(
+            [self._runner.logits(self._plain[-1][0], self._candidates)], [self._logits]
+        )
 
     def chunks_and_probes(self) -> float:
         chunks = [
             done.residuals for _, done in self._runner.run_in_chunks([(self._ids, ())], _TOKENS // 2 + 1)
         ]
         joined = [torch.cat(pieces, dim=1) for pieces in zip(*chunks, strict=True)]
-        return max(_difference(joined, self._plain), self.probes())
+        return max(relative_difference(joined, self._plain), self.probes())
 
     def replay(self) -> float:
         interventions = lay_out([Span([self._edit], range(len(self._ids)))])
         whole = self._runner.run(self._row, interventions)
         replayed = self._runner.run(self._row, interventions, replay=whole.unedited)
-        return _difference(replayed.residuals, whole.residuals)
+        return relative_difference(replayed.residuals, whole.residuals)
 
     def probes(self) -> float:
         # The prompt's own ending comes last, so that it would see the others if the mask leaked.
         split = len(self._ids) // 3
         probes = [Probe(self._ids[split:][::-1]), Probe(self._ids[split:])]
         logits, _ = probe_logits(self._runner, self._ids[:split], probes, self._candidates, 2 * _TOKENS + 8)
-        return _difference([logits[-1]], [self._logits[-1].cpu()])
+        return relative_difference([logits[-1]], [self._logits[-1]])
 
 
-def _difference(found: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
+def tolerance(dtype: str) -> float:
+    """Half precision differs this much from one order of summing to another; a wrong path, by far more."""
+    return {"bfloat16": 1e-1, "float16": 2e-2}.get(dtype, 1e-4)
+
+
+def relative_difference(found: list[torch.Tensor], expected: list[torch.Tensor]) -> float:
     """Position by position, since one huge activation would hide errors in all the others."""
-    errors = [
-        ((a.float() - b.to(a.device).float()).norm(dim=-1) / b.to(a.device).float().norm(dim=-1).clamp(1e-30))
-        .max()
-        .cpu()
-        for a, b in zip(found, expected, strict=True)
-    ]
+    errors = []
+    for actual, reference in zip(found, expected, strict=True):
+        actual, reference = actual.cpu().float(), reference.cpu().float()
+        errors.append(((actual - reference).norm(dim=-1) / reference.norm(dim=-1).clamp(min=1e-30)).max())
     return float(torch.stack(errors).max().nan_to_num(nan=torch.inf))

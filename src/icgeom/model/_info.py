@@ -42,12 +42,13 @@ class ModelInfo:
     def memory_bytes(self, tokens: int, dtype: str) -> int:
         """An estimate of the weights plus the working memory that one prompt of `tokens` needs."""
         chunk = min(tokens, CHUNK)
-        keys_and_values = 2 * self.n_layers * self._key_width * tokens
         # Every layer's residual stays until the chunk ends; one block's temporaries are about 24 more.
         activations = (self.n_layers + 24) * self.d_model * chunk
-        mask = chunk * tokens
-        numbers = self.n_parameters + keys_and_values + activations + mask
-        return numbers * DTYPES[choose_dtype(dtype)].itemsize
+        numbers = self.n_parameters + activations + chunk * tokens
+        return numbers * DTYPES[choose_dtype(dtype)].itemsize + self._cache_bytes(tokens, dtype)
+
+    def _cache_bytes(self, tokens: int, dtype: str) -> int:
+        return 2 * self.n_layers * self._key_width * tokens * DTYPES[choose_dtype(dtype)].itemsize
 
 
 def describe(

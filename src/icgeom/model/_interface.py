@@ -124,7 +124,7 @@ def as_integers(values: Integers, what: str) -> Int[np.ndarray, " n"]:
         raise InputError(f"{what} must be a flat sequence of whole numbers.") from error
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise InputError(
-            f"{what} must be a flat sequence of whole numbers, not {array.dtype} of shape {list(array.shape)}."
+            f"{what} must be a flat sequence of whole numbers, not {array.dtype} of shape {array.shape}."
         )
     return frozen(array.astype(np.int64))
 

@@ -9,6 +9,8 @@ import torch
 from jaxtyping import Float
 
 from icgeom._errors import InputError
+from icgeom.model._packing import Limits
+from icgeom.model._tensors import cache_holding, past_in
 
 Past = list[tuple[torch.Tensor, torch.Tensor]]  # Each layer's keys and values, batch first.
 
@@ -16,9 +18,8 @@ Past = list[tuple[torch.Tensor, torch.Tensor]]  # Each layer's keys and values, 
 class Lens(ABC):
     """A TransformerLens model, with `weights` the module that owns its parameters."""
 
-    attention_window: int | None = None  # The shortest span that any layer's attention is limited to.
-    rescales_after: int | None = None  # The length past which earlier tokens' positions are encoded anew.
-    masks_pad_tokens = False  # Whether, given a cache and no mask, it hides tokens that look like padding.
+    limits = Limits()
+    masks_pad_tokens = False  # Whether, given no mask, it may hide tokens that look like padding.
 
     def __init__(self, model: Any, weights: torch.nn.Module) -> None:
         self.model, self.weights = model, weights
@@ -70,14 +71,8 @@ def lens_for(model: Any) -> Lens:
 class _Bridge(Lens):
     def __init__(self, bridge: Any) -> None:
         super().__init__(bridge, bridge.original_model)
-        self._config = config = bridge.original_model.config.get_text_config()
-        spans = (
-            getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")
-        )
-        self.attention_window = min((span for span in spans if span), default=None)
-        rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":
-            self.rescales_after = rope.get("original_max_position_embeddings", 0)
+        self._config = bridge.original_model.config.get_text_config()
+        self.limits = Limits.of(self._config)
         self._inner_wrappers = [
             module
             for block in bridge.blocks
@@ -91,19 +86,10 @@ class _Bridge(Lens):
         return not seq2seq and getattr(self.model.adapter, "supports_causal_loss", True)
 
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
-        from transformers import DynamicCache
-
-        # Given no config, the cache keeps every position, also for layers with a sliding window.
-        cache = DynamicCache()
-        for layer, (keys, values) in enumerate(past or ()):
-            cache.update(keys[:, :, :0], values[:, :, :0], layer)
-            # `update` would copy them; a forward pass only ever replaces them.
-            cache.layers[layer].keys = keys.expand(batch, -1, -1, -1)
-            cache.layers[layer].values = values.expand(batch, -1, -1, -1)
-        return cache
+        return cache_holding(past or [], batch)
 
     def past_of(self, cache: Any) -> Past:
-        return [(layer.keys, layer.values) for layer in cache.layers]
+        return past_in(cache)
 
     def forward_keywords(self, cache: Any) -> dict[str, Any]:
         return {"past_key_values": cache, "use_cache": cache is not None, "output_attentions": False}
@@ -127,17 +113,17 @@ class _Bridge(Lens):
     @contextmanager
     def fused(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(_shadowed(self._config, "_attn_implementation_internal", "sdpa"))
-            stack.enter_context(_shadowed(self._config, "_output_attentions", False))
+            stack.enter_context(shadowed(self._config, "_attn_implementation_internal", "sdpa"))
+            stack.enter_context(shadowed(self._config, "_output_attentions", False))
             for wrapper in self._inner_wrappers:
-                stack.enter_context(_shadowed(wrapper, "forward", wrapper.original_component.__call__))
+                stack.enter_context(shadowed(wrapper, "forward", wrapper.original_component.__call__))
             yield
 
     @contextmanager
     def replaying(self, outputs: Sequence[torch.Tensor]) -> Iterator[None]:
         with ExitStack() as stack:
             for block, output in zip(self.model.blocks, outputs, strict=False):
-                stack.enter_context(_shadowed(block.original_component, "forward", _returning(output)))
+                stack.enter_context(shadowed(block.original_component, "forward", _returning(output)))
             yield
 
 
@@ -179,7 +165,7 @@ def _returning(output: torch.Tensor) -> Callable[..., torch.Tensor]:
 
 
 @contextmanager
-def _shadowed(owner: object, name: str, value: object) -> Iterator[None]:
+def shadowed(owner: object, name: str, value: object) -> Iterator[None]:
     """Set an attribute for a while, past the `__setattr__` with which a bridge forwards it elsewhere."""
     attributes = vars(owner)
     before = {name: attributes[name]} if name in attributes else {}

@@ -58,5 +58,5 @@ def load_bridge(info: ModelInfo, *, device: str, dtype: str, device_map: Any, tr
         except ValueError as error:
             raise InputError(
                 f"TransformerLens cannot wrap {info.name} ({type(model).__name__}): {first_line(error)}. "
-                'Upgrade transformer-lens, or use the "nnsight" back end.'
+                "Upgrade transformer-lens, or choose another model."
             ) from error

@@ -92,17 +92,17 @@ class Model:
     def _set_up(self, lens: Lens, info: ModelInfo, chunk: int | None, batch: int | None, ours: bool) -> None:
         if not lens.is_causal:
             raise not_causal(info.name, type(lens.weights).__name__)
-        self.info, self.notices, self._ours = info, [], ours
+        self.info, self._ours = info, ours
         self._runner = Runner(lens)
         floating = (weight.dtype for weight in lens.weights.parameters() if weight.is_floating_point())
         self.dtype = str(next(floating)).removeprefix("torch.")
         self.device = str(self._runner.device)
         self.batch = batch or (1 if self.device == "cpu" else _GPU_BATCH)
         self._chunk_limit = chunk
-        self._paths: Paths | None = None
+        with quietly(), self._runner.without_users_hooks():
+            self._paths, self.notices = verified_paths(self._runner, info, self.dtype)
         # The last prompt's ids and unedited residuals: ablations of one prompt share its lower blocks.
         self._last_prompt: tuple[bytes, list[torch.Tensor]] = (b"", [])
-        self._usable_paths()
 
     def __repr__(self) -> str:
         return f"Model({self.info.name!r}, device={self.device!r}, dtype={self.dtype!r})"
@@ -135,7 +135,7 @@ class Model:
         with self._session():
             # Heads are zeroed in a whole batch, and padding must not push a prompt past a rescaling.
             groups = defaultdict(list)
-            limit = self._runner.lens.rescales_after or self.info.context
+            limit = self._runner.lens.limits.rescaling
             for number, request in enumerate(requests):
                 groups[ablated_heads(request.edits), len(request.ids) > limit].append(number)
             try:
@@ -192,18 +192,11 @@ class Model:
         return self._chunk_limit or (CHUNK if self._runner.paths.fused else _EAGER_CHUNK)
 
     def _session(self) -> AbstractContextManager[None]:
-        return self._runner.session(self._usable_paths())
-
-    def _usable_paths(self) -> Paths:
-        if self._runner.has_users_hooks:
-            # Fast paths would skip such hooks, or show them other shapes than a whole prompt's.
-            self._notice("The model carries hooks of yours, so fast paths are off and prompts run whole.")
-            return Paths()
-        if self._paths is None:
-            with quietly():
-                self._paths, notices = verified_paths(self._runner, self.info, self.dtype)
-            self.notices += notices
-        return self._paths
+        if not self._runner.has_users_hooks:
+            return self._runner.session(self._paths)
+        # Fast paths would skip such hooks, or show them only a piece of a prompt.
+        self._notice("The model carries hooks of yours, so fast paths are off and prompts run whole.")
+        return self._runner.session(Paths())
 
     def _notice(self, text: str) -> None:
         if text not in self.notices:

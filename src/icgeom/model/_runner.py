@@ -1,5 +1,6 @@
 """Forward passes through `run_with_cache`, with edits attached and always removed."""
 
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from jaxtyping import Float, Int
 from icgeom._errors import InputError
 from icgeom.causal._affine import apply_patches
 from icgeom.model._interface import AnyEdit
-from icgeom.model._lens import Lens, Past
+from icgeom.model._lens import Lens, Past, shadowed
 from icgeom.model._patches import Interventions, Span, lay_out
 
 _FULL_LOGIT_ROWS = 256  # Bounds the memory of logits over the whole vocabulary.
@@ -47,7 +48,7 @@ class Runner:
         points = lens.model.hook_dict
         self._names = [f"blocks.{layer}.hook_resid_post" for layer in range(self.n_layers)]
         self._outputs = [points[name] for name in self._names]
-        self._hook_points = list(points.values())
+        self._hook_points = list({id(point): point for point in points.values()}.values())
         self._modules = list({*lens.model.modules(), *lens.weights.modules()})
 
     @property
@@ -58,7 +59,17 @@ class Runner:
 
     @property
     def has_users_hooks(self) -> bool:
-        return any(point._forward_hooks or point._forward_pre_hooks for point in self._hook_points)
+        return any(map(_carries_users_hooks, self._hook_points))
+
+    @contextmanager
+    def without_users_hooks(self, but: tuple[str, ...] = ()) -> Iterator[None]:
+        """For passes that are not the user's prompt. Hooks whose names start with `but` stay."""
+        with ExitStack() as stack:
+            for point in filter(_carries_users_hooks, self._hook_points):
+                if not (point.name or "").startswith(but):
+                    stack.enter_context(shadowed(point, "_forward_hooks", OrderedDict()))
+                    stack.enter_context(shadowed(point, "_forward_pre_hooks", OrderedDict()))
+            yield
 
     @contextmanager
     def session(self, paths: Paths) -> Iterator[None]:
@@ -77,8 +88,7 @@ class Runner:
 
     def can_cache(self, length: int) -> bool:
         """Whether a prompt of this length gives the same when run in pieces."""
-        limit = self.lens.rescales_after
-        return self.paths.cache and (limit is None or length <= limit)
+        return self.paths.cache and length <= self.lens.limits.rescaling
 
     def run(
         self,
@@ -139,7 +149,7 @@ class Runner:
     ) -> list[torch.Tensor]:
         """The activations at these hook points, from a pass that stops before the unembedding."""
         ids, wanted = ids.to(self.device), set(names)
-        if cache is not None and "attention_mask" not in keywords and self.lens.masks_pad_tokens:
+        if self.lens.masks_pad_tokens:
             keywords["attention_mask"] = torch.ones_like(ids)
         _, activations = self.lens.model.run_with_cache(
             ids,
@@ -176,6 +186,7 @@ class Runner:
         """Whatever follows the last block, by running the model with that block's output replaced."""
         ids = torch.zeros(len(final), 1, dtype=torch.long, device=self.device)
         with ExitStack() as stack:
+            stack.enter_context(self.without_users_hooks(but=("ln_final", "unembed")))
             if self.paths.replay:
                 stack.enter_context(self.lens.replaying([final[:, None]] * self.n_layers))
             hook = self._outputs[-1].register_forward_hook(lambda _, __, out: final.reshape(out.shape))
@@ -214,6 +225,17 @@ class Runner:
             yield
         if waiting:
             raise _no_heads(min(waiting))
+
+
+def _carries_users_hooks(point: Any) -> bool:
+    if not point._forward_hooks:
+        return bool(point._forward_pre_hooks)
+    # A bridge wires some of its own hook points together with permanent hooks (OPT's MLP).
+    wiring = sum(
+        getattr(handle.user_hook, "__module__", "") == "transformer_lens.model_bridge.component_setup"
+        for handle in point.fwd_hooks
+    )
+    return len(point._forward_hooks) + len(point._forward_pre_hooks) > wiring
 
 
 def _no_heads(layer: int) -> InputError:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from icgeom.model import _reduce
+from icgeom.model import _tensors
 from icgeom.model._interface import Recording, Request
 from icgeom.model._validate import check_finite
 
@@ -84,8 +84,8 @@ class Tally:
         rows, slots = (layout.rows[inside] - start).to(device), layout.slots[inside].to(device)
         for layer in set(layout.layers):
             previous = self._sums.get(layer)
-            self._sums[layer] = _reduce.add_to_sums(previous, layout.n_slots, residuals[layer], rows, slots)
-        self._norms.append(torch.stack([_reduce.norms(residual).to(device) for residual in residuals]))
+            self._sums[layer] = _tensors.add_to_sums(previous, layout.n_slots, residuals[layer], rows, slots)
+        self._norms.append(torch.stack([_tensors.norms(residual).to(device) for residual in residuals]))
         self._words.append(torch.nonzero((self._positions >= start) & (self._positions < end))[:, 0])
         self._logits.append(logits)
 

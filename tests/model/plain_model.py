@@ -1,0 +1,101 @@
+"""The judge: plain transformers, one whole pass at a time, and naive loops."""
+
+from functools import cache
+
+import numpy as np
+import torch
+from tiny_models import VOCABULARY, as_bridge, tiny_model
+
+from icgeom.model import Model, Request
+
+CANDIDATES = [3, 14, 15, 92, 65]
+
+
+def token_ids(length, seed=0):
+    return np.random.default_rng(seed).integers(VOCABULARY, size=length)
+
+
+def request_for(ids, **changes):
+    """Every other token ends a word, some words are not averaged, and the windows overlap."""
+    positions = np.arange(1, len(ids), 2)
+    words = len(positions)
+    options = {
+        "positions": positions,
+        "labels": np.asarray(ids)[positions] % 5 - 1,
+        "n_classes": 5,
+        "windows": [(0, words // 2), (words // 3, words), (words - 1, words)],
+        "candidates": CANDIDATES,
+    }
+    return Request(ids, **options | changes)
+
+
+@cache
+def twins(architecture):
+    """A wrapped tiny model and a plain one with the same weights. Tests must not change them."""
+    return Model(as_bridge(tiny_model(architecture)), chunk=32), tiny_model(architecture)
+
+
+def blocks_of(hf):
+    lists = (module for module in hf.modules() if isinstance(module, torch.nn.ModuleList))
+    return next(iter(lists))
+
+
+def plain_pass(hf, ids, edits=(), change=None):
+    """Block outputs [layer, position, d] and logits. `change(layer, output)` edits in place."""
+    outputs = []
+
+    def hook(module, inputs, output):
+        layer = len(outputs)
+        residual = (output[0] if isinstance(output, tuple) else output)[0]
+        for edit in edits:
+            if layer in edit.layers:
+                where = slice(None) if edit.at == "all" else -1
+                residual[where] = edit.apply(residual[where])
+        if change:
+            change(layer, residual)
+        outputs.append(residual.clone())
+
+    handles = [block.register_forward_hook(hook) for block in blocks_of(hf)]
+    try:
+        with torch.no_grad():
+            logits = hf(torch.tensor(np.array(ids))[None], use_cache=False).logits[0]
+    finally:
+        for handle in handles:
+            handle.remove()
+    return torch.stack(outputs).double().numpy(), logits.double()
+
+
+def plain_probes(hf, prefix, probes, candidates=CANDIDATES):
+    passes = (plain_pass(hf, [*prefix, *probe.ids], probe.edits)[1] for probe in probes)
+    return np.stack([logits[-1, candidates].softmax(-1).numpy() for logits in passes])
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    """Relative, for each vector by itself."""
+    found, expected = np.asarray(found, dtype=float), np.asarray(expected, dtype=float)
+    assert found.shape == expected.shape
+    errors, sizes = np.linalg.norm(found - expected, axis=-1), np.linalg.norm(expected, axis=-1)
+    assert (errors <= tolerance * sizes).all(), f"relative error {(errors / (sizes + 1e-30)).max():.1e}"
+
+
+def assert_recorded(recording, request, residuals, logits):
+    layers = list(range(len(residuals)) if request.layers is None else request.layers)
+    sums = np.zeros((len(request.windows), len(layers), request.n_classes, residuals.shape[-1]))
+    counts = np.zeros((len(request.windows), request.n_classes), dtype=int)
+    for window, (start, end) in enumerate(request.windows):
+        for word in range(start, end):
+            if (label := request.labels[word]) >= 0:
+                sums[window, :, label] += residuals[layers, request.positions[word]]
+                counts[window, label] += 1
+    assert recording.sums.dtype == recording.probabilities.dtype == np.float32
+    assert_close(recording.sums, sums)
+    np.testing.assert_array_equal(recording.counts, counts)
+    expected = logits[request.positions.tolist()][:, request.candidates.tolist()].softmax(-1)
+    np.testing.assert_allclose(recording.probabilities, expected, rtol=1e-4, atol=1e-9)
+
+
+def assert_records_like(model, hf, requests):
+    recordings = model.record(requests)
+    assert len(recordings) == len(requests)
+    for recording, request in zip(recordings, requests, strict=True):
+        assert_recorded(recording, request, *plain_pass(hf, request.ids, request.edits))

@@ -1,0 +1,138 @@
+"""No GPU is needed: torch's answers about devices, and its failures, are simulated."""
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from edit_samples import mixed_probes
+from plain_model import CANDIDATES, assert_records_like, plain_probes, request_for, token_ids
+from tiny_models import as_bridge, tiny_model
+
+from icgeom.model import Model, choose_device, choose_dtype
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def pretend(gpus=(), mps=False):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
+        monkeypatch.setattr(
+            torch.cuda, "get_device_capability", lambda name: gpus[torch.device(name).index or 0]
+        )
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("hardware", "device", "dtype"),
+    [
+        ({}, "cpu", "float32"),
+        ({"mps": True}, "mps", "float32"),
+        ({"gpus": [(9, 0)]}, "cuda", "bfloat16"),
+        ({"gpus": [(7, 5)]}, "cuda", "float32"),
+    ],
+)
+def test_automatic_choices(machine, hardware, device, dtype):
+    machine(**hardware)
+    assert (choose_device(), choose_dtype()) == (device, dtype)
+
+
+def test_named_choices_are_kept(machine):
+    machine(gpus=[(7, 0), (8, 0)])
+    assert (choose_device("cuda:1"), choose_dtype(device="cuda:1")) == ("cuda:1", "bfloat16")
+    assert (choose_device("cpu"), choose_dtype(device="cpu")) == ("cpu", "float32")
+    assert choose_dtype("float16") == "float16"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "device", "message"),
+    [
+        ([], "cuda", "not available"),
+        ([], "mps", "not available"),
+        ([(8, 0)], "cuda:1", "cuda:0 to cuda:0"),
+        ([], "cdua", "Did you mean 'cuda'"),
+        ([(8, 0)], "cuda:x", "Unknown device"),
+    ],
+)
+def test_bad_devices(machine, gpus, device, message):
+    machine(gpus)
+    with pytest.raises(ValueError, match=message):
+        choose_device(device)
+
+
+def test_bad_options(llama_folder):
+    with pytest.raises(ValueError, match="Did you mean 'bfloat16'"):
+        Model.load(llama_folder, dtype="bfloat")
+    with pytest.raises(ValueError, match="not both"):
+        Model.load(llama_folder, device="cpu", device_map="auto")
+    with pytest.raises(ValueError, match="chunk must be"):
+        Model.load(llama_folder, chunk=0)
+
+
+def test_a_model_placed_by_a_device_map(llama_folder):
+    hf = transformers.AutoModelForCausalLM.from_pretrained(llama_folder)
+    model = Model.load(llama_folder, device_map={"model": "cpu", "lm_head": "cpu"}, dtype="float32")
+    assert_records_like(model, hf, [request_for(token_ids(30))])
+
+
+def test_weights_that_do_not_fit_say_what_to_change(llama_folder, monkeypatch):
+    def fail(*args, **kwargs):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", fail)
+    with pytest.raises(ValueError, match=r"do not fit.*bfloat16"):
+        Model.load(llama_folder)
+
+
+def with_room_for(tokens, error, **sizes):
+    """A model whose last block, after the others have filled their caches, fails on more tokens."""
+    hf = tiny_model()
+    projection = hf.model.layers[-1].mlp.up_proj
+    model = Model(as_bridge(hf), **sizes)
+
+    def allocate(module, inputs):
+        if inputs[0].shape[:2].numel() > tokens:
+            raise error
+
+    projection.register_forward_pre_hook(allocate)
+    return model
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
+        RuntimeError("MPS backend out of memory (MPS allocated: 9.00 GB)"),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes."),
+    ],
+    ids=["cuda", "mps", "cpu"],
+)
+def test_out_of_memory_halves_the_batch_and_then_the_chunk(error):
+    model = with_room_for(40, error, batch=4, chunk=128)
+    assert_records_like(model, tiny_model(), [request_for(token_ids(100, seed)) for seed in range(5)])
+    assert [notice.partition("now ")[2] for notice in model.notices] == [
+        "2.",
+        "1.",
+        "64 tokens.",
+        "32 tokens.",
+    ]
+    assert model.batch == 1
+
+
+def test_probes_go_on_after_running_out_of_memory():
+    model = with_room_for(40, torch.OutOfMemoryError(), chunk=128)
+    prefix, probes = token_ids(30), mixed_probes() * 4
+    found = model.probe(prefix, probes, CANDIDATES)
+    np.testing.assert_allclose(found, plain_probes(tiny_model(), prefix, probes), rtol=1e-4)
+    assert "Out of memory" in model.notices[0]
+
+
+def test_at_the_smallest_size_the_error_says_what_to_change():
+    with pytest.raises(ValueError, match=r"Out of memory on cpu.*shorter prompts"):
+        with_room_for(4, torch.OutOfMemoryError()).record([request_for(token_ids(40))])
+
+
+def test_other_errors_are_not_taken_for_a_lack_of_memory():
+    with pytest.raises(RuntimeError, match="shapes"):
+        with_room_for(4, RuntimeError("shapes differ")).record([request_for(token_ids(40))])
