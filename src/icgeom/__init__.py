@@ -1,3 +1,27 @@
 """Measure, control and patch the geometry that language models build in context."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from icgeom._results import Results, SweepResults
+    from icgeom._running import run, sweep
+
 __version__ = "0.1.0"
+__all__ = ["Results", "SweepResults", "run", "sweep"]
+
+_HOMES = {"Results": "_results", "SweepResults": "_results", "run": "_running", "sweep": "_running"}
+_SUBMODULES = ("causal", "geometry", "graphs", "model", "plots")
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that the metrics work where torch and plotly are not installed.
+    if name in _HOMES:
+        return getattr(import_module(f"icgeom.{_HOMES[name]}"), name)
+    if name in _SUBMODULES:
+        return import_module(f"icgeom.{name}")
+    raise AttributeError(f"module 'icgeom' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, *_SUBMODULES, "__version__"])

@@ -1,0 +1,3 @@
+from icgeom.cli import main
+
+main()

@@ -1,0 +1,101 @@
+"""What the model predicts in a condition, and what model-free rivals would predict from the same words."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from icgeom._store import RunFolder, TaskEntry
+from icgeom._tasks import scored_words
+from icgeom.graphs import Graph
+
+Curves = Float[np.ndarray, "prompt scored"]
+
+_EARLY_WORDS = 5
+_LATE_SHARE = 0.2
+_BINS = 24
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    nodes: Int[np.ndarray, "prompt word"]
+    places: Int[np.ndarray, " scored"]
+    accuracy: Curves
+    semantic: Curves | None
+    outsized: Int[np.ndarray, " layer"]
+    averaged: int
+
+
+def successors(prior: list[int]) -> Int[np.ndarray, " node"]:
+    following = np.empty(len(prior), dtype=int)
+    following[prior] = np.roll(prior, -1)
+    return following
+
+
+def neighbour_mass(
+    probabilities: Float[np.ndarray, "*batch word node"], nodes: Int[np.ndarray, " word"], graph: Graph
+) -> Float[np.ndarray, "*batch word"]:
+    return (probabilities * graph.adjacency[nodes]).sum(axis=-1)
+
+
+def load_behaviour(folder: RunFolder, task: TaskEntry, name: str) -> Behaviour:
+    condition = task.conditions[name]
+    places = np.flatnonzero(scored_words(task.sampler, task.length))
+    nodes, accuracy, semantic, outsized, averaged = [], [], [], [], 0
+    for key in condition.units:
+        unit = folder.read(key, skip="sums")
+        nodes.append(unit["nodes"].values)
+        read, probabilities = nodes[-1][places], unit["probabilities"].values[places]
+        accuracy.append(neighbour_mass(probabilities, read, condition.graph.built))
+        if task.prior:
+            semantic.append(probabilities[np.arange(len(read)), successors(task.prior)[read]])
+        outsized.append(unit["outsized"].values[-1])
+        averaged += int(unit["counts"].values[-1].sum())
+    return Behaviour(
+        np.stack(nodes),
+        places,
+        np.stack(accuracy),
+        np.stack(semantic).astype(float) if semantic else None,
+        np.sum(outsized, axis=0),
+        averaged,
+    )
+
+
+def early(curves: Float[np.ndarray, "*batch scored"]) -> Float[np.ndarray, "*batch"]:
+    return curves[..., :_EARLY_WORDS].mean(axis=-1)
+
+
+def late(curves: Float[np.ndarray, "*batch scored"]) -> Float[np.ndarray, "*batch"]:
+    return curves[..., -max(1, round(_LATE_SHARE * curves.shape[-1])) :].mean(axis=-1)
+
+
+def chance(graph: Graph, sampler: str) -> float:
+    """Degree over nodes, weighted by how often the sampler is at each node."""
+    visits = graph.degrees if sampler == "walk" else None
+    return float(np.average(graph.degrees, weights=visits) / graph.n_nodes)
+
+
+def log_binned(
+    places: Int[np.ndarray, " scored"], curves: Curves
+) -> tuple[Float[np.ndarray, " bin"], Float[np.ndarray, "prompt bin"]]:
+    """Context lengths, and each prompt's mean in bins that are even on a log axis."""
+    lengths = places + 1
+    bins = np.digitize(lengths, np.geomspace(1, lengths[-1] + 1, _BINS + 1))
+    members = [bins == number for number in np.unique(bins)]
+    middles = np.array([np.exp(np.log(lengths[member]).mean()) for member in members])
+    return middles, np.stack([curves[:, member].mean(axis=1) for member in members], axis=1)
+
+
+def accuracy_rivals(behaviour: Behaviour, graph: Graph) -> dict[str, Curves]:
+    """A bigram counter with one pseudo-count spread over all words, and whether a word was seen before."""
+    n_prompts, n_nodes = len(behaviour.nodes), graph.n_nodes
+    prompts, on_graph, seen = np.arange(n_prompts), *np.zeros((2, n_prompts, n_nodes))
+    bigram, times = np.empty((2, n_prompts, len(behaviour.places)))
+    for column, place in enumerate(behaviour.places):
+        read = behaviour.nodes[:, place]
+        times[:, column] = seen[prompts, read]
+        bigram[:, column] = (on_graph[prompts, read] + graph.degrees[read] / n_nodes) / (times[:, column] + 1)
+        if place + 1 < behaviour.nodes.shape[1]:
+            on_graph[prompts, read] += graph.adjacency[read, behaviour.nodes[:, place + 1]]
+            seen[prompts, read] += 1
+    return {"bigram": bigram, "seen_once": (times >= 1) * 1.0, "seen_twice": (times >= 2) * 1.0}

@@ -1,0 +1,99 @@
+"""A sweep's runs, side by side."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from icgeom._analysis.run import RunResult
+from icgeom._analysis.summary import summarise
+from icgeom._analysis.task import TaskResult
+from icgeom._errors import InputError
+from icgeom._store import RunFolder, SweepFolder, SweptModel
+
+_AXES = ("model", "task", "word_set", "seed")
+
+
+def _run_of(folder: RunFolder, model: SweptModel) -> RunResult:
+    """The model's run as this sweep recorded it, which a later sweep may have moved aside."""
+    for path in (folder.path, *sorted(folder.path.glob("earlier/*"))):
+        try:
+            run = RunResult(RunFolder(path))
+        except InputError:
+            continue
+        if run.manifest.work == model.work:
+            return run
+    raise InputError(f"{folder.path} no longer holds this sweep's run. Repeat the `icgeom sweep`.")
+
+
+class SweepResult:
+    def __init__(self, folder: SweepFolder) -> None:
+        self.record = folder.record()
+        self.runs = {
+            model.label: _run_of(folder.model(model), model) for model in self.record.models if not model.failure
+        }
+        self.task_names = list(dict.fromkeys(variant.task for variant in self.record.variants.values()))
+
+    @cached_property
+    def summaries(self) -> dict[str, dict[str, Any]]:
+        return {label: summarise(run) for label, run in self.runs.items()}
+
+    def variants(self, model: str, task: str) -> list[TaskResult]:
+        return [self.runs[model].tasks[name] for name, each in self.record.variants.items() if each.task == task]
+
+    def _cells(self) -> Iterator[tuple[dict[str, Any], str, dict[str, Any]]]:
+        for label, summary in self.summaries.items():
+            for name, variant in self.record.variants.items():
+                yield {"model": label, **variant.model_dump()}, name, summary
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        rows = []
+        for place, name, summary in self._cells():
+            task, causal = summary["tasks"][name], summary["causal"].get(name, {})
+            layer, depth = task["layer"], self.runs[place["model"]].manifest.model.n_layers
+            row = place | {"revision": summary["revision"], "layer": layer, "chance": task["chance"]}
+            row["relative_depth"] = None if layer is None else (layer + 1) / depth
+            for measure in ("accuracy", "procrustes_fit", "neighbor_distance_correlation"):
+                low, high = task[f"{measure}_interval"]
+                row |= {measure: task[measure], f"{measure}_low": low, f"{measure}_high": high}
+                row[f"control_{measure}"] = task["control"][measure]
+            row |= {
+                "p_value": task["p_value"],
+                "prior_procrustes_fit": task.get("prior", {}).get("procrustes_fit"),
+            }
+            for subspace in ("pc12", "pc34", "pc56", "full", "random"):
+                row[f"effect_{subspace}"] = causal.get("effects", {}).get(subspace)
+            rows.append(row)
+        return rows
+
+    @cached_property
+    def claim_rows(self) -> list[dict[str, Any]]:
+        return [
+            place
+            | {
+                "id": claim["id"].replace(name, place["task"]),
+                "claim": claim["claim"].replace(name, place["task"]),
+                "verdict": claim["verdict"],
+                "value": claim["value"],
+                "low": claim["interval"][0],
+                "high": claim["interval"][1],
+                "control": claim["control"]["value"],
+            }
+            for place, name, summary in self._cells()
+            for claim in summary["claims"]
+            if claim["id"].split(".")[1] == name
+        ]
+
+    def labelled(self) -> xr.Dataset:
+        coords = {axis: list(dict.fromkeys(row[axis] for row in self.rows)) for axis in _AXES}
+        measures = [key for row in self.rows[:1] for key in row if key not in (*_AXES, "revision")]
+        values = np.full((len(measures), *map(len, coords.values())), np.nan)
+        for row in self.rows:
+            place = tuple(coords[axis].index(row[axis]) for axis in _AXES)
+            values[:, *place] = np.array([row[measure] for measure in measures], dtype=float)
+        revisions = ("model", [summary["revision"] for summary in self.summaries.values()])
+        arrays = {measure: (_AXES, array) for measure, array in zip(measures, values, strict=True)}
+        return xr.Dataset(arrays, coords={**coords, "revision": revisions})

@@ -1,0 +1,1 @@
+"""Results → plotly figures, and the report."""

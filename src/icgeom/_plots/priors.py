@@ -1,0 +1,125 @@
+"""Figures of words that have a shape already: Figures 3, 8 and 9, and the orders."""
+
+import numpy as np
+
+from icgeom._analysis import RunResult, TaskResult
+from icgeom._analysis.estimates import UNIT_RANGE, jackknife, number
+from icgeom._analysis.measures import View, plane_label
+from icgeom._analysis.priors import (
+    irregular_contrasts,
+    no_task_view,
+    order_label,
+    order_matrix,
+    spectrum,
+    taught_orders,
+)
+from icgeom._plots.canvas import BLUE, GREY, Canvas, Chart, literal
+from icgeom._plots.layouts import draw_view
+from icgeom._plots.shapes import protocol, row_name, small_grid, spaced
+
+
+def planes_chart(run: RunResult, task: TaskResult) -> Chart:
+    canvas, plane = Canvas(2, 2, size=(340, 340), gap=(30, 80), left=45, top=45, bottom=32), task.components
+    for row, (condition, name) in enumerate((("task", "the task"), ("control", "shuffled control"))):
+        prior = task.view(condition, graph=task.prior, components=(1, 2))
+        row_name(draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.words()), name)
+        draw_view(canvas, row, 1, f"{plane_label(plane)}, with the taught edges", task.view(condition), task.words())
+    caption = (
+        f"{protocol(task)}, layer {task.layer}. Held out, the prior fits PC1–2 at "
+        f"{jackknife(task.prior_fits(), UNIT_RANGE)} (shuffled control: {number(task.prior_fits('control')[0])}), and "
+        f"the taught order fits {plane_label(plane)} at {task.fit()} (shuffled control: {task.fit('control')})."
+    )
+    if "task" not in task.entry.irregular:
+        caption += " This order lies mostly in one harmonic of the prior, so a good fit needs no context."
+    title = f"{task.name} in PC1–2 and {plane_label(plane)}"
+    return canvas.chart(run.figure_name(task.name, "layout"), title, caption)
+
+
+def no_task_chart(run: RunResult, task: TaskResult) -> Chart:
+    view = no_task_view(task)
+    layers = spaced(len(task.entry.layers), task.layer_index)
+    canvas = small_grid(1, len(layers))
+    for column, layer in enumerate(layers):
+        one = View(view.scores[layer], view.graph, view.components)
+        draw_view(canvas, 0, column, f"layer {task.entry.layers[layer]}", one, task.words())
+    caption = (
+        f"Each word read at the end of {len(task.entry.no_task_units)} neutral sentences, averaged. The prior's ring "
+        f"fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, {task.layer}."
+    )
+    if task.overrides_prior:
+        untaught = View(view.scores[task.layer_index], task.graph, task.components).fit
+        caption += (
+            f" The task's order, never shown here, fits {plane_label(task.components)} at {number(float(untaught))}."
+        )
+    return canvas.chart(run.figure_name(task.name, "no_task"), f"{task.name} with no task", caption)
+
+
+def planes_by_layer_chart(run: RunResult, task: TaskResult) -> Chart:
+    layers, plane = spaced(len(task.entry.layers), task.layer_index), plane_label(task.components)
+    rows = (
+        ("PC1–2, the prior", "task", task.prior, (1, 2)),
+        (f"{plane}, taught", "task", task.graph, task.components),
+        (f"{plane}, shuffled", "control", task.graph, task.components),
+    )
+    canvas = small_grid(len(rows), len(layers), gap=46)
+    for row, (name, condition, graph, components) in enumerate(rows):
+        for column, layer in enumerate(layers):
+            view = task.view(condition, layer, graph=graph, components=components)
+            title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
+            panel = draw_view(canvas, row, column, title, view, task.words())
+            if column == 0:
+                row_name(panel, name)
+    own, control = (task.view(name, slice(None)).fit for name in ("task", "control"))
+    caption = (
+        f"{protocol(task)}. Averaged over all {len(own)} layers, the taught order fits {plane} at "
+        f"{number(own.mean())}, and at {number(control.mean())} in the shuffled control."
+    )
+    return canvas.chart(run.figure_name(task.name, "depth"), f"{task.name} by layer, in both planes", caption)
+
+
+def orders_chart(run: RunResult, task: TaskResult) -> Chart:
+    labels, plane = [order_label(task, name) for name in taught_orders(task)], plane_label(task.components)
+    size = (max(320, 85 * len(labels)), 52 * (len(labels) + 1))
+    canvas = Canvas(size=size, left=120, right=100, top=12)
+    panel = canvas.panel().axes("order looked for", "order taught")
+    panel.heat(order_matrix(task), "Procrustes fit", numbered=True)
+    panel.categories("x", labels)
+    panel.categories("y", [*labels, "shuffled"], range=[len(labels) + 0.5, -0.5])
+    caption = f"Held-out fits in {plane}. Each column is scored at the layers chosen for the order that it looks for."
+    if contrasts := irregular_contrasts(task):
+        fit, _ = contrasts
+        caption += (
+            f" An irregular order fits at {jackknife(fit.taught, UNIT_RANGE)} when it is taught, "
+            f"{number(fit.other[0])} when another is, and {number(fit.shuffled[0])} when the context is shuffled."
+        )
+    return canvas.chart(run.figure_name(task.name, "orders"), f"Orders of {task.name} in {plane}", caption)
+
+
+def eigenspaces_chart(run: RunResult, task: TaskResult) -> Chart:
+    orders = taught_orders(task)
+    canvas = Canvas(2, len(orders), size=(max(190, 380 // len(orders)), 170), gap=(55, 45), right=110)
+    changes = []
+    for column, order in enumerate(orders):
+        label = order_label(task, order)
+        absolute, relative = canvas.panel(0, column, literal(label)), canvas.panel(1, column)
+        absolute.axes(y="" if column else "variance").y["rangemode"] = "tozero"
+        relative.axes("eigenspace, smoothest first", "" if column else "share of variance", y_range=(0, 1))
+        firsts = []
+        for condition, name, colour, shift in (
+            (order, "taught", BLUE, -0.1),
+            ("control", "shuffled", GREY, 0.1),
+        ):
+            variance = spectrum(task, order, condition)
+            share = variance / variance.sum(axis=1, keepdims=True)
+            for panel, replicates in ((absolute, variance), (relative, share)):
+                estimates = np.transpose([jackknife(each, (0, np.inf)) for each in replicates.T])
+                panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
+                panel.x["dtick"] = 1
+            firsts.append((variance[0, 0], share[0, 0]))
+        (own, own_share), (control, control_share) = firsts
+        changes.append(f"{label}: ×{number(own / control, 1)}, {number(control_share)} → {number(own_share)}")
+    caption = (
+        "Variance of the word means in each Laplacian eigenspace of the taught order, held out. The first is the "
+        f"ring's own plane. Teaching changes its variance and its share so: {'; '.join(changes)}."
+    )
+    return canvas.chart(run.figure_name(task.name, "eigenspaces"), f"Variance of {task.name} by eigenspace", caption)

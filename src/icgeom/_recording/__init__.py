@@ -1,0 +1,1 @@
+"""Config → units of work → store."""

@@ -1,0 +1,86 @@
+"""Recording every task's variants on each model in turn."""
+
+import errno
+import gc
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from icgeom._config import Config, ModelOptions, SweepModel, TaskOptions
+from icgeom._errors import InputError
+from icgeom._recording.engines import Engine
+from icgeom._recording.progress import Progress
+from icgeom._recording.recorder import check_folder, record
+from icgeom._store import RunFolder, SweepFolder, SweepRecord, SweptModel, Variant, folder_name, hold
+from icgeom._tasks import Task, has_unrelated_words, resolve_task
+
+Variants = dict[str, tuple[Variant, TaskOptions]]
+
+
+def variants_of(config: Config) -> Variants:
+    """Each task × word set × seed, by the name that it has in a model's folder."""
+    word_sets = list(dict.fromkeys(config.sweep.word_sets))
+    if len({_slug(words) for words in word_sets}) < len(word_sets):
+        raise InputError(f"Two of the word sets would get the same name. Rename a file: {word_sets}.")
+    variants = {}
+    for name, options in config.tasks.items():
+        choices = [options]
+        if word_sets and has_unrelated_words(options):
+            # A file replaces the built-in set as a pool to draw from, not as one fixed order.
+            draws = options.draws or options.prompts
+            choices = [options.model_copy(update={"words": words, "draws": draws}) for words in word_sets]
+        for choice in choices:
+            words = choice.words if isinstance(choice.words, str) else "list"
+            for seed in config.sweep.seeds or [config.seed]:
+                variant = Variant(task=name, word_set=Path(words).stem, seed=seed)
+                variants[f"{name}+{_slug(words)}+{seed}"] = (variant, choice)
+    return variants
+
+
+def _slug(words: str) -> str:
+    return re.sub(r"\W+", "-", Path(words).stem.lower())[:48]
+
+
+def models_of(config: Config) -> dict[str, ModelOptions]:
+    models = config.sweep.models or [SweepModel(name=config.model.name, revision=config.model.revision)]
+    return {
+        model.name + (f"@{model.revision}" if model.revision else ""): config.model.model_copy(
+            update=model.model_dump()
+        )
+        for model in models
+    }
+
+
+def resolve_variants(variants: Variants, engine: Engine) -> list[Task]:
+    return [resolve_task(name, options, each.seed, engine.info) for name, (each, options) in variants.items()]
+
+
+def record_sweep(
+    folder: SweepFolder, config: Config, new_engine: Callable[[ModelOptions], Engine], progress: Progress
+) -> None:
+    variants, swept = variants_of(config), []
+    (folder.path / "models").mkdir(exist_ok=True)
+    for label, options in models_of(config).items():
+        progress.say(f"Model {label}")
+        model = SweptModel(label=label, folder=folder_name(label))
+        own_config = config.model_copy(update={"model": options})
+        try:
+            model.work = _record_model(folder.model(model), own_config, variants, new_engine(options), progress)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                raise
+            model.failure = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            progress.say(f"{label} failed, and the sweep goes on: {model.failure}")
+        swept.append(model)
+        gc.collect()  # A hooked model is full of reference cycles, and the next one needs its memory.
+    described = {name: variant for name, (variant, _) in variants.items()}
+    if earlier := folder.publish(SweepRecord(variants=described, models=swept, figure_formats=config.figures.formats)):
+        progress.say(f"The folder held other results. They are kept in {earlier}.")
+
+
+def _record_model(folder: RunFolder, config: Config, variants: Variants, engine: Engine, progress: Progress) -> str:
+    tasks = resolve_variants(variants, engine)
+    check_folder(folder, tasks, engine)
+    with hold(folder.path):
+        record(folder, config, tasks, engine, progress)
+        return folder.manifest().work

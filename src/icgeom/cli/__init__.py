@@ -1,0 +1,5 @@
+"""The `icgeom` command."""
+
+from icgeom.cli._commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,206 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` answers at once."""
+
+import errno
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from icgeom import __version__
+from icgeom._errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+_CONFIG = "A TOML file, or a shipped config: default, quick, paper, mechanism, scaling or robustness."
+_GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or an edge list's path."
+
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder. Default: results/<config>.")]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Dtype = Annotated[str | None, typer.Option(help="auto, float32, bfloat16 or float16.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override any option: tasks.grid.window=300, or prompts=8 for all tasks. May be repeated.",
+    ),
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what the work needs, and load no weights.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"icgeom {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure, control and patch the geometry that language models build in context.
+
+    Start with `icgeom run quick`, or ask your own question:
+    `icgeom run --graph ring:12 --words months --model openai-community/gpt2`.
+    """
+
+
+def _word_source(text: str) -> str | list[str]:
+    return text.split(",") if "," in text and not os.path.isfile(text) else text
+
+
+def _changes(flags: dict[str, Any], overrides: list[str] | None) -> dict[str, Any]:
+    from icgeom._config import parse_override
+
+    given = {key: value for key, value in flags.items() if value is not None}
+    return given | dict(map(parse_override, overrides or ()))
+
+
+@app.command()
+def run(
+    config: Annotated[str | None, typer.Argument(help=_CONFIG, show_default=False)] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="A Hugging Face name or a folder.")] = None,
+    graph: Annotated[str | None, typer.Option(help=_GRAPH)] = None,
+    words: Annotated[
+        str | None,
+        typer.Option(help="objects, animals, verbs, weekdays, months, a file, or a,list,with,commas."),
+    ] = None,
+    out: Out = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    overrides: Overrides = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Record, analyse and draw. The same command resumes an interrupted run."""
+    from icgeom._config import config_and_folder
+
+    flags = {"model.name": model, "model.device": device, "model.dtype": dtype, "graph": graph}
+    settings, folder = config_and_folder(config, _changes(flags | {"words": words and _word_source(words)}, overrides))
+
+    from icgeom._recording.progress import Progress
+    from icgeom._running import run_config
+    from icgeom.cli._dry_run import print_run_needs
+    from icgeom.cli._output import print_results
+
+    if dry_run:
+        print_run_needs(settings)
+    else:
+        print_results(run_config(settings, out or folder, Progress(quiet=False)))
+
+
+@app.command()
+def sweep(
+    config: Annotated[str, typer.Argument(help=_CONFIG)],
+    out: Out = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786.")
+    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    overrides: Overrides = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Compare models, word sets and seeds. Exits with 1 if a model failed."""
+    from icgeom._config import config_and_folder
+
+    settings, folder = config_and_folder(config, _changes({"model.device": device, "model.dtype": dtype}, overrides))
+
+    from icgeom._recording.progress import Progress
+    from icgeom._running import sweep_config
+    from icgeom.cli._dry_run import print_sweep_needs
+    from icgeom.cli._output import print_sweep
+
+    if dry_run:
+        print_sweep_needs(settings)
+        return
+    results = sweep_config(settings, out or folder, Progress(quiet=False), scheduler)
+    print_sweep(results)
+    if results.failures:
+        raise typer.Exit(1)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
+) -> None:
+    """Analyse and draw a folder again, with no model."""
+    from icgeom._results import Results, SweepResults
+    from icgeom._store import SweepFolder
+    from icgeom.cli._output import print_results, print_sweep, warn
+
+    results = SweepResults(folder) if SweepFolder(folder).record_path.exists() else Results(folder)
+    for notice in results.write_report():
+        warn(notice)
+    if isinstance(results, SweepResults):
+        print_sweep(results)
+    else:
+        print_results(results)
+
+
+@app.command()
+def score(
+    means: Annotated[Path, typer.Argument(help="Means or activations: .npy, .npz, .safetensors, .pt or .csv.")],
+    graph: Annotated[str, typer.Option(help=_GRAPH)],
+    labels: Annotated[str | None, typer.Option(help="Each row's node or word: a file, or an array in MEANS.")] = None,
+    words: Annotated[str | None, typer.Option(help="The nodes' words: a file, or a,list,with,commas.")] = None,
+    key: Annotated[str | None, typer.Option(help="The array to score, in a file that has several.")] = None,
+    layer: Annotated[int | None, typer.Option(help="The layer to score. Default: the best.")] = None,
+    components: Annotated[str, typer.Option(help="The principal components, counted from 1.")] = "1,2",
+    seed: Annotated[int, typer.Option(help="Seeds the permutation test.")] = 0,
+    figure: Annotated[Path | None, typer.Option(help="Write the layout as .html, .png, .svg or .pdf.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Score anyone's activations against a graph."""
+    from icgeom import graphs
+    from icgeom._score import score_file
+
+    try:
+        plane = [int(number) for number in components.split(",")]
+    except ValueError:
+        raise InputError(f"--components takes numbers with commas, such as 3,4, not {components!r}.") from None
+    shape = graphs.parse(graph)
+    named = _word_source(words) if words else None
+    result = score_file(means, shape, labels=labels, words=named, key=key, components=plane, layer=layer, seed=seed)
+    if figure:
+        from icgeom._plots.export import write_figure
+        from icgeom._plots.layouts import layout_figure, variance_note
+
+        title = f"{shape.name}: {variance_note(plane, result.explained_variance)}"
+        write_figure(figure, layout_figure(result.layout, shape, result.words, title=title))
+    if as_json:
+        print(json.dumps(result.summary, indent=2))
+    else:
+        from icgeom.cli._output import print_score
+
+        print_score(result.summary)
+
+
+@app.command()
+def init(path: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("icgeom.toml")) -> None:
+    """Write a config with every option explained."""
+    from icgeom._config import commented_config
+
+    if path.exists():
+        raise InputError(f"{path} exists already and was left as it is. Give another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(commented_config(), encoding="utf-8")
+    print(f"Wrote {path}. Edit it, then run: icgeom run {path}")
+
+
+def main() -> None:
+    """Run the command line. A user's mistake exits with status 2 and no traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")  # A legacy code page lacks some of the tables' signs.
+    try:
+        app(prog_name="icgeom")
+    except (InputError, OSError) as error:
+        is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        advice = " Finished work is kept: free some space and repeat the command." if is_full else ""
+        print(f"error: {error}{advice}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,61 @@
+"""Results on the terminal."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from rich import box, table
+from rich.console import Console
+
+from icgeom._plots.tables import Table, claim_table, sweep_claim_table, sweep_task_table, task_table
+
+if TYPE_CHECKING:
+    from icgeom._results import Results, SweepResults
+
+_LOG_WIDTH = 160
+
+
+def warn(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def print_table(content: Table, columns: int | None = None) -> None:
+    # Without markup, a word such as "[bold]" or ":smile:" is shown as it is.
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _LOG_WIDTH)
+    shown = table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name in content.header[:columns]:
+        shown.add_column(name, overflow="fold")
+    for row in content.rows:
+        shown.add_row(*row[:columns])
+    console.print(shown)
+
+
+def print_results(results: "Results") -> None:
+    summary = results.summary
+    print_table(claim_table(summary), columns=4)
+    print_table(task_table(summary))
+    for name, study in summary["causal"].items():
+        print(f"{name}: {study['sentence']}\n")
+    for warning in summary["warnings"]:
+        warn(f"warning: {warning}")
+    print(f"Each claim's rule and figure: {results.path / 'report.html'}")
+
+
+def print_sweep(results: "SweepResults") -> None:
+    print_table(sweep_claim_table(results._sweep))
+    print_table(sweep_task_table(results._sweep))
+    print(f"Report: {results.path / 'report.html'}")
+    for model, failure in results.failures.items():
+        warn(f"error: {model} failed: {failure}")
+
+
+def print_score(summary: dict[str, Any]) -> None:
+    def text(value: Any) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(text, value))
+        return f"{value:.5g}" if isinstance(value, float) else str(value)
+
+    rows = []
+    for name, value in summary.items():
+        parts = {f"{name}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
+        rows += [[key, text(part)] for key, part in parts.items() if part is not None]
+    print_table(Table(["measure", "value"], rows))
