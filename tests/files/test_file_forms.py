@@ -53,6 +53,7 @@ def test_other_scripts(saved, encoding):
         "null NA true café",
         '"null",\n"NA",\n"true",\n"café"',
         ",word\n0,null\n1,NA\n2,true\n3,café",
+        ",0\n0,null\n1,NA\n2,true\n3,café",
         "Values\nid,word\n1,null\n2,NA\n3,true\n4,café",
         "1\tnull\n2\tNA\n3\ttrue\n4\tcafé",
         "```\nnull\nNA\ntrue\ncafé\n```",
@@ -128,6 +129,11 @@ def test_matrices(saved, text, names):
     matrix = read_matrix(saved(text))
     assert matrix.values.tolist() == VALUES
     assert matrix.row_names == names
+
+
+def test_a_huge_edge_list_is_refused_before_its_end_is_parsed(saved):
+    with pytest.raises(InputError, match="limit is 2,000"):
+        graphs.parse(str(saved("".join(f"{i} {i + 1}\n" for i in range(30_000)) + "not an edge")))
 
 
 def test_a_short_first_row_that_counts_up_can_be_data(saved):

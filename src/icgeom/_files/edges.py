@@ -22,7 +22,7 @@ _MAX_TITLE_ROWS = 5
 
 def holds_matrix(path: str | Path) -> bool:
     """Whether a graph's file is an adjacency matrix. Its rows are wider than an edge and a weight."""
-    rows = read_rows(path, spaces_split=True)
+    rows = read_rows(path, spaces_split=True, head=50)
     if _find_header(rows) is not None:
         return False
     last = rows[-3:]
@@ -33,9 +33,9 @@ def holds_matrix(path: str | Path) -> bool:
     )
 
 
-def read_edges(path: str | Path) -> list[tuple[str, str]]:
-    """The pairs of node names in a file, as written."""
-    rows = read_rows(path, spaces_split=True)
+def read_edges(path: str | Path, head: int | None = None) -> list[tuple[str, str]]:
+    """The pairs of node names in a file, or in its first `head` rows, as written."""
+    rows = read_rows(path, spaces_split=True, head=head)
     start = _find_header(rows)
     if start is None:
         edges = [_edge(row, (0, 1), 2, path) for row in _without_title(rows, path)]

@@ -76,7 +76,7 @@ def _numbers_the_columns(row: Row, below: list[Row]) -> bool:
     cells = row.cells
     if as_number(cells[0]) is None:
         headed = cells[0].casefold() in _NAME_HEADINGS
-        names_nodes = sorted(cells[1:]) == sorted(entry.cells[0] for entry in below)
+        names_nodes = sorted(set(cells[1:])) == sorted(entry.cells[0] for entry in below)
         return headed and (_counts_up(cells[1:]) or names_nodes)
     if not _counts_up(cells):
         return False

@@ -3,6 +3,7 @@
 import csv
 import re
 import unicodedata
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,17 +39,21 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:60] + "…")
 
 
-def read_rows(path: str | Path, *, spaces_split: bool, limit: int = TEXT_LIMIT) -> list[Row]:
+def read_rows(
+    path: str | Path, *, spaces_split: bool, limit: int = TEXT_LIMIT, head: int | None = None
+) -> list[Row]:
     """The rows that hold anything, with stripped, NFC-normalised cells and no empty columns at the sides.
 
     In a file with no other delimiter, `spaces_split` says whether spaces separate cells.
+    With `head`, only so many rows are read.
     """
     text = unicodedata.normalize("NFC", read_text(path, limit))
-    lines = [
+    filled = (
         (number, line)
         for number, raw in enumerate((text if text.isascii() else text.translate(_INVISIBLE)).split("\n"), 1)
         if (line := _without_comment(raw)).strip(_DELIMITERS + " ")
-    ]
+    )
+    lines = list(islice(filled, head))
     # Excel's way to name the delimiter.
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?[\t;, ]*', lines[0][1])):
         delimiter, lines = declared[1], lines[1:]

@@ -48,6 +48,8 @@ def _under_heading(rows: list[Row], path: str | Path) -> list[str] | None:
         body = [entry for entry in rows[index + 1 :] if entry.cells != row.cells or len(names) == 1]
         if len(names) == 1 and names[0] in _HEADINGS and not below_a_word:
             return _in_reading_order(body, path)
+        if names == ["", "0"]:  # The header that pandas gives a nameless column.
+            names = ["", "word"]
         columns = [names.index(name) for name in _COLUMN_HEADINGS if name in names]
         if len(names) > 1 and columns and _is_header(names, body):
             return [_cell(entry, columns[0], path) for entry in body]

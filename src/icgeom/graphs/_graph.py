@@ -19,7 +19,7 @@ MAX_NODES = 2000
 def check_size(n_nodes: int) -> None:
     """Call this before anything of size n × n is allocated."""
     if n_nodes > MAX_NODES:
-        raise InputError(f"The graph has too many nodes ({n_nodes:,}): the limit is {MAX_NODES:,}.")
+        raise InputError(f"The graph has at least {n_nodes:,} nodes, but the limit is {MAX_NODES:,}.")
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)

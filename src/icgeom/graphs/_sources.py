@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from icgeom import _files
 from icgeom._errors import InputError
-from icgeom.graphs._graph import Graph, check_size
+from icgeom.graphs._graph import MAX_NODES, Graph, check_size
 
 
 def from_adjacency(
@@ -57,6 +57,7 @@ def from_edge_list(path: str | Path) -> Graph:
     Nodes are numbered in the sorted order of their names (2 before 10, case ignored), which `labels` gives.
     So neither the order of the lines nor a repeated or reversed edge changes the graph.
     """
+    check_size(_nodes_near_the_top(path))
     return _from_edges(_files.read_edges(path), Path(path))
 
 
@@ -71,6 +72,14 @@ def from_file(path: Path) -> Graph:
     if rows and columns and rows != columns and sorted(rows) == sorted(columns):
         return _in_file(path, table.values[:, [columns.index(row) for row in rows]], rows)
     return _in_file(path, table.values, rows or columns)
+
+
+def _nodes_near_the_top(path: str | Path) -> int:
+    """A quick lower bound on the number of nodes, so that a huge graph is refused before it is all parsed."""
+    try:
+        return len({name for edge in _files.read_edges(path, head=10 * MAX_NODES) for name in edge})
+    except InputError:
+        return 0  # Reading the whole file reports the fault, if the whole file has it.
 
 
 def _from_edges(edges: Sequence[tuple[str, str]], path: Path) -> Graph:
