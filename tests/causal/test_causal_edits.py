@@ -69,9 +69,7 @@ def test_a_full_rank_interchange_is_replacement_and_a_zero_shift_is_nothing():
 
 def test_fingerprints_differ_in_all_that_matters_and_in_nothing_else():
     edits = [make(layers=0) for make, _ in EDITS.values()]
-    edits += [
-        causal.ablate(PLANE, **{"layers": 0} | k) for k in ({"layers": 1}, {"at": "all"}, {"strength": 2})
-    ]
+    edits += [causal.ablate(PLANE, **{"layers": 0} | k) for k in ({"layers": 1}, {"at": "all"}, {"strength": 2})]
     edits += [causal.ablate(Subspace(PLANE.basis), layers=0), causal.placebo(edits[0], OTHER)]
     edits += [causal.ablate_heads([(0, 1)]), causal.ablate_heads([(1, 0)])]
     assert len({edit.fingerprint for edit in edits}) == len(edits)

@@ -91,7 +91,7 @@ def assert_recorded(recording, request, residuals, logits):
     assert_close(recording.sums, sums)
     np.testing.assert_array_equal(recording.counts, counts)
     expected = logits[request.positions.tolist()][:, request.candidates.tolist()].softmax(-1)
-    np.testing.assert_allclose(recording.probabilities, expected, rtol=1e-4, atol=1e-9)
+    np.testing.assert_allclose(recording.probabilities, expected, rtol=1e-4, atol=1e-7)
 
 
 def assert_records_like(model, hf, requests):

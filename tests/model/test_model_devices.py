@@ -16,9 +16,7 @@ def machine(monkeypatch):
     def pretend(gpus=(), mps=False):
         monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(gpus))
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(gpus))
-        monkeypatch.setattr(
-            torch.cuda, "get_device_capability", lambda name: gpus[torch.device(name).index or 0]
-        )
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda name: gpus[torch.device(name).index or 0])
         monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
 
     return pretend
@@ -114,8 +112,8 @@ def test_out_of_memory_halves_the_batch_and_then_the_chunk(error):
     assert [notice.partition("now ")[2] for notice in model.notices] == [
         "2.",
         "1.",
-        "64 tokens.",
-        "32 tokens.",
+        "50 tokens.",
+        "25 tokens.",
     ]
     assert model.batch == 1
 

@@ -24,10 +24,7 @@ def state_of(bridge):
     hf = bridge.original_model
     modules = [*bridge.modules(), *hf.modules()]
     return (
-        [
-            (m.training, "forward" in vars(m), list(m._forward_hooks), list(m._forward_pre_hooks))
-            for m in modules
-        ],
+        [(m.training, "forward" in vars(m), list(m._forward_hooks), list(m._forward_pre_hooks)) for m in modules],
         [(p.data_ptr(), p._version, p.requires_grad, p.grad) for p in hf.parameters()],
         (hf.config.to_dict(), hf.config._attn_implementation),
     )
@@ -126,12 +123,13 @@ def test_a_quantised_model_is_recorded_through_its_own_unembedding():
 
         def __init__(self, linear):
             super().__init__(linear.in_features, linear.out_features, bias=False, device="meta")
+            self.bias = torch.nn.Parameter(torch.zeros(linear.out_features))
             self.scale = linear.weight.data.abs().amax(dim=1, keepdim=True) / 127
             integers = (linear.weight.data / self.scale).round().to(torch.int8)
             self.weight = torch.nn.Parameter(integers, requires_grad=False)
 
         def forward(self, x):
-            return x @ (self.weight * self.scale).T
+            return x @ (self.weight * self.scale).T + self.bias
 
     def quantised():
         hf = tiny_model(tie_word_embeddings=False)

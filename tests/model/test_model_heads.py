@@ -43,9 +43,7 @@ def test_ablating_heads_equals_zeroing_their_output_weights(architecture):
     choices = [[(1, 0), (1, 3), (2, 1)], [(2, 2)], [], [(0, 1)]]
     requests = [request_for(ids, edits=[causal.ablate_heads(heads)]) for heads in choices]
     probes = [Probe([4, 5], request.edits) for request in requests]
-    answers = zip(
-        choices, requests, model.record(requests), model.probe(ids, probes, CANDIDATES), strict=True
-    )
+    answers = zip(choices, requests, model.record(requests), model.probe(ids, probes, CANDIDATES), strict=True)
     for heads, request, recording, probabilities in answers:
         hf = without_heads(architecture, heads)
         assert_recorded(recording, request, *plain_pass(hf, ids))
@@ -60,9 +58,7 @@ def test_head_scores_equal_a_loop_over_plain_attention(architecture):
     with torch.no_grad():
         patterns = torch.cat(hf(torch.tensor([ids]), output_attentions=True).attentions).numpy()
     previous = np.mean([patterns[:, :, i, i - 1] for i in range(2, len(ids))], axis=0)
-    induction = np.mean(
-        [patterns[:, :, i, ids.index(ids[i]) + 1] for i in range(period + 1, len(ids))], axis=0
-    )
+    induction = np.mean([patterns[:, :, i, ids.index(ids[i]) + 1] for i in range(period + 1, len(ids))], axis=0)
     scores = model.head_scores(ids, period)
     assert scores.shape == (2, N_LAYERS, N_HEADS)
     np.testing.assert_allclose(scores, [previous, induction], rtol=1e-4)

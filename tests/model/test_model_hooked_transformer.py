@@ -68,9 +68,7 @@ def test_recordings_and_probes_equal_plain_transformers(architecture):
     requests = [request_for(token_ids(n), edits=e) for n, e in zip((80, 20, 50), edits, strict=True)]
     assert_records_like(model, hf, requests)
     prefix, probes = token_ids(40), mixed_probes()
-    np.testing.assert_allclose(
-        model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4
-    )
+    np.testing.assert_allclose(model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4)
 
 
 def test_a_soft_cap_and_local_attention_equal_the_models_own_pass():

@@ -150,9 +150,7 @@ def test_a_real_model_agrees_with_plain_transformers_and_is_described_offline(mo
     means = model.residuals(ids)[20, -4:]
     plane = causal.Subspace.from_means(means, (1, 2), model.info.identity)
     probes = [Probe(words[:1], [causal.swap(plane, means[0], target, layers=20)]) for target in means[1:3]]
-    np.testing.assert_allclose(
-        model.probe(ids, probes, words), plain_probes(hf, ids, probes, words), rtol=1e-4
-    )
+    np.testing.assert_allclose(model.probe(ids, probes, words), plain_probes(hf, ids, probes, words), rtol=1e-4)
 
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     offline = describe(name)

@@ -23,9 +23,7 @@ def test_probes_together_equal_separate_full_passes(architecture, length):
 def test_probes_at_the_edge_of_a_sliding_window_and_with_no_prefix(length):
     model, hf = twins("mistral")
     prefix, probes = token_ids(length), [Probe([token]) for token in range(3)]
-    np.testing.assert_allclose(
-        model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4
-    )
+    np.testing.assert_allclose(model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4)
 
 
 def test_more_distinct_probes_than_one_pack_holds_up_to_the_last_position():
@@ -33,9 +31,7 @@ def test_more_distinct_probes_than_one_pack_holds_up_to_the_last_position():
     prefix = token_ids(model.info.context - 1)
     edit = causal.ablate(PLANE, layers=1)
     probes = [Probe([token], edits) for token in range(40) for edits in ([], [edit])]
-    np.testing.assert_allclose(
-        model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4
-    )
+    np.testing.assert_allclose(model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4)
     assert model.probe(prefix, [], CANDIDATES).shape == (0, len(CANDIDATES))
 
 
@@ -79,9 +75,7 @@ def test_a_full_rank_patch_equals_replacing_the_activation():
         if layer == 1:
             residual[-1] = donor
 
-    found = model.probe(
-        ids[:-1], [Probe(ids[-1:], [causal.interchange(EVERYTHING, donor, layers=1)])], CANDIDATES
-    )
+    found = model.probe(ids[:-1], [Probe(ids[-1:], [causal.interchange(EVERYTHING, donor, layers=1)])], CANDIDATES)
     assert_close(found[0], plain_pass(hf, ids, change=replace)[1][-1, CANDIDATES].softmax(-1))
 
 
@@ -104,9 +98,7 @@ def ring_model(n_words):
     hf = tiny_model(tie_word_embeddings=False)
     angles = 2 * torch.pi * torch.arange(n_words) / n_words
     circles = [(1, 1.0), (2, 3.0), (3, 2.0)]
-    means = torch.stack(
-        [size * wave(k * angles) for k, size in circles for wave in (torch.cos, torch.sin)], 1
-    )
+    means = torch.stack([size * wave(k * angles) for k, size in circles for wave in (torch.cos, torch.sin)], 1)
     with torch.no_grad():
         for block in hf.model.layers:
             block.self_attn.o_proj.weight.zero_()
@@ -141,9 +133,7 @@ def test_a_known_causal_plane_has_effect_one_and_others_none():
     assert effect(swapping((5, 6))) == pytest.approx(1, abs=1e-3)
     assert effect(swapping((1, 2))) == pytest.approx(0, abs=0.05)
     assert effect(swapping((3, 4))) == pytest.approx(0, abs=0.05)
-    assert effect(lambda *pair: causal.placebo(swapping((5, 6))(*pair), random_plane)) == pytest.approx(
-        0, abs=0.15
-    )
+    assert effect(lambda *pair: causal.placebo(swapping((5, 6))(*pair), random_plane)) == pytest.approx(0, abs=0.15)
 
 
 def test_non_finite_probes_name_the_layer():

@@ -35,18 +35,14 @@ def test_no_fast_path_is_off_where_the_architecture_allows_them(architecture):
     assert twins(architecture)[0].notices == []
 
 
-@pytest.mark.parametrize(
-    ("architecture", "notice"), [("gemma2", "Fused"), ("bloom", "Fused"), ("opt", "Unembedding")]
-)
+@pytest.mark.parametrize(("architecture", "notice"), [("gemma2", "Fused"), ("bloom", "Fused"), ("opt", "Unembedding")])
 def test_a_fast_path_that_is_off_gets_a_notice(architecture, notice):
     assert [text.split()[0] for text in twins(architecture)[0].notices] == [notice]
 
 
 def test_a_fast_path_that_gives_other_numbers_is_dropped(monkeypatch):
     fused = torch.nn.functional.scaled_dot_product_attention
-    monkeypatch.setattr(
-        torch.nn.functional, "scaled_dot_product_attention", lambda *a, **k: 1.01 * fused(*a, **k)
-    )
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda *a, **k: 1.01 * fused(*a, **k))
     model = Model(as_bridge(tiny_model()))
     assert "differs from the plain path" in model.notices[0]
     assert_records_like(model, tiny_model(), [request_for(token_ids(40))])

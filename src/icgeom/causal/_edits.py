@@ -55,8 +55,7 @@ class Edit:
         """An edited copy of every vector given. `layers` and `at` matter only inside a model."""
         if activations.shape[-1:] != (self.d_model,):
             raise InputError(
-                f"The edit has width {self.d_model}, but the activations have shape "
-                f"{list(activations.shape)}."
+                f"The edit has width {self.d_model}, but the activations have shape {list(activations.shape)}."
             )
         read, anchor = (None if term is None else torch.tensor(term) for term in (self._read, self._anchor))
         offset, write = torch.tensor(self._offset), torch.tensor(self._write)
@@ -92,9 +91,7 @@ def swap(
     return Edit(*_placement(layers, at, strength), subspace.model, None, offset, subspace.basis)
 
 
-def interchange(
-    subspace: Subspace, donor: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0
-) -> Edit:
+def interchange(subspace: Subspace, donor: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0) -> Edit:
     """Take the coordinates of another activation [d_model]: x + P(donor − x)."""
     offset = frozen(subspace.basis @ vector_of_width(donor, "donor", subspace.d_model))
     read = frozen(-subspace.basis)
@@ -113,9 +110,7 @@ def keep_only(subspace: Subspace, *, layers: Layers, at: At = "probe", strength:
     return Edit(*_placement(layers, at, strength), subspace.model, basis, offset, basis, center)
 
 
-def rotate(
-    subspace: Subspace, angle: float, *, layers: Layers, at: At = "probe", strength: float = 1.0
-) -> Edit:
+def rotate(subspace: Subspace, angle: float, *, layers: Layers, at: At = "probe", strength: float = 1.0) -> Edit:
     """Turn a plane about its centre by `angle` radians, from its first direction towards its second."""
     if subspace.rank != 2:
         raise InputError(f"Only a plane can be rotated, and this subspace has rank {subspace.rank}.")
@@ -129,7 +124,7 @@ def rotate(
 def shift(vector: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0) -> Edit:
     """Add a vector [d_model]. It counts as an edit of rank 1."""
     step = finite_array(vector, "vector", ("d_model",))
-    length = np.linalg.norm(step, keepdims=True)
+    length = np.linalg.norm(step, axis=0, keepdims=True)
     direction = frozen(step[None] / (length[0] or 1.0))
     return Edit(*_placement(layers, at, strength), None, None, frozen(length), direction)
 

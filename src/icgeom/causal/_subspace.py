@@ -48,9 +48,7 @@ class Subspace:
         return f"Subspace(rank={self.rank}, d_model={self.d_model}, model={self.model!r})"
 
     @classmethod
-    def from_means(
-        cls, means: Numbers, components: Iterable[int] = (3, 4), model: str | None = None
-    ) -> "Subspace":
+    def from_means(cls, means: Numbers, components: Iterable[int] = (3, 4), model: str | None = None) -> "Subspace":
         """Principal components of word means [word, d_model], numbered from 1, about their mean."""
         chosen = whole_numbers(components, "Components")
         if not chosen or min(chosen) < 1 or len(set(chosen)) < len(chosen):

@@ -15,9 +15,7 @@ def choose_device(device: str = "auto") -> str:
     if kind not in ("cpu", "cuda", "mps") or (colon and not (kind == "cuda" and index.isdecimal())):
         hint = did_you_mean(str(device), ["auto", "cpu", "cuda", "cuda:0", "mps"])
         raise InputError(f"Unknown device {device!r}. {hint}")
-    if (kind == "cuda" and not torch.cuda.is_available()) or (
-        kind == "mps" and not torch.backends.mps.is_available()
-    ):
+    if (kind == "cuda" and not torch.cuda.is_available()) or (kind == "mps" and not torch.backends.mps.is_available()):
         raise InputError(
             f"Device {device!r} is not available to torch {torch.__version__} on this machine. "
             f'Use device "cpu" or "auto", or install a build of torch with {kind.upper()}.'

@@ -73,14 +73,10 @@ class _Trial:
         check_finite(finite, bool(self._logits.isfinite().all()), dtype)
 
     def few_logits(self) -> float:
-        return relative_difference(
-            [self._runner.logits(self._plain[-1][0], self._candidates)], [self._logits]
-        )
+        return relative_difference([self._runner.logits(self._plain[-1][0], self._candidates)], [self._logits])
 
     def chunks_and_probes(self) -> float:
-        chunks = [
-            done.residuals for _, done in self._runner.run_in_chunks([(self._ids, ())], _TOKENS // 2 + 1)
-        ]
+        chunks = [done.residuals for _, done in self._runner.run_in_chunks([(self._ids, ())], _TOKENS // 2 + 1)]
         joined = [torch.cat(pieces, dim=1) for pieces in zip(*chunks, strict=True)]
         return max(relative_difference(joined, self._plain), self.probes())
 

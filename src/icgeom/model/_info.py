@@ -13,7 +13,9 @@ from icgeom._errors import InputError
 from icgeom.model._devices import DTYPES, choose_dtype
 from icgeom.model._quiet import quietly
 
-CHUNK = 2048  # Tokens in one pass, unless the user or a shortage of memory says otherwise.
+# Tokens in one fused pass. Smaller chunks need a mask, which is slower, and a key-value cache, which
+# takes about as much memory as they save.
+CHUNK = 8192
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 _UNSTATED_CONTEXT = 2048  # ALiBi and recurrent models name no limit; BLOOM was trained at this one.
 _WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
@@ -44,7 +46,7 @@ class ModelInfo:
         chunk = min(tokens, CHUNK)
         # Every layer's residual stays until the chunk ends; one block's temporaries are about 24 more.
         activations = (self.n_layers + 24) * self.d_model * chunk
-        numbers = self.n_parameters + activations + chunk * tokens
+        numbers = self.n_parameters + activations + (chunk * tokens if tokens > chunk else 0)
         return numbers * DTYPES[choose_dtype(dtype)].itemsize + self._cache_bytes(tokens, dtype)
 
     def _cache_bytes(self, tokens: int, dtype: str) -> int:
@@ -60,9 +62,7 @@ def describe(
     name = os.fspath(name)
     folder = local_folder(name)
     if folder is not None and revision is not None:
-        raise InputError(
-            f"{name} is a local folder, which has no revisions. Leave out revision {revision!r}."
-        )
+        raise InputError(f"{name} is a local folder, which has no revisions. Leave out revision {revision!r}.")
     resolved = _hub_commit(name, revision) if folder is None else _folder_digest(folder)
     source = pretrained_arguments(name, resolved, trust_remote_code)
     with quietly():
@@ -117,9 +117,7 @@ def local_folder(name: str) -> Path | None:
     if name and path.is_dir():
         return path
     if path.exists() or path.is_absolute() or name.startswith((".", "~")):
-        raise InputError(
-            f"There is no model folder {name!r}. Give a folder from save_pretrained, or a hub name."
-        )
+        raise InputError(f"There is no model folder {name!r}. Give a folder from save_pretrained, or a hub name.")
     return None
 
 
@@ -149,9 +147,7 @@ def _hub_commit(name: str, revision: str | None) -> str:
             "`hf auth login` or set HF_TOKEN."
         ) from error
     except errors.RevisionNotFoundError as error:
-        raise InputError(
-            f"Model {name!r} has no revision {revision!r}. Give a branch, tag or commit."
-        ) from error
+        raise InputError(f"Model {name!r} has no revision {revision!r}. Give a branch, tag or commit.") from error
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise InputError(
             f"Model {name!r} was not found: it is neither a local folder nor on the Hugging Face hub. "

@@ -60,18 +60,14 @@ class Request:
         )
         n_words = len(self.positions)
         if len(self.labels) != n_words:
-            raise InputError(
-                f"There are {n_words} positions but {len(self.labels)} labels: give one per word."
-            )
+            raise InputError(f"There are {n_words} positions but {len(self.labels)} labels: give one per word.")
         if ((self.positions < 0) | (self.positions >= len(self.ids))).any():
             raise InputError(f"Positions must lie in the prompt, from 0 to {len(self.ids) - 1}.")
         if self.n_classes < 1 or ((self.labels < -1) | (self.labels >= self.n_classes)).any():
             raise InputError(f"Labels must be −1 or one of {self.n_classes} classes, counted from 0.")
         for window in self.windows:
             if len(window) != 2 or not 0 <= window[0] < window[1] <= n_words:
-                raise InputError(
-                    f"Window {window} is not a (start, end) range of the prompt's {n_words} words."
-                )
+                raise InputError(f"Window {window} is not a (start, end) range of the prompt's {n_words} words.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,9 +119,7 @@ def as_integers(values: Integers, what: str) -> Int[np.ndarray, " n"]:
     except ValueError as error:
         raise InputError(f"{what} must be a flat sequence of whole numbers.") from error
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise InputError(
-            f"{what} must be a flat sequence of whole numbers, not {array.dtype} of shape {array.shape}."
-        )
+        raise InputError(f"{what} must be a flat sequence of whole numbers, not {array.dtype} of shape {array.shape}.")
     return frozen(array.astype(np.int64))
 
 
@@ -142,7 +136,5 @@ def as_edits(edits: Iterable[AnyEdit]) -> tuple[AnyEdit, ...]:
     given = tuple(edits) if isinstance(edits, Iterable) else (edits,)
     for edit in given:
         if not isinstance(edit, AnyEdit):
-            raise InputError(
-                f"Edits come from icgeom.causal, such as swap or ablate; got {type(edit).__name__}."
-            )
+            raise InputError(f"Edits come from icgeom.causal, such as swap or ablate; got {type(edit).__name__}.")
     return given

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -44,6 +44,10 @@ class Lens(ABC):
 
     @abstractmethod
     def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]: ...
+
+    def stopping_before_logits(self) -> AbstractContextManager[object]:
+        """Whatever `stop_at_layer=n_layers` needs in order to skip the unembedding."""
+        return nullcontext()
 
     @property
     def can_fuse(self) -> bool:
@@ -103,6 +107,15 @@ class _Bridge(Lens):
 
     def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
         return self.model.adapter.apply_output_logits_transform(logits)
+
+    def stopping_before_logits(self) -> AbstractContextManager[object]:
+        from transformer_lens.model_bridge.exceptions import StopAtLayerException
+
+        # TransformerLens 4 does this by itself; 3.9's bridge runs on to the logits.
+        def stop(module: Any, inputs: Any, output: Any) -> None:
+            raise StopAtLayerException(output)
+
+        return self.model.blocks[-1].register_forward_hook(stop)
 
     @property
     def can_fuse(self) -> bool:

@@ -16,7 +16,7 @@ def load_weights(
 
     try:
         with quietly():
-            model, report = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 **pretrained_arguments(info.name, info.revision, trust_remote_code),
                 dtype=DTYPES[dtype],
                 # A device as the map sends each weight straight there, not through the CPU's memory.
@@ -31,6 +31,7 @@ def load_weights(
                 f'{dtype}) do not fit on {device}. Use dtype bfloat16, device_map "auto" or a smaller model.'
             ) from error
         raise InputError(f"The weights of {info.name} cannot be loaded: {first_line(error)}") from error
+    model, report = loaded
     if report["missing_keys"]:
         raise InputError(
             f"The files of {info.name} lack weights that a causal language model needs, such as "
@@ -52,9 +53,7 @@ def load_bridge(info: ModelInfo, *, device: str, dtype: str, device_map: Any, tr
         from transformer_lens.model_bridge.sources import build_bridge_from_module
 
         try:
-            return build_bridge_from_module(
-                model, type(model).__name__, hf_config=model.config, model_name=info.name
-            )
+            return build_bridge_from_module(model, type(model).__name__, hf_config=model.config, model_name=info.name)
         except ValueError as error:
             raise InputError(
                 f"TransformerLens cannot wrap {info.name} ({type(model).__name__}): {first_line(error)}. "

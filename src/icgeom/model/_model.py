@@ -29,6 +29,7 @@ from icgeom.model._interface import (
 )
 from icgeom.model._lens import Lens, lens_for
 from icgeom.model._loading import load_bridge
+from icgeom.model._packing import PACKED_TOKENS
 from icgeom.model._patches import ablated_heads, untouched_blocks
 from icgeom.model._probing import probe_logits
 from icgeom.model._quiet import quietly
@@ -122,7 +123,7 @@ class Model:
                     residuals[layer, start : start + residual.shape[1]] = residual[0]
 
         with self._session():
-            self._within_memory(fill)
+            self._within_memory(fill, len(ids))
         finite = np.array([bool(residual.isfinite().all()) for residual in residuals])
         _validate.check_finite(finite, True, self.dtype)
         return residuals
@@ -142,7 +143,8 @@ class Model:
                 for numbers in groups.values():
                     while numbers:
                         waiting = [requests[number] for number in numbers[: self.batch]]
-                        done = self._within_memory(partial(self._record_batch, waiting), len(waiting))
+                        tokens = max(len(request.ids) for request in waiting)
+                        done = self._within_memory(partial(self._record_batch, waiting), tokens, len(waiting))
                         recordings.update(zip(numbers, done, strict=False))
                         del numbers[: len(done)]
             finally:
@@ -158,7 +160,8 @@ class Model:
         _validate.check_probes(self.info, prefix, probes, chosen)
         with self._session():
             logits, finite = self._within_memory(
-                lambda: probe_logits(self._runner, prefix, probes, chosen, self._chunk)
+                lambda: probe_logits(self._runner, prefix, probes, chosen, self._chunk),
+                max(len(prefix), PACKED_TOKENS),
             )
         _validate.check_finite(finite, bool(logits.isfinite().all()), self.dtype)
         return logits.softmax(dim=-1).numpy()
@@ -170,11 +173,7 @@ class Model:
         """
         tokens = as_token_ids(ids, "A prompt")
         _validate.check_prompt(self.info, tokens)
-        if (
-            period < 2
-            or len(tokens) != 2 * period + 1
-            or (tokens[1 : period + 1] != tokens[period + 1 :]).any()
-        ):
+        if period < 2 or len(tokens) != 2 * period + 1 or (tokens[1 : period + 1] != tokens[period + 1 :]).any():
             raise InputError(f"Head scores need one BOS and then the same {period} tokens (2 or more) twice.")
         names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(self.info.n_layers)]
         with self._runner.session(Paths()):  # Fused attention forms no pattern.
@@ -184,7 +183,7 @@ class Model:
             for kind, (back, skipped) in enumerate([(1, 1), (period - 1, 2)]):
                 attention = pattern[0].diagonal(-back, dim1=-2, dim2=-1)[:, skipped:]
                 scores[kind, layer] = attention.float().mean(dim=-1).cpu().numpy()
-        _validate.check_finite(np.isfinite(scores).all(axis=(0, 2)), True, self.dtype)
+        _validate.check_finite(np.all(np.isfinite(scores), axis=(0, 2)), True, self.dtype)
         return scores
 
     @property
@@ -208,9 +207,7 @@ class Model:
         key = requests[0].ids.tobytes() if len(requests) == 1 and runner.paths.replay else b""
         if key != self._last_prompt[0]:
             self._last_prompt = (b"", [])
-        replay = (
-            self._last_prompt[1][: untouched_blocks(requests[0].edits, n_layers)] if requests[0].edits else []
-        )
+        replay = self._last_prompt[1][: untouched_blocks(requests[0].edits, n_layers)] if requests[0].edits else []
         prompts = [(request.ids, request.edits) for request in requests]
         for start, done in runner.run_in_chunks(prompts, self._chunk, replay=replay):
             for row, (request, tally) in enumerate(zip(requests, tallies, strict=True)):
@@ -225,7 +222,7 @@ class Model:
             del done  # Or this chunk's residuals would live through the next.
         return [tally.finish(self.info.d_model, self.dtype) for tally in tallies]
 
-    def _within_memory(self, work: Callable[[], Result], prompts: int = 1) -> Result:
+    def _within_memory(self, work: Callable[[], Result], tokens: int, prompts: int = 1) -> Result:
         """Does the work, halving the batch and then the chunk each time that memory runs out."""
         while True:
             try:
@@ -240,8 +237,8 @@ class Model:
             if prompts > 1:
                 self.batch = prompts = prompts // 2
                 self._notice(f"Out of memory: the batch is now {self.batch}.")
-            elif self._runner.paths.cache and self._chunk > _SMALLEST_CHUNK:
-                self._chunk_limit = max(self._chunk // 2, _SMALLEST_CHUNK)
+            elif self._runner.paths.cache and (chunk := min(self._chunk, tokens)) > _SMALLEST_CHUNK:
+                self._chunk_limit = max(chunk // 2, _SMALLEST_CHUNK)
                 self._notice(f"Out of memory: chunks are now {self._chunk} tokens.")
             else:
                 raise InputError(

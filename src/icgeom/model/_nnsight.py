@@ -35,15 +35,11 @@ _NO_HEADS = "needs the TransformerLens back end: nnsight has no common name for 
 def require_nnsight(remote: Remote) -> None:
     """Raise at once if nnsight, or the key that NDIF needs, is missing. Imports nothing."""
     if remote not in (True, False, "local"):
-        raise InputError(
-            f'remote is True (NDIF), False or "local" (a rehearsal of NDIF here), not {remote!r}.'
-        )
+        raise InputError(f'remote is True (NDIF), False or "local" (a rehearsal of NDIF here), not {remote!r}.')
     if importlib.util.find_spec("nnsight") is None:
         raise InputError("This back end needs nnsight. Install it with: pip install 'icgeom[ndif]'")
     if remote is True and not os.environ.get(_KEY_VARIABLE, "").strip():
-        raise InputError(
-            f"NDIF needs a key. Get one from https://ndif.us and set the variable {_KEY_VARIABLE}."
-        )
+        raise InputError(f"NDIF needs a key. Get one from https://ndif.us and set the variable {_KEY_VARIABLE}.")
 
 
 class NnsightModel:
@@ -81,9 +77,7 @@ class NnsightModel:
         dtype = "bfloat16" if remote is True and dtype == "auto" else choose_dtype(dtype, device)
         info = describe(name, revision=revision, trust_remote_code=trust_remote_code)
         if info.tokenizer is None:
-            raise InputError(
-                f"nnsight needs a tokenizer, and {info.name} has none. Save one beside the weights."
-            )
+            raise InputError(f"nnsight needs a tokenizer, and {info.name} has none. Save one beside the weights.")
         with quietly():
             import nnsight
 
@@ -111,9 +105,7 @@ class NnsightModel:
             _refuse_heads(request.edits)
         recordings = []
         for start in range(0, len(requests), self.batch):
-            layouts = [
-                Layout(request, self.info.n_layers) for request in requests[start : start + self.batch]
-            ]
+            layouts = [Layout(request, self.info.n_layers) for request in requests[start : start + self.batch]]
             passes = [
                 _whole(
                     layout.request.ids,
@@ -160,9 +152,7 @@ class NnsightModel:
                 difference, reason = np.inf, f"they fail on this model ({first_line(error)})"
             if difference <= tolerance(self.dtype):
                 return way
-            self.notices.append(
-                f"{way.capitalize()} probes are off: {reason}. Results are the same, but slower."
-            )
+            self.notices.append(f"{way.capitalize()} probes are off: {reason}. Results are the same, but slower.")
         return "none"
 
     def _logits(
@@ -236,9 +226,7 @@ class NnsightModel:
         key = os.environ[_KEY_VARIABLE].strip()
         try:
             # The key goes to this job alone: nnsight's own config could save it to a file.
-            backend = RemoteBackend(
-                self._model.to_model_key(), api_key=key, env=self._model._remoteable_get_env()
-            )
+            backend = RemoteBackend(self._model.to_model_key(), api_key=key, env=self._model._remoteable_get_env())
             backend.display.enabled = False  # Its spinner would fight the run's progress bar.
             return _remote.run_job(self._model, self._blocks_path, passes, backend=backend)
         except Exception as error:  # The hub, HTTP, the websocket and the server share no error type.

@@ -24,9 +24,7 @@ class Limits(NamedTuple):
     @classmethod
     def of(cls, config: Any) -> "Limits":
         """From a transformers config."""
-        spans = (
-            getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size")
-        )
+        spans = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size"))
         limits = cls(min((span for span in spans if span), default=float("inf")))
         rope = getattr(config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":

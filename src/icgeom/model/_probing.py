@@ -69,9 +69,7 @@ def _one_by_one(
         yield [number], last
 
 
-def _sharing_lower_blocks(
-    runner: Runner, past: Past, probes: dict[int, Probe], size: int
-) -> Iterator[Answer]:
+def _sharing_lower_blocks(runner: Runner, past: Past, probes: dict[int, Probe], size: int) -> Iterator[Answer]:
     """Below its first edit a probe is like any other with its tokens, so those blocks run once for all."""
     by_ids: dict[tuple[int, ...], dict[int, Probe]] = defaultdict(dict)
     for number, probe in probes.items():
@@ -80,9 +78,7 @@ def _sharing_lower_blocks(
     for indices in _packing.packs(distinct, size):
         arrangement = _packing.packed([distinct[index] for index in indices])
         unedited = _run(runner, past, arrangement, every_token=True)
-        rows = {
-            distinct[index].ids: span.rows for index, span in zip(indices, arrangement.spans, strict=True)
-        }
+        rows = {distinct[index].ids: span.rows for index, span in zip(indices, arrangement.spans, strict=True)}
         finite = bool(unedited[-1].isfinite().all())  # If not, run every block to find where it starts.
         by_depth: dict[int, dict[int, Probe]] = defaultdict(dict)
         for ids in rows:

@@ -43,9 +43,7 @@ def run_job(model: Any, blocks_path: str, passes: list, **where: Any) -> list:
 def _forward_keywords(work: dict, past: list, device: torch.device) -> dict:
     keywords = {"input_ids": work["ids"].to(device), "use_cache": work["cache"] is not None}
     if work["cache"] is not None:
-        keywords["past_key_values"] = cache_holding(
-            past if work["cache"] == "follow" else [], len(work["ids"])
-        )
+        keywords["past_key_values"] = cache_holding(past if work["cache"] == "follow" else [], len(work["ids"]))
     if work["packing"] is not None:
         hidden, offsets = work["packing"]
         keywords.update(packed_keywords(hidden, offsets, past))

@@ -151,14 +151,15 @@ class Runner:
         ids, wanted = ids.to(self.device), set(names)
         if self.lens.masks_pad_tokens:
             keywords["attention_mask"] = torch.ones_like(ids)
-        _, activations = self.lens.model.run_with_cache(
-            ids,
-            names_filter=wanted.__contains__,
-            stop_at_layer=self.n_layers,
-            return_cache_object=False,
-            **self.lens.forward_keywords(cache),
-            **keywords,
-        )
+        with self.lens.stopping_before_logits():
+            _, activations = self.lens.model.run_with_cache(
+                ids,
+                names_filter=wanted.__contains__,
+                stop_at_layer=self.n_layers,
+                return_cache_object=False,
+                **self.lens.forward_keywords(cache),
+                **keywords,
+            )
         missing = [name for name in names if name not in activations]
         if missing:
             raise InputError(f"TransformerLens gives no {missing[0]} for this model.")
@@ -194,9 +195,7 @@ class Runner:
             return self.lens.model(ids)[:, 0, chosen].to(final.device, torch.float32)
 
     @contextmanager
-    def _attached(
-        self, interventions: Interventions, before_patch: dict[int, torch.Tensor]
-    ) -> Iterator[None]:
+    def _attached(self, interventions: Interventions, before_patch: dict[int, torch.Tensor]) -> Iterator[None]:
         """torch's own handles remove exactly these hooks, and so leave a user's alone."""
         waiting = set(interventions.heads)
 
@@ -208,9 +207,7 @@ class Runner:
         def zero_heads(layer: int, module: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
             waiting.discard(layer)
             outputs = inputs[0].clone(memory_format=torch.contiguous_format)
-            outputs.view(*outputs.shape[:2], self.lens.model.cfg.n_heads, -1)[
-                :, :, interventions.heads[layer]
-            ] = 0
+            outputs.view(*outputs.shape[:2], self.lens.model.cfg.n_heads, -1)[:, :, interventions.heads[layer]] = 0
             return (outputs, *inputs[1:])
 
         with ExitStack() as stack:
@@ -239,6 +236,4 @@ def _carries_users_hooks(point: Any) -> bool:
 
 
 def _no_heads(layer: int) -> InputError:
-    return InputError(
-        f"The heads of layer {layer} cannot be ablated: this model does not expose their output."
-    )
+    return InputError(f"The heads of layer {layer} cannot be ablated: this model does not expose their output.")

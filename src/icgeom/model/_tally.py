@@ -20,9 +20,7 @@ class Layout:
         self.request = request
         self.layers = tuple(range(n_layers)) if request.layers is None else request.layers
         self.n_slots = len(request.windows) * request.n_classes
-        self._words = [
-            start + np.flatnonzero(request.labels[start:end] >= 0) for start, end in request.windows
-        ]
+        self._words = [start + np.flatnonzero(request.labels[start:end] >= 0) for start, end in request.windows]
         words = np.concatenate([np.empty(0, dtype=np.int64), *self._words])
         windows = np.repeat(np.arange(len(self._words)), [len(chosen) for chosen in self._words])
         self.rows = torch.from_numpy(request.positions[words])

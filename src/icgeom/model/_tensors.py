@@ -4,6 +4,8 @@ NDIF's server runs this module's source, so it imports only torch and transforme
 in prose.
 """
 
+from typing import Any
+
 import torch
 
 
@@ -32,12 +34,12 @@ def packed_keywords(hidden: torch.Tensor, offsets: torch.Tensor, past: list) -> 
     return {"attention_mask": mask[None, None], "position_ids": prefix_length + offsets.to(keys.device)}
 
 
-def cache_holding(past: list, batch: int) -> object:
+def cache_holding(past: list, batch: int) -> Any:
     """A transformers cache with one prompt's past in each row. A forward pass leaves `past` as it is."""
     from transformers import DynamicCache
 
     # Given no config, the cache keeps every position, also for layers with a sliding window.
-    cache = DynamicCache()
+    cache: Any = DynamicCache()
     for layer, (keys, values) in enumerate(past):
         cache.update(keys[:, :, :0], values[:, :, :0], layer)  # Only makes the layer: it copies its input.
         cache.layers[layer].keys = keys.expand(batch, -1, -1, -1)
@@ -45,6 +47,6 @@ def cache_holding(past: list, batch: int) -> object:
     return cache
 
 
-def past_in(cache: object) -> list:
+def past_in(cache: Any) -> list:
     """Each layer's (keys, values) in a transformers cache."""
-    return [(layer.keys, layer.values) for layer in vars(cache)["layers"]]
+    return [(layer.keys, layer.values) for layer in cache.layers]

@@ -42,9 +42,7 @@ def check_edits(info: ModelInfo, edits: Iterable[AnyEdit]) -> None:
             _check_layers(info, [layer for layer, _ in edit.heads])
             for _, head in edit.heads:
                 if head >= info.n_heads:
-                    raise InputError(
-                        f"There is no head {head}: {info.name} has heads 0 to {info.n_heads - 1}."
-                    )
+                    raise InputError(f"There is no head {head}: {info.name} has heads 0 to {info.n_heads - 1}.")
             continue
         _check_layers(info, edit.layers)
         # One hub model can go by two names, so only the revision decides.
@@ -91,6 +89,4 @@ def _check_vocabulary(info: ModelInfo, ids: Int[np.ndarray, " n"]) -> None:
 def _check_layers(info: ModelInfo, layers: Iterable[int]) -> None:
     for layer in layers:
         if not 0 <= layer < info.n_layers:
-            raise InputError(
-                f"Layer {layer} is out of range: {info.name} has layers 0 to {info.n_layers - 1}."
-            )
+            raise InputError(f"Layer {layer} is out of range: {info.name} has layers 0 to {info.n_layers - 1}.")
