@@ -68,10 +68,16 @@ def test_bad_options(llama_folder):
         Model.load(llama_folder, chunk=0)
 
 
-def test_a_model_placed_by_a_device_map(llama_folder):
+def test_a_model_that_a_device_map_spreads_over_memory_and_disk(llama_folder):
     hf = transformers.AutoModelForCausalLM.from_pretrained(llama_folder)
-    model = Model.load(llama_folder, device_map={"model": "cpu", "lm_head": "cpu"}, dtype="float32")
+    kept = ("model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.layers.2", "model.norm", "lm_head")
+    model = Model.load(
+        llama_folder, device_map=dict.fromkeys(kept, "cpu") | {"model.layers.1": "disk"}, dtype="float32"
+    )
+    assert model.notices == []
     assert_records_like(model, hf, [request_for(token_ids(30))])
+    prefix, probes = token_ids(20), mixed_probes()
+    np.testing.assert_allclose(model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4)
 
 
 def test_weights_that_do_not_fit_say_what_to_change(llama_folder, monkeypatch):

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import transformers
 from edit_samples import PLANE, mixed_probes
 from plain_model import (
     CANDIDATES,
@@ -142,6 +143,24 @@ def test_a_quantised_model_is_recorded_through_its_own_unembedding():
     assert model.dtype == "float32"
     assert "whole vocabulary" in model.notices[0]
     assert_records_like(model, quantised(), [request_for(token_ids(40))])
+
+
+@pytest.mark.parametrize("bos", ["added", "not added", "absent"])
+def test_ids_are_run_as_given_whatever_the_tokenizer_does_about_a_bos(llama_folder, bos):
+    hf, twin = (transformers.AutoModelForCausalLM.from_pretrained(llama_folder) for _ in range(2))
+    options = {"bos_token": None} if bos == "absent" else {"add_bos_token": bos == "added"}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(llama_folder, **options)
+    ids = tokenizer.encode(" apple bird sand math" * 3)
+    assert len(ids) == 12 + (bos == "added")
+    bridge = as_bridge(hf)
+    bridge.tokenizer = tokenizer
+    assert_records_like(Model(bridge), twin, [request_for(ids)])
+
+
+def test_a_model_that_is_not_causal_is_refused():
+    config = transformers.BertConfig(hidden_size=8, num_hidden_layers=1, num_attention_heads=2, vocab_size=20)
+    with pytest.raises(ValueError, match="not a causal language model"):
+        Model(as_bridge(transformers.BertForMaskedLM(config)))
 
 
 def test_anything_else_is_refused_with_the_way_to_wrap_it():

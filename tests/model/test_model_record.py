@@ -1,5 +1,6 @@
 import gc
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,7 +16,7 @@ from plain_model import (
     token_ids,
     twins,
 )
-from tiny_models import ARCHITECTURES, D_MODEL, N_LAYERS, WINDOW, as_bridge, tiny_model
+from tiny_models import ARCHITECTURES, D_MODEL, N_HEADS, N_LAYERS, WINDOW, as_bridge, tiny_model
 
 from icgeom import causal
 from icgeom.model import Model, Request
@@ -46,6 +47,15 @@ def test_a_fast_path_that_gives_other_numbers_is_dropped(monkeypatch):
     model = Model(as_bridge(tiny_model()))
     assert "differs from the plain path" in model.notices[0]
     assert_records_like(model, tiny_model(), [request_for(token_ids(40))])
+
+
+def test_a_model_that_amplifies_rounding_keeps_its_fast_paths_and_says_so():
+    hf = tiny_model("neox")
+    # As in Pythia, huge attention scores that nearly cancel: a bias shared by all the keys.
+    biases = blocks_of(hf)[2].attention.query_key_value.bias.data.view(N_HEADS, 3, -1)
+    biases[:, 1, 2:] += 2e4
+    (notice,) = Model(as_bridge(hf)).notices
+    assert "amplifies rounding" in notice
 
 
 def test_recording_is_one_fused_pass_through_run_with_cache(monkeypatch):
@@ -107,6 +117,15 @@ def test_positions_that_rescale_with_the_length_are_not_run_in_chunks():
     model = Model(as_bridge(tiny_model("phi3", **options)), chunk=16, batch=2)
     requests = [request_for(token_ids(length)) for length in (60, 20)]
     assert_records_like(model, tiny_model("phi3", **options), requests)
+
+
+def test_threads_that_share_a_model_do_not_see_each_others_edits():
+    model, hf = twins("llama")
+    requests = [request_for(token_ids(60), edits=edits) for edits in edit_lists("all")]
+    with ThreadPoolExecutor(4) as threads:
+        recordings = list(threads.map(lambda request: model.record([request])[0], requests))
+    for recording, request in zip(recordings, requests, strict=True):
+        assert_recorded(recording, request, *plain_pass(hf, request.ids, request.edits))
 
 
 def test_asking_for_one_layer_stores_one():

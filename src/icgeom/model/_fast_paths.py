@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from icgeom import causal
-from icgeom.model._info import ModelInfo, first_line
+from icgeom.model._info import ModelInfo, first_line, not_causal
 from icgeom.model._interface import Probe
 from icgeom.model._patches import Span, lay_out
 from icgeom.model._probing import probe_logits
@@ -15,6 +15,7 @@ from icgeom.model._runner import Paths, Runner
 from icgeom.model._validate import check_finite
 
 _TOKENS = 12
+_LOOSEST = 1e-2  # However sensitive a model is to rounding, a larger difference is taken for a mistake.
 
 _FALLBACKS = {
     "few_logits": "Unembedding only the task's words is off, so the whole vocabulary is unembedded",
@@ -27,9 +28,13 @@ _FALLBACKS = {
 
 def verified_paths(runner: Runner, info: ModelInfo, dtype: str) -> tuple[Paths, list[str]]:
     """The paths that are exact on this model, and a notice for each that is not."""
-    paths, notices = Paths(), []
+    paths, notices, largest = Paths(), [], 0.0
     with runner.session(paths):
         trial = _Trial(runner, info, dtype)
+        # In Pythia, rounding alone exceeds the tolerance, so no path could meet it, not even the plain one.
+        allowed = max(tolerance(dtype), min(10 * trial.rounding, _LOOSEST))
+        if trial.looking_ahead() > allowed:
+            raise not_causal(info.name, type(runner.lens.weights).__name__)
     differences: dict[str, Callable[[], float]] = {
         "few_logits": trial.few_logits,
         "cache": trial.chunks_and_probes,
@@ -47,13 +52,18 @@ def verified_paths(runner: Runner, info: ModelInfo, dtype: str) -> tuple[Paths, 
             try:
                 with runner.session(candidate):
                     found = difference()
-                reason = "" if found <= tolerance(dtype) else f"it differs from the plain path by {found:.1e}"
+                reason = "" if found <= allowed else f"it differs from the plain path by {found:.1e}"
             except Exception as error:  # An unofficial path can fail in any way on a new architecture.
                 reason = f"it fails on this model ({first_line(error)})"
         if reason:
             notices.append(f"{_FALLBACKS[name]}: {reason}. Results are the same, but slower.")
         else:
-            paths = candidate
+            paths, largest = candidate, max(largest, found)
+    if largest > tolerance(dtype):
+        notices.append(
+            f"{info.name} amplifies rounding: one rounding error in layer 0 moves later activations by "
+            f"{trial.rounding:.0e} (relative). The fast paths differ from the plain one by {largest:.0e}, and stay on."
+        )
     return paths, notices
 
 
@@ -71,6 +81,17 @@ class _Trial:
         self._logits = runner.lens.model(self._row.to(runner.device))[0, :, self._candidates].float()
         finite = np.array([bool(residual.isfinite().all()) for residual in self._plain])
         check_finite(finite, bool(self._logits.isfinite().all()), dtype)
+        first = self._plain[0]
+        error = torch.finfo(first.dtype).eps * float(first.float().square().mean(dim=-1).median().sqrt())
+        nudge = causal.shift(error * generator.standard_normal(info.d_model), layers=0, at="all")
+        nudged = runner.run(self._row, lay_out([Span([nudge], range(len(self._ids)))]))
+        self.rounding = relative_difference(nudged.residuals, self._plain)
+
+    def looking_ahead(self) -> float:
+        """How much the first half's activations depend on the second half's tokens."""
+        half, other = len(self._ids) // 2, self._row.clone()
+        other[:, half:] = self._row[:, :1]
+        return relative_difference([self._runner.run(other).residuals[-1][:, :half]], [self._plain[-1][:, :half]])
 
     def few_logits(self) -> float:
         return relative_difference([self._runner.logits(self._plain[-1][0], self._candidates)], [self._logits])

@@ -9,6 +9,7 @@ import torch
 from jaxtyping import Float
 
 from icgeom._errors import InputError
+from icgeom.model._info import not_causal
 from icgeom.model._packing import Limits
 from icgeom.model._tensors import cache_holding, past_in
 
@@ -23,10 +24,6 @@ class Lens(ABC):
 
     def __init__(self, model: Any, weights: torch.nn.Module) -> None:
         self.model, self.weights = model, weights
-
-    @property
-    @abstractmethod
-    def is_causal(self) -> bool: ...
 
     @abstractmethod
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
@@ -63,12 +60,14 @@ class Lens(ABC):
 
 
 def lens_for(model: Any) -> Lens:
-    if not all(hasattr(model, name) for name in ("run_with_cache", "blocks", "cfg")):
+    if not (hasattr(model, "run_with_cache") and hasattr(model, "cfg")):
         raise InputError(
             f"Model() takes a TransformerBridge or a HookedTransformer, not a {type(model).__name__}. Use "
             "Model.load(name), or wrap a transformers model with "
             "TransformerBridge.boot_transformers(name, hf_model=model)."
         )
+    if not hasattr(model, "blocks"):  # It has an encoder's and a decoder's instead.
+        raise not_causal(model.cfg.model_name, type(model).__name__)
     return _Bridge(model) if hasattr(model, "original_model") else _Hooked(model, model)
 
 
@@ -83,11 +82,6 @@ class _Bridge(Lens):
             for module in block.original_component.modules()
             if "_original_component" in module._modules
         ]
-
-    @property
-    def is_causal(self) -> bool:
-        seq2seq = getattr(self.weights.config, "is_encoder_decoder", False)
-        return not seq2seq and getattr(self.model.adapter, "supports_causal_loss", True)
 
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         return cache_holding(past or [], batch)
@@ -142,10 +136,6 @@ class _Bridge(Lens):
 
 class _Hooked(Lens):
     masks_pad_tokens = True
-
-    @property
-    def is_causal(self) -> bool:
-        return self.model.cfg.attention_dir == "causal"
 
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache

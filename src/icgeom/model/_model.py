@@ -2,9 +2,10 @@
 
 import gc
 import os
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,7 +17,7 @@ from icgeom._errors import InputError
 from icgeom.model import _validate
 from icgeom.model._devices import choose_device, choose_dtype, is_out_of_memory
 from icgeom.model._fast_paths import verified_paths
-from icgeom.model._info import CHUNK, ModelInfo, describe, describe_loaded, not_causal
+from icgeom.model._info import CHUNK, ModelInfo, describe, describe_loaded
 from icgeom.model._interface import (
     AnyEdit,
     Integers,
@@ -91,10 +92,8 @@ class Model:
         return model
 
     def _set_up(self, lens: Lens, info: ModelInfo, chunk: int | None, batch: int | None, ours: bool) -> None:
-        if not lens.is_causal:
-            raise not_causal(info.name, type(lens.weights).__name__)
         self.info, self._ours = info, ours
-        self._runner = Runner(lens)
+        self._runner, self._turn = Runner(lens), threading.RLock()
         floating = (weight.dtype for weight in lens.weights.parameters() if weight.is_floating_point())
         self.dtype = str(next(floating)).removeprefix("torch.")
         self.device = str(self._runner.device)
@@ -176,7 +175,7 @@ class Model:
         if period < 2 or len(tokens) != 2 * period + 1 or (tokens[1 : period + 1] != tokens[period + 1 :]).any():
             raise InputError(f"Head scores need one BOS and then the same {period} tokens (2 or more) twice.")
         names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(self.info.n_layers)]
-        with self._runner.session(Paths()):  # Fused attention forms no pattern.
+        with self._session(plain=True):  # Fused attention forms no pattern.
             patterns = self._runner.cached(names, torch.tensor(tokens)[None])
         scores = np.empty((2, self.info.n_layers, self.info.n_heads), dtype=np.float32)
         for layer, pattern in enumerate(patterns):
@@ -190,12 +189,16 @@ class Model:
     def _chunk(self) -> int:
         return self._chunk_limit or (CHUNK if self._runner.paths.fused else _EAGER_CHUNK)
 
-    def _session(self) -> AbstractContextManager[None]:
-        if not self._runner.has_users_hooks:
-            return self._runner.session(self._paths)
-        # Fast paths would skip such hooks, or show them only a piece of a prompt.
-        self._notice("The model carries hooks of yours, so fast paths are off and prompts run whole.")
-        return self._runner.session(Paths())
+    @contextmanager
+    def _session(self, plain: bool = False) -> Iterator[None]:
+        # Hooks and fast paths are state of the model, so threads that share it must take turns.
+        with self._turn:
+            if self._runner.has_users_hooks:
+                # Fast paths would skip such hooks, or show them only a piece of a prompt.
+                self._notice("The model carries hooks of yours, so fast paths are off and prompts run whole.")
+                plain = True
+            with self._runner.session(Paths() if plain else self._paths):
+                yield
 
     def _notice(self, text: str) -> None:
         if text not in self.notices:

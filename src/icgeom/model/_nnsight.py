@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import os
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal
@@ -26,6 +27,7 @@ from icgeom.model._tally import Layout
 Remote = bool | Literal["local"]
 Sharing = Literal["packed", "batched", "none"]
 
+_TURN = threading.Lock()  # A trace is state of its model, and a rehearsal hides modules from the whole process.
 _KEY_VARIABLE = "NDIF_API_KEY"
 _REMOTE_BATCH = 8  # Every job waits in the server's queue, so a job carries several prompts.
 _PASSES_PER_JOB = 64  # And the server limits a job's time.
@@ -202,7 +204,8 @@ class NnsightModel:
             yield numbers, work | {"cache": "follow", "packing": packing}
 
     def _run(self, passes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        results = self._run_on_ndif(passes) if self._remote is True else self._run_here(passes)
+        with _TURN:
+            results = self._run_on_ndif(passes) if self._remote is True else self._run_here(passes)
         notice = f"The server runs {self.info.name} in {results[0]['dtype']}, not in {self.dtype}."
         if results[0]["dtype"] != self.dtype and notice not in self.notices:
             self.notices.append(notice)
