@@ -10,7 +10,7 @@ import xarray as xr
 
 from icgeom._analysis import RunResult, SweepResult, pooled_means, summarise
 from icgeom._errors import InputError, did_you_mean
-from icgeom._plots.canvas import Chart
+from icgeom._plots.canvas import Chart, as_figure
 from icgeom._plots.catalogue import catalogue
 from icgeom._plots.export import write_figures
 from icgeom._plots.report import report_html, summary_html, sweep_html, sweep_summary_html
@@ -44,7 +44,7 @@ class Results:
         by_alias = {alias: full for full in charts for alias in (*_halves_of(full), full)}
         if name is not None and name not in by_alias:
             raise InputError(f"There is no figure {name!r}. {did_you_mean(name, charts)}")
-        return charts[next(iter(charts)) if name is None else by_alias[name]]().figure
+        return as_figure(charts[next(iter(charts)) if name is None else by_alias[name]]().spec)
 
     def metrics(self, task: str) -> xr.Dataset:
         """The fit, correlation and p for every plane × context × layer, and accuracy by prompt and word."""
@@ -131,7 +131,7 @@ class SweepResults:
 
 
 def _write_charts(folder: Path, charts: list[Chart], formats: list[str]) -> list[str]:
-    notice = write_figures(folder / "figures", {chart.name: chart.figure for chart in charts}, formats)
+    notice = write_figures(folder / "figures", {chart.name: chart.spec for chart in charts}, formats)
     return [notice] if notice else []
 
 

@@ -44,13 +44,13 @@ def load_behaviour(folder: RunFolder, task: TaskEntry, name: str) -> Behaviour:
     nodes, accuracy, semantic, outsized, averaged = [], [], [], [], 0
     for key in condition.units:
         unit = folder.read(key, skip="sums")
-        nodes.append(unit["nodes"].values)
-        read, probabilities = nodes[-1][places], unit["probabilities"].values[places]
+        nodes.append(unit["nodes"])
+        read, probabilities = nodes[-1][places], unit["probabilities"][places]
         accuracy.append(neighbour_mass(probabilities, read, condition.graph.built))
         if task.prior:
             semantic.append(probabilities[np.arange(len(read)), successors(task.prior)[read]])
-        outsized.append(unit["outsized"].values[-1])
-        averaged += int(unit["counts"].values[-1].sum())
+        outsized.append(unit["outsized"][-1])
+        averaged += int(unit["counts"][-1].sum())
     return Behaviour(
         np.stack(nodes),
         places,

@@ -12,7 +12,7 @@ HEAD_KINDS = ("previous", "induction")
 
 
 def head_scores(folder: RunFolder, mechanism: MechanismEntry) -> Float[np.ndarray, "kind layer head"]:
-    return np.mean([folder.read(key)["scores"].values for key in mechanism.score_units], axis=0)
+    return np.mean([folder.read(key)["scores"] for key in mechanism.score_units], axis=0)
 
 
 def top_heads(scores: Float[np.ndarray, "layer head"], count: int) -> list[tuple[int, ...]]:

@@ -44,7 +44,7 @@ class Patching:
         self.plane = plane_name(task.components)
         self.name = task.name if condition in ("task", "example") else f"{task.name}.{condition}"
 
-        stored = np.stack([task.folder.read(key)["probabilities"].values for key in entry.probe_units])
+        stored = np.stack([task.folder.read(key)["probabilities"] for key in entry.probe_units])
         n_nodes, n_swaps = self.graph.n_nodes, len(entry.layers) * len(entry.subspaces) * len(entry.pairs[0])
         self._plain, swapped, self._turned = np.split(stored.astype(float), [n_nodes, n_nodes + n_swaps], axis=1)
         self._swapped = rearrange(
@@ -139,7 +139,7 @@ class Patching:
         """Accuracy at the end of the context with each subspace ablated, and with "none"."""
         behaviour, rows = self.task.behaviour(self.condition), []
         for nodes, key in zip(behaviour.nodes, self.entry.ablation_units, strict=False):
-            probabilities = self.task.folder.read(key)["probabilities"].values
+            probabilities = self.task.folder.read(key)["probabilities"]
             rows.append(late(neighbour_mass(probabilities, nodes, self.graph)[:, behaviour.places]))
         if not rows:
             return {}

@@ -24,7 +24,7 @@ def _totals(folder: RunFolder, keys: Sequence[str]) -> tuple[np.ndarray, np.ndar
     sums, counts = np.zeros(()), np.zeros((), dtype=int)
     for key in keys:
         unit = folder.read(key)
-        sums, counts = sums + unit["sums"].values.astype(np.float64), counts + unit["counts"].values
+        sums, counts = sums + unit["sums"].astype(np.float64), counts + unit["counts"]
     return sums, counts
 
 

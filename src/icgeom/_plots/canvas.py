@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
-from plotly.colors import hex_to_rgb
+from plotly.colors import get_colorscale, hex_to_rgb
+
+from icgeom._store import plain
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
@@ -15,6 +17,9 @@ INK, GREY, FAINT = "#222222", "#777777", "#DDDDDD"
 COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
 DASHES = ("solid", "dash", "dot", "dashdot")
 FONT = "Arial, Helvetica, Liberation Sans, sans-serif"
+
+# A figure as plain data. Files are written from this, since plotly's objects are slow to build.
+Spec = dict[str, Any]
 
 _AXIS = {"showline": True, "linecolor": GREY, "ticks": "outside", "showgrid": False, "zeroline": False}
 _TITLE_HEIGHT = 34
@@ -33,6 +38,10 @@ def listed(values: Any) -> Any:
     return np.where(np.isfinite(array), array.astype(float).round(5), None).tolist()  # type: ignore[call-overload]
 
 
+def as_figure(spec: Spec) -> go.Figure:
+    return go.Figure(spec).update_layout(template="none")
+
+
 @dataclass(frozen=True)
 class Chart:
     """A figure with its caption. The title and the caption are plain text."""
@@ -40,7 +49,7 @@ class Chart:
     name: str
     title: str
     caption: str
-    figure: go.Figure
+    spec: Spec
 
 
 class Canvas:
@@ -81,10 +90,9 @@ class Canvas:
         self._in_legend.add(name)
         return is_new
 
-    def figure(self, title: str) -> go.Figure:
+    def spec(self, title: str) -> Spec:
         margin, (width, height) = self._margin, self._inner
         layout = {
-            "template": "none",
             "width": width + margin["l"] + margin["r"],
             "height": height + margin["t"] + margin["b"],
             "margin": {**margin, "autoexpand": False},
@@ -104,10 +112,10 @@ class Canvas:
             "showlegend": any(self._in_legend),
             "hovermode": "closest",
         }
-        return go.Figure({"data": self.traces, "layout": layout | self.layout})
+        return plain({"data": self.traces, "layout": layout | self.layout})
 
     def chart(self, name: str, title: str, caption: str) -> Chart:
-        return Chart(name, title, caption, self.figure(title))
+        return Chart(name, title, caption, self.spec(title))
 
 
 @dataclass(frozen=True)
@@ -195,7 +203,7 @@ class Panel:
             z=values,
             zmin=0,
             zmax=top,
-            colorscale="Cividis",
+            colorscale=get_colorscale("Cividis"),
             showscale=is_first,
             colorbar={"title": {"text": title, "side": "right"}, "thickness": 12, "x": 1.01},
             hoverongaps=False,

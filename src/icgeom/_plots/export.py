@@ -6,9 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import plotly.graph_objects as go
+from plotly.io import to_html
 from plotly.offline import get_plotlyjs
 
 from icgeom._errors import InputError
+from icgeom._plots.canvas import Spec
 from icgeom._store import write_atomically
 
 IMAGE_FORMATS = ("png", "svg", "pdf")
@@ -16,14 +18,18 @@ PLOTLY_CONFIG = {"displaylogo": False, "responsive": False}
 _PNG_SCALE = 2
 
 
-def write_figures(folder: Path, figures: Mapping[str, go.Figure], formats: Sequence[str]) -> str | None:
+def write_figures(folder: Path, figures: Mapping[str, Spec], formats: Sequence[str]) -> str | None:
     """Returns a line on how to get images, if they could not be made."""
     # One copy of plotly.js serves the folder's pages, which then open offline at 5 MB in all, not each.
     write_atomically(folder / "plotly.min.js", get_plotlyjs())
     for name, figure in figures.items():
-        write_atomically(folder / f"{name}.html", figure.to_html(include_plotlyjs="directory", config=PLOTLY_CONFIG))
+        write_atomically(folder / f"{name}.html", _linked_html(figure))
     images = {folder / f"{name}.{kind}": figure for name, figure in figures.items() for kind in formats}
     return _write_images(images) if images else None
+
+
+def _linked_html(figure: Spec) -> str:
+    return to_html(figure, include_plotlyjs="directory", config=PLOTLY_CONFIG, validate=False)
 
 
 def write_figure(path: Path, figure: go.Figure) -> None:
@@ -32,11 +38,11 @@ def write_figure(path: Path, figure: go.Figure) -> None:
         write_atomically(path, figure.to_html(config=PLOTLY_CONFIG))
     elif kind not in IMAGE_FORMATS:
         raise InputError(f"A figure's name must end in .html, .png, .svg or .pdf, unlike {path}.")
-    elif problem := _write_images({path: figure}):
+    elif problem := _write_images({path: figure.to_dict()}):
         raise InputError(problem)
 
 
-def _write_images(images: Mapping[Path, go.Figure]) -> str | None:
+def _write_images(images: Mapping[Path, Spec]) -> str | None:
     try:
         import kaleido
     except ImportError:
@@ -48,7 +54,7 @@ def _write_images(images: Mapping[Path, go.Figure]) -> str | None:
             rendered = {}
             for path, figure in images.items():
                 kind = path.suffix.lower().removeprefix(".")
-                size = {"width": figure.layout.width, "height": figure.layout.height}
+                size = {side: figure["layout"][side] for side in ("width", "height")}
                 options = {"format": kind, "scale": _PNG_SCALE if kind == "png" else 1, **size}
                 rendered[path] = await browser.calc_fig(figure, opts=options)
             return rendered

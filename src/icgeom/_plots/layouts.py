@@ -13,7 +13,7 @@ from icgeom._analysis.estimates import number
 from icgeom._analysis.measures import View
 from icgeom._arrays import as_float
 from icgeom._errors import InputError
-from icgeom._plots.canvas import FAINT, GREY, Canvas, Panel, listed, literal
+from icgeom._plots.canvas import FAINT, GREY, Canvas, Panel, as_figure, listed, literal
 from icgeom._plots.labels import label_offsets, text_size
 from icgeom.graphs import Graph
 
@@ -95,9 +95,9 @@ def layout_figure(layout: Any, graph: Graph, words: Sequence[str] | None = None,
     canvas = Canvas(size=(480, 480), left=40, right=40, top=28, bottom=25)
     if points.shape[1] == 3:
         _draw_in_space(canvas, aligned, graph, names)
-        return canvas.figure(f"{title or graph.name}: {heading}")
+        return as_figure(canvas.spec(f"{title or graph.name}: {heading}"))
     draw_points(canvas.panel(title=heading), aligned, graph, names)
-    return canvas.figure(title or graph.name)
+    return as_figure(canvas.spec(title or graph.name))
 
 
 def _draw_in_space(canvas: Canvas, aligned: Float[np.ndarray, "node axis"], graph: Graph, words: list[str]) -> None:

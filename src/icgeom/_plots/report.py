@@ -1,6 +1,5 @@
 """Self-contained HTML pages."""
 
-import json
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -30,7 +29,7 @@ def render(template: str, **values: Any) -> str:
 
 
 def page(template: str, charts: Sequence[Chart], **values: Any) -> str:
-    figures = {chart.name: json.loads(chart.figure.to_json()) for chart in charts}
+    figures = {chart.name: chart.spec for chart in charts}
     shared = {"plotly": get_plotlyjs(), "config": PLOTLY_CONFIG, "paper_number": paper_number}
     return render(template, charts=charts, figures=figures, **shared, **values)
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+import h5py
+import numpy as np
 import xarray as xr
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
@@ -20,6 +22,7 @@ from icgeom._store.manifest import FORMAT, Manifest
 Record = TypeVar("Record", bound=BaseModel)
 
 _OUTPUTS = ("report.html", "summary.json", "figures", "analysis", "prompts")
+_ARRAYS = ("token_ids", "nodes", "sums", "counts", "outsized", "probabilities", "residuals", "scores")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -144,5 +147,7 @@ class RunFolder:
             raise DamagedUnit(f"{path} is damaged. Repeat the `icgeom run` to compute it again.")
         return content
 
-    def read(self, key: str, skip: str | None = None) -> xr.Dataset:
-        return xr.load_dataset(io.BytesIO(self.verified_bytes(key)), engine="h5netcdf", drop_variables=skip)
+    def read(self, key: str, skip: str | None = None) -> dict[str, np.ndarray]:
+        # A netCDF file is HDF5, and h5py reads it many times faster than xarray works out its axes.
+        with h5py.File(io.BytesIO(self.verified_bytes(key))) as file:
+            return {name: file[name][()] for name in _ARRAYS if name != skip and name in file}

@@ -1,0 +1,53 @@
+import os
+import shutil
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory):
+    from tiny_models import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("model") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def tiny_info(tiny_folder):
+    from icgeom.model import describe
+
+    return describe(tiny_folder)
+
+
+@pytest.fixture
+def small_config(tiny_folder):
+    task = {"graph": "ring:5", "length": 60, "window": 40, "contexts": [], "prompts": 4}
+    return {"model": {"name": str(tiny_folder)}, "figures": {"formats": []}, "tasks": {"ring": task}}
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Runs the command line in this process, in an empty folder."""
+    from icgeom.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["icgeom", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=stop.value.code, out=out, err=err)
+
+    return invoke
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("Chromium is not installed")
+    assert path, "CI must install Chromium"
+    return path

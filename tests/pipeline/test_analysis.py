@@ -1,0 +1,161 @@
+"""The analysis, judged by plain loops, SciPy and closed forms."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy.spatial import procrustes
+from sklearn.decomposition import PCA
+
+from icgeom import graphs
+from icgeom._analysis import lookup_effect, summarise
+from icgeom._analysis.behaviour import accuracy_rivals, chance, log_binned
+from icgeom._analysis.estimates import jackknife
+from icgeom._analysis.measures import fit_in, gram_of
+from icgeom._analysis.pooling import Pool, pool_draws
+from icgeom._analysis.rivals import mixed, predecessor_counts
+from icgeom._analysis.transition import find_transition, growth_exponent
+from synthetic import World, taught_shape, unit_positions
+
+
+def naive_fit(run, keys, layer, over_draws):
+    task = run.tasks["it"]
+    units = [run.folder.read(key) for key in keys]
+    sums = np.array([unit["sums"][-1, layer] for unit in units])
+    counts = np.array([unit["counts"][-1] for unit in units])[..., None]
+    if over_draws:
+        centred = [means - means.mean(axis=0) for means in sums / counts]
+        points = np.hstack([means / np.linalg.norm(means) for means in centred])
+    else:
+        points = sums.sum(axis=0) / counts.sum(axis=0)
+    return 1 - procrustes(task.graph.positions, PCA(2, svd_solver="full").fit_transform(points))[2]
+
+
+@pytest.mark.parametrize("draws", [1, 6])
+def test_held_out_fit_and_its_replicates_equal_a_plain_loop(tiny_info, tmp_path, draws):
+    run = World(tiny_info, noise=1.5).record(tmp_path, graph="grid:3x3", prompts=6, draws=draws)
+    task = run.tasks["it"]
+    keys = {name: condition.units for name, condition in task.entry.conditions.items()}
+    chosen = [max(range(3), key=lambda at: naive_fit(run, keys["task"][1 - h :: 2], at, draws > 1)) for h in (0, 1)]
+    for name, own in keys.items():
+        expected = [
+            np.mean([naive_fit(run, [k for k in own[h::2] if k != out], chosen[h], draws > 1) for h in (0, 1)])
+            for out in (None, *own)
+        ]
+        assert task.fits(name) == pytest.approx(expected)
+
+
+def test_choosing_among_noise_layers_does_not_flatter_the_held_out_fit(tiny_info, tmp_path):
+    world = World(tiny_info, points=lambda case: np.zeros((7, 1)))
+    tasks = [world.record(tmp_path / str(s), seed=s, graph="ring:7", prompts=2).tasks["it"] for s in range(25)]
+    assert np.mean([task.fits()[0] for task in tasks]) == pytest.approx(0.25, abs=0.06)
+    assert np.mean([task.view().fit for task in tasks]) > 0.33
+
+
+@pytest.mark.parametrize("noise", [2.0, 3.5])
+def test_held_out_intervals_cover_at_sixteen_draws(noise):
+    rng, grid = np.random.default_rng(0), graphs.grid(4, 4)
+    signal = np.pad(unit_positions(grid), ((0, 0), (0, 30)))
+    estimates = []
+    for _ in range(300):
+        each = gram_of(signal + noise * rng.normal(size=(16, 1, 1, 16, 32)))
+        pool = Pool(each, np.stack([pool_draws(each[half::2]) for half in (0, 1)]), pool_draws(each), None)
+        estimates.append(jackknife(fit_in(grid, (1, 2))(pool.replicates(np.zeros(2, int))).mean(axis=1), (0, 1)))
+    truth = np.mean([estimate.value for estimate in estimates])
+    assert np.mean([estimate.low <= truth <= estimate.high for estimate in estimates]) >= 0.9
+
+
+def test_a_missing_word_is_a_gap_and_a_warning(tiny_info, tmp_path):
+    run = World(tiny_info).record(tmp_path, graph="grid:4x4", contexts=[10, 60])
+    fits = run.tasks["it"].arrays["procrustes_fit"].sel(plane="pc12")
+    assert fits.sel(context=10).isnull().all()
+    assert (fits.sel(context=400) > 0.9).all()
+    missing = sum(len(set(nodes[:60])) < 16 for nodes in run.tasks["it"].behaviour().nodes)
+    warnings = " ".join(summarise(run)["warnings"])
+    assert "words 1–10" in warnings
+    assert f"in {missing} of 8 draws" in warnings
+
+
+def test_a_task_whose_last_window_always_misses_a_word_still_has_a_report(tiny_info, tmp_path):
+    import icgeom
+
+    World(tiny_info).record(tmp_path, graph="grid:4x4", window=8, prompts=2, example_prompts=2, causal={})
+    results = icgeom.Results(tmp_path)
+    results.write_report()
+    assert results.summary["tasks"]["it"]["procrustes_fit"] is None
+    assert any("was not patched" in warning for warning in results.summary["warnings"])
+
+
+def test_outsized_activations_are_warned_of(tiny_info, tmp_path):
+    class Spiky(World):
+        def reading(self, unit, case, rng):
+            arrays = super().reading(unit, case, rng)
+            arrays["outsized"][:, 1] = 3
+            return arrays
+
+    summary = summarise(Spiky(tiny_info).record(tmp_path, graph="ring:5", prompts=2))
+    assert "6 of the last window's 400 activations at layer 1" in summary["warnings"][-1]
+
+
+@pytest.mark.parametrize("graph", [graphs.ring(7, step=3), graphs.grid(3, 3)])
+def test_lookup_prediction_equals_the_trace_formula(graph):
+    n, adjacency = graph.n_nodes, graph.adjacency
+    means = np.random.default_rng(0).normal(size=(n, 20))
+    scores, _, directions = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
+    pairs = list(itertools.permutations(range(n), 2))
+    moves = np.array([(means[b] - means[a]) @ directions[2:4].T @ directions[2:4] for a, b in pairs])
+    core, centring = adjacency @ adjacency / graph.degrees, np.eye(n) - 1 / n
+    expected = np.trace(core @ scores[:, 2:4] @ scores[:, 2:4].T @ centring) / np.trace(core @ centring)
+    assert lookup_effect(moves, pairs, means, graph) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("sampler", ["walk", "pairs"])
+def test_accuracy_rivals_equal_a_plain_loop(tiny_info, tmp_path, sampler):
+    task = World(tiny_info).record(tmp_path, graph="grid:3x3", sampler=sampler, prompts=2).tasks["it"]
+    behaviour, adjacency = task.behaviour(), task.graph.adjacency
+    rivals, nodes = accuracy_rivals(behaviour, task.graph), behaviour.nodes[1]
+    for column, place in enumerate(behaviour.places[:60]):
+        followers = [nodes[before + 1] for before in behaviour.places[:column] if nodes[before] == nodes[place]]
+        counts = np.bincount(followers, minlength=9) + 1 / 9
+        assert rivals["bigram"][1, column] == pytest.approx(counts @ adjacency[nodes[place]] / counts.sum())
+        assert rivals["seen_twice"][1, column] == (len(followers) >= 2)
+    assert task.accuracy("control").value == pytest.approx(chance(task.graph, sampler), abs=0.02)
+
+
+def test_mixing_gram_matrices_equals_mixing_vectors():
+    rng = np.random.default_rng(0)
+    vectors, nodes = rng.normal(size=(5, 9)), rng.integers(5, size=80)
+    by_place = vectors[nodes[1:]] + vectors[nodes[:-1]]
+    means = np.array([by_place[nodes[1:] == node].mean(axis=0) for node in range(5)])
+    assert mixed(gram_of(vectors), predecessor_counts(nodes, np.arange(1, 80), 5)) == pytest.approx(gram_of(means))
+
+
+def test_mixed_random_vectors_draw_a_walks_grid_but_not_a_ring_of_first_words(tiny_info, tmp_path):
+    world = World(tiny_info, points=taught_shape)
+    walk = world.record(tmp_path / "walk", graph="grid:4x4").rivals["it"]["random_mixed"]
+    pairs = world.record(tmp_path / "pairs", graph="ring:10", sampler="pairs").rivals["it"]["random_mixed"]
+    assert walk.fit.value > 0.8
+    assert pairs.fit.value < 0.5
+    assert pairs.share_explained.value < 0.1 < walk.share_explained.value
+
+
+def transition_of(curve, seed):
+    places = np.arange(1000)
+    noisy = curve(np.log(places + 1.0)) + 0.1 * np.random.default_rng(seed).normal(size=(12, 1000))
+    return find_transition(*log_binned(places, noisy), seed)
+
+
+def test_a_planted_transition_is_found_and_covered():
+    found = [transition_of(lambda x: np.clip(0.2 + 0.3 * (x - np.log(40)), 0.2, 0.9), seed) for seed in range(20)]
+    assert np.median([each.words.value for each in found]) == pytest.approx(40, rel=0.1)
+    assert sum(each.words.low <= 40 <= each.words.high for each in found) >= 18
+
+
+@pytest.mark.parametrize("curve", [lambda x: 0.2 + 0 * x, lambda x: 0.1 + 0.1 * x, lambda x: np.minimum(0.2 * x, 0.8)])
+def test_flat_straight_and_merely_saturating_curves_have_no_transition(curve):
+    assert sum(transition_of(curve, seed) is not None for seed in range(10)) <= 1
+
+
+def test_the_exponent_of_a_power_law():
+    assert growth_exponent([9, 16, 36], [3 * size**0.7 for size in (9, 16, 36)]) == pytest.approx([0.7] * 3)
+    assert np.isnan(growth_exponent([9, 16], [3, 4]).value)

@@ -1,0 +1,114 @@
+"""Run folders recorded from a made-up model whose geometry and behaviour a test plants."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+import xarray as xr
+
+from icgeom._analysis import RunResult
+from icgeom._config import config_and_folder
+from icgeom._recording.progress import Progress
+from icgeom._recording.recorder import record
+from icgeom._recording.units import Probing, Reading, Sentences
+from icgeom._store import RunFolder
+from icgeom._tasks import resolve_task
+from icgeom.model import Recording
+
+WIDTH, LAYERS = 32, 3
+
+
+def unit_positions(graph):
+    centred = graph.positions - graph.positions.mean(axis=0)
+    return centred / np.sqrt((centred**2).mean())
+
+
+def harmonic(n_nodes, frequency):
+    angles = 2 * np.pi * frequency * np.arange(n_nodes) / n_nodes
+    return np.sqrt(2) * np.column_stack([np.cos(angles), np.sin(angles)])
+
+
+def taught_shape(case):
+    return unit_positions(case.graph) * (not case.shuffled)
+
+
+def perfect_learner(case, nodes):
+    table = case.graph.adjacency / case.graph.degrees[:, None]
+    return table[nodes] if not case.shuffled else no_learner(case, nodes)
+
+
+def no_learner(case, nodes):
+    return np.full((len(nodes), case.graph.n_nodes), 1 / case.graph.n_nodes)
+
+
+@dataclass(frozen=True)
+class Case:
+    condition: str
+    graph: object
+    shuffled: bool
+    layer: int = LAYERS - 1
+    end: int = 0
+
+
+@dataclass
+class World:
+    """`points(case)` are the word means before noise. Probes are decoded from the columns `read`."""
+
+    info: object
+    points: object = taught_shape
+    predict: object = perfect_learner
+    read: slice = field(default_factory=lambda: slice(None))
+    noise: float = 0.1
+    dtype: str = "float32"
+    backend: str = "transformer-lens"
+    notices: tuple = ()
+
+    def record(self, path, seed=0, **options):
+        self.info = replace(self.info, n_layers=LAYERS, d_model=WIDTH)
+        options = {"length": 400, "window": 200, "contexts": [200], "prompts": 8} | options
+        config, _ = config_and_folder({"tasks": {"it": options}, "figures": {"formats": []}}, {})
+        self.task = resolve_task("it", config.tasks["it"], seed, self.info)
+        path.mkdir(exist_ok=True)
+        record(RunFolder(path), config, [self.task], self, Progress(quiet=True))
+        return RunResult(RunFolder(path))
+
+    def means(self, case):
+        points = self.points(case)
+        return np.pad(points, ((0, 0), (0, WIDTH - points.shape[1])))
+
+    def run(self, jobs):
+        for job in jobs:
+            unit, name = job.make(), job.label.split()[-1]
+            condition = self.task.conditions.get(name, self.task.conditions["control"])
+            case, rng = Case(name, condition.graph, condition.shuffled), np.random.default_rng(int(job.key, 16))
+            make = {Reading: self.reading, Sentences: self.sentences, Probing: self.probing}[type(unit)]
+            yield job, make(unit, case, rng)
+
+    def reading(self, unit, case, rng):
+        request = unit.request
+        labels = [request.labels[start:end] for start, end in request.windows]
+        counts = np.array([np.bincount(each[each >= 0], minlength=request.n_classes) for each in labels])
+        means = np.array(
+            [
+                [self.means(replace(case, layer=layer, end=end)) for layer in request.layers]
+                for _, end in request.windows
+            ]
+        )
+        sums = (means + self.noise * rng.normal(size=means.shape)) * counts[:, None, :, None]
+        outsized = np.zeros(means.shape[:2], dtype=int)
+        return unit.labelled(Recording(sums, counts, self.predict(case, unit.nodes), outsized))
+
+    def sentences(self, unit, case, rng):
+        means = self.means(case) + self.noise * rng.normal(size=(LAYERS, case.graph.n_nodes, WIDTH))
+        return xr.Dataset({"residuals": (("layer", "node", "d_model"), means)})
+
+    def probing(self, unit, case, rng):
+        means = self.means(case)
+        rows = []
+        for probe in unit.probes:
+            activation = torch.tensor(means[unit.candidates.index(probe.ids[0])])
+            for edit in probe.edits:
+                activation = edit.apply(activation)
+            rows.append(activation.numpy()[self.read])
+        weights = np.array(rows) @ np.linalg.pinv(means[:, self.read], rtol=1e-9) + 1 / len(means)
+        return xr.Dataset({"probabilities": (("probe", "node"), weights @ self.predict(case, np.arange(len(means))))})
