@@ -5,7 +5,9 @@ import sys
 import icgeom
 
 model = sys.argv[1] if len(sys.argv) > 1 else None
-results = icgeom.run(model=model, graph="ring:7:3", words="weekdays", sampler="pairs", length=600, window=300, prompts=8)
+results = icgeom.run(
+    model=model, graph="ring:7:3", words="weekdays", sampler="pairs", length=600, window=300, prompts=8
+)
 weekdays = results.summary["tasks"]["ring"]
 print(f"The calendar fits PC1–2 at {weekdays['prior']['procrustes_fit']:.2f}")
 for name, order in weekdays["orders"].items():

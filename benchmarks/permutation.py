@@ -32,9 +32,7 @@ def scipy_p_value(layouts: np.ndarray, graph: graphs.Graph) -> float:
 
 def timed_test(metric, graph: graphs.Graph) -> tuple[float, float]:
     layouts, start = random_layouts(graph), time.process_time()
-    test = geometry.permutation_test(
-        metric, layouts, graph, seed=0, n_permutations=N_PERMUTATIONS, search=True
-    )
+    test = geometry.permutation_test(metric, layouts, graph, seed=0, n_permutations=N_PERMUTATIONS, search=True)
     return time.process_time() - start, test.p_value
 
 
@@ -53,9 +51,7 @@ def main() -> None:
     print(f"4x4 grid, SciPy loop: {slow:.1f} s, p = {p_value:.4f}, {slow / fast:.0f} times as long")
     for metric in (geometry.procrustes_fit, geometry.neighbor_distance_correlation, geometry.edge_recovery):
         seconds, _ = timed_test(metric, graphs.grid(20, 20))
-        print(
-            f"20x20 grid, {metric.__name__}: {seconds:.1f} s, peak of the process {peak_megabytes():.0f} MB"
-        )
+        print(f"20x20 grid, {metric.__name__}: {seconds:.1f} s, peak of the process {peak_megabytes():.0f} MB")
 
 
 if __name__ == "__main__":

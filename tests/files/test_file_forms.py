@@ -23,9 +23,7 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_encodings_and_line_ends(saved, encoding, newline):
     text = 'name = "café €"\nlength = 3\n'
     assert read_text(saved(text.replace("\n", newline).encode(encoding))) == text

@@ -36,17 +36,11 @@ TABLES = st.builds(
     st.lists(st.lists(CELLS, max_size=4), max_size=6),
     st.sampled_from(",;\t "),
 )
-NOISE = st.binary(max_size=40) | (st.lists(st.sampled_from(PIECES), max_size=30).map("".join) | TABLES).map(
-    str.encode
-)
-NAMES = st.sampled_from(["null", "NA", "true", "None", "<b>", "=1+1"]) | st.text(
-    "abcdéñß", min_size=2, max_size=5
-)
+NOISE = st.binary(max_size=40) | (st.lists(st.sampled_from(PIECES), max_size=30).map("".join) | TABLES).map(str.encode)
+NAMES = st.sampled_from(["null", "NA", "true", "None", "<b>", "=1+1"]) | st.text("abcdéñß", min_size=2, max_size=5)
 IS_SOUND = {
     read_text: lambda text: "\r" not in text and "\0" not in text,
-    read_words: lambda words: (
-        words and all(word == unicodedata.normalize("NFC", word).strip() != "" for word in words)
-    ),
+    read_words: lambda words: words and all(word == unicodedata.normalize("NFC", word).strip() != "" for word in words),
     read_edges: lambda edges: edges and all("" != first != second != "" for first, second in edges),
     read_matrix: lambda matrix: matrix.values.ndim == 2 and np.isfinite(matrix.values).all(),
     graphs.parse: lambda graph: graph.n_nodes >= 3,
@@ -99,22 +93,16 @@ def test_edges_come_back_in_any_order_direction_and_number(folder, names, data):
     (folder / "edges.txt").write_bytes(data.draw(saved_tables(lines, ["source", "target"], ",;\t ")))
     graph = graphs.parse("edges.txt", folder)
     assert list(graph.labels) == sorted(names, key=str.casefold)
-    assert {frozenset(graph.labels[node] for node in edge) for edge in graph.edges} == set(
-        map(frozenset, edges)
-    )
+    assert {frozenset(graph.labels[node] for node in edge) for edge in graph.edges} == set(map(frozenset, edges))
 
 
 @seeded
 @given(st.integers(0, 999), st.integers(2, 5), st.booleans(), st.booleans(), st.data())
 def test_matrices_come_back(folder, seed, width, decimal_commas, named, data):
     values = np.random.default_rng(seed).normal(size=(4, width)) * 10.0 ** (seed % 21 - 10)
-    rows = [
-        ["NA"] * named + [repr(x).replace(".", ".,"[decimal_commas]) for x in row] for row in values.tolist()
-    ]
+    rows = [["NA"] * named + [repr(x).replace(".", ".,"[decimal_commas]) for x in row] for row in values.tolist()]
     header = ["word"] * named + [f"d{column}" for column in range(width)]
-    (folder / "m.csv").write_bytes(
-        data.draw(saved_tables(rows, header, ";\t" if decimal_commas else ",;\t "))
-    )
+    (folder / "m.csv").write_bytes(data.draw(saved_tables(rows, header, ";\t" if decimal_commas else ",;\t ")))
     np.testing.assert_array_equal(read_matrix(folder / "m.csv").values, values)
 
 

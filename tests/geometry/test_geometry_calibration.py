@@ -31,8 +31,7 @@ def rate(what, outcomes):
 def rejects(metric, data_sets, graph=GRID, **options):
     """Each data set gets its own permutations, so that the outcomes are independent."""
     return [
-        geometry.permutation_test(metric, layout, graph, seed=seed, n_permutations=199, **options).p_value
-        <= 0.05
+        geometry.permutation_test(metric, layout, graph, seed=seed, n_permutations=199, **options).p_value <= 0.05
         for seed, layout in enumerate(data_sets)
     ]
 
@@ -46,9 +45,7 @@ def test_each_metric_rejects_one_null_in_twenty_and_finds_a_planted_grid(name):
 
 def test_the_exact_test_is_calibrated():
     ring, noise = graphs.ring(7), np.random.default_rng(0).normal(size=(N_SETS, 7, 2))
-    null, planted = (
-        geometry.permutation_test(fit, x, ring).p_value for x in (noise, ring.positions + 0.2 * noise)
-    )
+    null, planted = (geometry.permutation_test(fit, x, ring).p_value for x in (noise, ring.positions + 0.2 * noise))
     assert 0.03 <= rate("exact, null", null <= 0.05) <= 0.07
     assert rate("exact, planted", planted <= 0.05) > 0.95
 
@@ -77,9 +74,7 @@ def test_the_best_plane_is_corrected_for_the_search():
 def test_the_paired_test_is_calibrated(n):
     a, b = np.random.default_rng(0).normal(size=(2, n, N_SETS))
     assert 0.03 <= rate(f"{n} pairs, null", geometry.paired_test(a, b).p_value <= 0.05) <= 0.07
-    assert (
-        rate(f"{n} pairs, planted", geometry.paired_test(a[:, :200] + 2.5, b[:, :200]).p_value <= 0.05) > 0.95
-    )
+    assert rate(f"{n} pairs, planted", geometry.paired_test(a[:, :200] + 2.5, b[:, :200]).p_value <= 0.05) > 0.95
 
 
 def covers(interval, truth):
@@ -147,7 +142,5 @@ def test_jackknife_covers_the_fit_of_unlimited_prompts(spec, strength):
     truth = gram_fit(geometry.gram(true_means), graph)
     prompts = true_means + rng.normal(size=(8, N_SETS, *true_means.shape)) / np.sqrt(24)
     for n in (6, 8):
-        interval = geometry.jackknife(
-            lambda x: gram_fit(geometry.gram(x.mean(axis=0)), graph), prompts[:n], (0, 1)
-        )
+        interval = geometry.jackknife(lambda x: gram_fit(geometry.gram(x.mean(axis=0)), graph), prompts[:n], (0, 1))
         assert rate(f"{spec}, {n} prompts, true fit {truth:.2f}", covers(interval, truth)) >= 0.9

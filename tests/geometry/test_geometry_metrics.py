@@ -44,9 +44,7 @@ def slow_ratio(layout, graph):
 
 def slow_recovery(layout, graph):
     nearest = NearestNeighbors(n_neighbors=graph.n_nodes - 1).fit(layout).kneighbors(return_distance=False)
-    found = sum(
-        graph.adjacency[node, nearest[node, :degree]].sum() for node, degree in enumerate(graph.degrees)
-    )
+    found = sum(graph.adjacency[node, nearest[node, :degree]].sum() for node, degree in enumerate(graph.degrees))
     return found / graph.degrees.sum()
 
 
@@ -134,9 +132,7 @@ def test_stretching_lowers_the_fit_but_not_the_angles():
 
 
 def test_tied_distances_get_average_ranks_and_shared_places():
-    assert spearman(GRID.positions, GRID) == pytest.approx(
-        slow_correlation(stats.spearmanr, GRID.positions, GRID)
-    )
+    assert spearman(GRID.positions, GRID) == pytest.approx(slow_correlation(stats.spearmanr, GRID.positions, GRID))
     # In a regular simplex all points tie, so recovery is exactly at chance.
     chance = (GRID.degrees**2).sum() / (15 * GRID.degrees.sum())
     assert geometry.edge_recovery(np.eye(16), GRID) == pytest.approx(chance)

@@ -23,9 +23,7 @@ def test_class_means_match_a_loop_for_numbers_and_words():
     before = activations.copy()
     np.testing.assert_allclose(geometry.class_means(activations, labels, n_classes=3), expected)
     np.testing.assert_allclose(geometry.class_means(activations.tolist(), labels.tolist()), expected)
-    np.testing.assert_allclose(
-        geometry.class_means(activations, np.take(WORDS, labels), words=WORDS), expected
-    )
+    np.testing.assert_allclose(geometry.class_means(activations, np.take(WORDS, labels), words=WORDS), expected)
     np.testing.assert_array_equal(activations, before)
 
 

@@ -33,10 +33,7 @@ def random(*shape, seed=0):
 def test_exact_search_matches_a_loop_over_scipy():
     graph, layouts = graphs.ring(5, order=[0, 2, 1, 3, 4]), random(3, 5, 2)
     null = np.array(
-        [
-            [1 - procrustes(graph.positions, x[list(order)])[2] for order in permutations(range(5))]
-            for x in layouts
-        ]
+        [[1 - procrustes(graph.positions, x[list(order)])[2] for order in permutations(range(5))] for x in layouts]
     )
     each = geometry.permutation_test(fit, layouts, graph, seed=0)
     np.testing.assert_allclose(each.p_value, (null >= null[:, :1] - 1e-9).mean(axis=1))
@@ -50,9 +47,7 @@ def test_exact_search_matches_a_loop_over_scipy():
 @pytest.mark.parametrize("search", [False, True])
 @pytest.mark.parametrize(("metric", "higher_is_better"), METRICS)
 def test_fast_nulls_match_calling_the_metric_on_each_permutation(metric, higher_is_better, search):
-    run = partial(
-        geometry.permutation_test, layout=random(2, 16, 3), graph=GRID, n_permutations=60, search=search
-    )
+    run = partial(geometry.permutation_test, layout=random(2, 16, 3), graph=GRID, n_permutations=60, search=search)
     fast, slow = run(metric), run(lambda x, graph: metric(x, graph), higher_is_better=higher_is_better)
     np.testing.assert_array_equal(fast.p_value, slow.p_value)
     np.testing.assert_allclose([fast.statistic, fast.null_mean], [slow.statistic, slow.null_mean], atol=1e-12)
@@ -81,9 +76,7 @@ def test_documented_chance_levels_are_exact():
 def test_p_depends_on_the_seed_and_not_on_the_batch():
     layouts = random(60, 16, 2)
     run = partial(geometry.permutation_test, fit, graph=GRID, n_permutations=3000)
-    assert (
-        run(layouts, seed=1).p_value[7] == run(layouts[7], seed=1).p_value != run(layouts[7], seed=2).p_value
-    )
+    assert run(layouts, seed=1).p_value[7] == run(layouts[7], seed=1).p_value != run(layouts[7], seed=2).p_value
 
 
 @pytest.mark.parametrize("metric", [geometry.neighbor_distance_correlation, geometry.edge_recovery])

@@ -64,9 +64,7 @@ def test_means_in_torch_formats(tmp_path, dtype):
         {"activations": tensor[LABELS], "labels": [WORDS[i] for i in LABELS], "words": WORDS},
         tmp_path / "a.pt",
     )
-    save_file(
-        {"activations": tensor[LABELS].detach(), "labels": torch.tensor(LABELS)}, tmp_path / "a.safetensors"
-    )
+    save_file({"activations": tensor[LABELS].detach(), "labels": torch.tensor(LABELS)}, tmp_path / "a.safetensors")
     for path in tmp_path.iterdir():
         assert fit_of(path) == FIT
 

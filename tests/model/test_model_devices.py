@@ -8,7 +8,8 @@ from edit_samples import mixed_probes
 from plain_model import CANDIDATES, assert_records_like, plain_probes, request_for, token_ids
 from tiny_models import as_bridge, tiny_model
 
-from icgeom.model import Model, choose_device, choose_dtype
+from icgeom.model import Model
+from icgeom.model._devices import choose_device, choose_dtype
 
 
 @pytest.fixture

@@ -14,7 +14,8 @@ from plain_model import CANDIDATES, assert_close, request_for, token_ids
 from tiny_models import WINDOW, save_tiny_model
 
 from icgeom import causal
-from icgeom.model import Model, NnsightModel, Probe, describe, require_nnsight
+from icgeom.model import Model, NnsightModel, Probe, describe
+from icgeom.model._nnsight import require_nnsight
 
 KEY = "made-up-key-1234"
 
@@ -143,5 +144,5 @@ def test_a_missing_key_a_missing_extra_and_a_local_folder(llama_folder, monkeypa
     with pytest.raises(ValueError, match="local folder"):
         NnsightModel.load(llama_folder, remote=True)
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ValueError, match=r"icgeom\[ndif\]"):
+    with pytest.raises(ValueError, match=r"pip install .*\[ndif\]"):
         require_nnsight(False)

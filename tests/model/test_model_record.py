@@ -193,6 +193,29 @@ def test_non_finite_activations_name_the_first_layer_even_if_it_is_not_kept():
         model.residuals(token_ids(20), edits)
 
 
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "neox", "mistral"])
+@pytest.mark.parametrize("chunk", [16, 128])
+def test_long_prompts_cache_only_the_averaged_tokens_and_give_the_same(architecture, chunk, monkeypatch):
+    monkeypatch.setattr("icgeom.model._model.FULLY_CACHED", 10)
+    bridge, widths = as_bridge(tiny_model(architecture)), []
+    model, original = Model(bridge, chunk=chunk, batch=2), type(bridge).run_with_cache
+
+    def spy(*arguments, **keywords):
+        output, cache = original(*arguments, **keywords)
+        widths.append(max(residual.shape[1] for residual in cache.values()))
+        return output, cache
+
+    monkeypatch.setattr(type(bridge), "run_with_cache", spy)
+    edits = [causal.ablate(PLANE, layers=[0, N_LAYERS - 1], at="all")]
+    requests = [request_for(token_ids(70), windows=[(2, 5)], edits=edits), request_for(token_ids(30), windows=[(4, 7)])]
+    assert_records_like(model, tiny_model(architecture), requests)
+    assert sum(widths) <= 5
+
+    overflow = [causal.shift(np.ones(D_MODEL) * 1e20, layers=1, strength=1e30)]
+    with pytest.raises(ValueError, match=r"Non-finite.*layer 1\."):
+        model.record([request_for(token_ids(70), windows=[(2, 5)], edits=overflow)])
+
+
 def test_ten_recordings_in_a_row_leave_memory_flat(llama_folder):
     def tensor_bytes():
         return sum(item.untyped_storage().nbytes() for item in gc.get_objects() if type(item) is torch.Tensor)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial import procrustes
 from sklearn.decomposition import PCA
+from synthetic import World, taught_shape, unit_positions
 
 from icgeom import graphs
 from icgeom._analysis import lookup_effect, summarise
@@ -15,7 +16,6 @@ from icgeom._analysis.measures import fit_in, gram_of
 from icgeom._analysis.pooling import Pool, pool_draws
 from icgeom._analysis.rivals import mixed, predecessor_counts
 from icgeom._analysis.transition import find_transition, growth_exponent
-from synthetic import World, taught_shape, unit_positions
 
 
 def naive_fit(run, keys, layer, over_draws):

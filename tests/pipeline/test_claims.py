@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from synthetic import World, harmonic, no_learner, perfect_learner, taught_shape, unit_positions
 
 import icgeom
 from icgeom._analysis import summarise
-from synthetic import World, harmonic, no_learner, perfect_learner, taught_shape, unit_positions
 
 WEEKDAYS = {"graph": "ring:7:3", "words": "weekdays", "sampler": "pairs"}
 PATCHED = WEEKDAYS | {"irregular_orders": 0, "causal": {"layers": [], "ablation_prompts": 0}}

@@ -64,7 +64,7 @@ def test_overrides_reach_one_task_or_all():
         (4, 50, "", 3),
     ]
     assert (config.model.dtype, config.seed) == ("bfloat16", 2)
-    with pytest.raises(InputError, match="no task 'gird'. Did you mean 'grid'"):
+    with pytest.raises(InputError, match=r"no task 'gird'\. Did you mean 'grid'"):
         load_config("default", {"tasks.gird.window": 5})
 
 

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
+from synthetic import World, taught_shape
 
 import icgeom
 from icgeom._plots.labels import label_offsets, text_size
-from synthetic import World, taught_shape
 
 WORDS = ["</script>", "a<b>", "$x$", "=1+1", "[bold]", "%{x}", "&amp;"]
 

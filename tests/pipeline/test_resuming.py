@@ -139,7 +139,7 @@ def test_a_newer_format_is_refused_and_left_alone(run):
     manifest = run().path / "manifest.json"
     manifest.write_text(json.dumps({"format": 99}))
     for attempt in (run, partial(icgeom.Results, manifest.parent)):
-        with pytest.raises(ValueError, match="format version 99.*Upgrade"):
+        with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
             attempt()
     assert json.loads(manifest.read_text()) == {"format": 99}
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 import xarray as xr
+from tiny_models import save_tiny_model
 
 import icgeom
 from icgeom._recording import engines
-from tiny_models import save_tiny_model
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Stored arrays → labelled results, claims and verdicts."""
 
-from icgeom._analysis.measures import plane_name
+from icgeom._analysis.measures import plane_name, spaced
 from icgeom._analysis.mechanism import HEAD_KINDS, head_scores, top_heads
 from icgeom._analysis.patching import lookup_effect
 from icgeom._analysis.pooling import pooled_means
@@ -18,6 +18,7 @@ __all__ = [
     "lookup_effect",
     "plane_name",
     "pooled_means",
+    "spaced",
     "summarise",
     "top_heads",
 ]

@@ -15,6 +15,7 @@ Statistic = Callable[[Grams], Values]
 
 # Below this share of the variance, a component is rounding noise.
 _LEAST_SHARE = 1e-12
+_SPACED = 5
 
 
 def plane_name(components: Sequence[int]) -> str:
@@ -24,6 +25,14 @@ def plane_name(components: Sequence[int]) -> str:
 def plane_label(components: Sequence[int]) -> str:
     is_run = list(components) == list(range(components[0], components[-1] + 1))
     return f"PC{components[0]}–{components[-1]}" if is_run else "PC" + ",".join(map(str, components))
+
+
+def spaced(count: int, including: int) -> list[int]:
+    """A few evenly spaced indices from 0, with the nearest later one giving way to `including`."""
+    indices = np.unique(np.linspace(0, count - 1, _SPACED).round().astype(int))
+    movable = np.abs(indices - including % count) + np.where((indices == 0) & (including != 0), count, 0)
+    indices[movable.argmin()] = including % count
+    return sorted(set(indices.tolist()))
 
 
 def where_defined(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -> np.ndarray:

@@ -13,11 +13,11 @@ from pydantic import ValidationError
 from icgeom._config.options import Config, Options, TaskOptions
 from icgeom._errors import InputError, did_you_mean
 from icgeom._files import read_text
+from icgeom._word_sets import BUILT_IN, LABELS
 
 Source = str | Path | Mapping[str, Any]
 
 _PATH_OPTIONS = {"graph", "words", "example", "name", "models", "word_sets", "other_orders"}
-_BUILT_IN_SETS = {"objects", "animals", "verbs", "weekdays", "months", "labels"}
 # pydantic's messages are written for programmers; these are for people who edit a config.
 _PLAIN_MESSAGES = {
     "string_type": "should be text, in quotes",
@@ -106,7 +106,7 @@ def _anchor_paths(value: Any, folder: Path, key: str = "") -> Any:
         return value
     if isinstance(value, list) and key not in ("words", "example"):
         return [_anchor_paths(item, folder, key) for item in value]
-    if isinstance(value, str) and value and value not in _BUILT_IN_SETS:
+    if isinstance(value, str) and value and value not in (*BUILT_IN, LABELS):
         names_a_model = key in ("name", "models")
         looks_like_a_file = not names_a_model and ":" not in value and Path(value).suffix
         if looks_like_a_file or (os.path.isdir if names_a_model else os.path.isfile)(folder / value):

@@ -44,7 +44,7 @@ class ModelOptions(Options):
 class CausalOptions(Options):
     prompts: PromptCount = _option(6, "Prompts to patch. Each half is patched with the other's subspaces.")
     layers: list[Index] | None = _option(
-        None, "Layers to patch beside the task's own. Unset: five, evenly spaced.", [4, 12, 20]
+        None, "Layers to patch beside the task's own. Unset: four, spread over the depth.", [4, 12, 20]
     )
     pairs: Positive = _option(42, "Ordered word pairs per prompt. A graph with more is sampled.")
     ablation_prompts: Index = _option(4, "Of those prompts, how many to run with each subspace ablated.")

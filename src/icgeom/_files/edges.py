@@ -92,9 +92,7 @@ def _looks_like_edge(row: Row) -> bool:
     return len(row.filled) >= 2 and (not extra or as_number(extra[0]) is not None or extra[0][:1] == "{")
 
 
-def _edge(
-    row: Row, columns: tuple[int, int], weight: int, path: str | Path, width: int = 2
-) -> tuple[str, str]:
+def _edge(row: Row, columns: tuple[int, int], weight: int, path: str | Path, width: int = 2) -> tuple[str, str]:
     first, second = (row.cells[column] if column < len(row.cells) else "" for column in columns)
     if not first or not second:
         raise fault(path, row, f"an edge needs two node names, but this line has {shown(row.text)}.")

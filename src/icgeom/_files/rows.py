@@ -39,9 +39,7 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:60] + "…")
 
 
-def read_rows(
-    path: str | Path, *, spaces_split: bool, limit: int = TEXT_LIMIT, head: int | None = None
-) -> list[Row]:
+def read_rows(path: str | Path, *, spaces_split: bool, limit: int = TEXT_LIMIT, head: int | None = None) -> list[Row]:
     """The rows that hold anything, with stripped, NFC-normalised cells and no empty columns at the sides.
 
     In a file with no other delimiter, `spaces_split` says whether spaces separate cells.

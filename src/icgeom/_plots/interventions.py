@@ -71,19 +71,21 @@ def rotation_chart(run: RunResult, study: Patching) -> Chart:
     right.x.update(ticks)
     own = graph.adjacency[probes, None]
     curves = (
-        ("own neighbours", turned[0] * own, BLUE),
-        ("rotated-to neighbours", turned[0] * graph.adjacency[reached], VERMILION),
-        ("own, under a placebo", turned[1] * own, GREY),
+        ("own neighbours", turned[0] * own, BLUE, "solid"),
+        ("own, placebo", turned[1] * own, BLUE, "dash"),
+        ("rotated-to neighbours", turned[0] * graph.adjacency[reached], VERMILION, "solid"),
+        ("rotated-to, placebo", turned[1] * graph.adjacency[reached], VERMILION, "dash"),
     )
-    bands = [band(mass.sum(axis=-1).mean(axis=1), UNIT_RANGE) for _, mass, _ in curves]
-    for (name, _, colour), curve in zip(curves, bands, strict=True):
-        right.band([*degrees, 360], np.hstack([curve, curve[:, :1]]), name, colour)
+    bands = [band(mass.sum(axis=-1).mean(axis=1), UNIT_RANGE) for _, mass, *_ in curves]
+    for (name, _, *style), curve in zip(curves, bands, strict=True):
+        right.band([*degrees, 360], np.hstack([curve, curve[:, :1]]), name, *style)
     right.level([0, 360], graph.degrees[probes].mean() / graph.n_nodes, "chance")
     half = len(angles) // 2
     caption = (
         f"{plane} is rotated at the probe, at layer {study.entry.layer}. Half a turn takes the mass on the probe's own "
         f"neighbours from {number(bands[0][0, 0])} to {number(bands[0][0, half])} (placebo of equal norm: "
-        f"{number(bands[2][0, half])}), and leaves {number(bands[1][0, half])} on those of the word rotated to."
+        f"{number(bands[1][0, half])}), and leaves {number(bands[2][0, half])} on those of the word nearest to where "
+        f"it lands (placebo: {number(bands[3][0, half])})."
     )
     return canvas.chart(run.figure_name(study.name, "rotation"), f"Rotating {plane} of {_subject(study)}", caption)
 

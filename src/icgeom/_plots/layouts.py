@@ -20,6 +20,7 @@ from icgeom.graphs import Graph
 # Past this many nodes, words show on hovering only.
 MOST_LABELS = 64
 _EDGE = {"color": "#B5B5B5", "width": 1}
+_BEHIND_LABELS = "rgba(255, 255, 255, 0.75)"  # Fades an edge that runs under a word.
 
 
 def node_colours(n_nodes: int) -> list[str]:
@@ -70,7 +71,7 @@ def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Gr
         is_far = (np.abs(offset) - np.array(text_size(word, font_size)) / 2).max() > 8
         leader = {"showarrow": True, "ax": offset[0], "ay": -offset[1], "arrowhead": 0, "arrowwidth": 0.6}
         place = leader | {"arrowcolor": GREY} if is_far else {"xshift": offset[0], "yshift": offset[1]}
-        panel.label(text, *point, font={"size": font_size}, borderpad=0, **place)
+        panel.label(text, *point, font={"size": font_size}, borderpad=0, bgcolor=_BEHIND_LABELS, **place)
 
 
 def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, words: Sequence[str]) -> Panel:

@@ -4,7 +4,7 @@ import numpy as np
 
 from icgeom._analysis import RunResult, TaskResult
 from icgeom._analysis.estimates import UNIT_RANGE, jackknife, number
-from icgeom._analysis.measures import View, plane_label
+from icgeom._analysis.measures import View, plane_label, spaced
 from icgeom._analysis.priors import (
     irregular_contrasts,
     no_task_view,
@@ -15,7 +15,7 @@ from icgeom._analysis.priors import (
 )
 from icgeom._plots.canvas import BLUE, GREY, Canvas, Chart, literal
 from icgeom._plots.layouts import draw_view
-from icgeom._plots.shapes import protocol, row_name, small_grid, spaced
+from icgeom._plots.shapes import protocol, row_name, small_grid
 
 
 def planes_chart(run: RunResult, task: TaskResult) -> Chart:

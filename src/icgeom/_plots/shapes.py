@@ -6,22 +6,13 @@ from icgeom._analysis import RunResult, TaskResult
 from icgeom._analysis.claims import share_of_draws
 from icgeom._analysis.corners import collapses, corners, visits
 from icgeom._analysis.estimates import band, jackknife, number
-from icgeom._analysis.measures import plane_label
+from icgeom._analysis.measures import plane_label, spaced
 from icgeom._analysis.task import EARLIEST
 from icgeom._analysis.verdicts import FIT_BAR
 from icgeom._plots.canvas import BLUE, GREY, VERMILION, Canvas, Chart, Panel
 from icgeom._plots.layouts import draw_view
 
 SMALL = (200, 200)
-_SHOWN = 5
-
-
-def spaced(count: int, including: int) -> list[int]:
-    """A few evenly spaced indices, with the nearest one giving way to `including`."""
-    indices = np.unique(np.linspace(0, count - 1, _SHOWN).round().astype(int))
-    movable = np.abs(indices - including % count) + np.where((indices == 0) & (including != 0), count, 0)
-    indices[movable.argmin()] = including % count
-    return sorted(set(indices.tolist()))
 
 
 def protocol(task: TaskResult) -> str:
@@ -50,7 +41,7 @@ def layout_chart(run: RunResult, task: TaskResult) -> Chart:
     if pool.over_draws:
         panels = [(f"pooled over {pool.n_samples} draws", "task"), ("shuffled control, pooled", "control")]
     if "example" in task.entry.conditions:
-        panels.insert(0, ("one draw", "example"))
+        panels.insert(0, ("one draw, the example order", "example"))
     columns = 2 if len(panels) + pool.over_draws != 3 else 3
     rows = -(-(len(panels) + pool.over_draws) // columns)
     canvas = Canvas(rows, columns, size=(340, 340), gap=(62, 80), left=35, top=45, bottom=45)
@@ -72,11 +63,11 @@ def layout_chart(run: RunResult, task: TaskResult) -> Chart:
             f" The one draw shown fits {task.fit('example')} held out, and its own shuffled control "
             f"{number(task.fit('example-control').value)}."
         )
-    return canvas.chart(run.figure_name(task.name, "layout"), f"The layout of {task.name} in {plane}", caption)
+    return canvas.chart(run.figure_name(task.name, "layout"), f"{task.name}: word means in {plane}", caption)
 
 
 def _draw_spread(panel: Panel, task: TaskResult) -> None:
-    panel.axes(y="Procrustes fit", y_range=(0, 1.02)).categories("x", ["task", "shuffled control"])
+    panel.axes(y="Procrustes fit", y_range=(0, 1.04)).categories("x", ["task", "shuffled control"], range=[-0.4, 1.6])
     for place, (condition, colour) in enumerate((("task", BLUE), ("control", GREY))):
         fits = task.single_fits(condition)
         spread = np.linspace(-0.22, 0.22, len(fits))
@@ -84,7 +75,9 @@ def _draw_spread(panel: Panel, task: TaskResult) -> None:
         pooled = task.fit(condition).value
         if not np.isnan(pooled):
             panel.line([place - 0.3, place + 0.3], [pooled] * 2, "", VERMILION, width=2)
-            panel.label("pooled", place + 0.3, pooled, xanchor="left", font={"size": 10, "color": VERMILION})
+            panel.label(
+                "pooled,<br>held out", place + 0.3, pooled, xanchor="left", font={"size": 10, "color": VERMILION}
+            )
 
 
 def _shown_condition(task: TaskResult) -> str:
@@ -150,12 +143,12 @@ def heatmap_chart(run: RunResult, task: TaskResult) -> Chart:
         f"last context the best layer is {task.layer}, with {number(float(task.view().fit))} (permutation "
         f"p = {number(task.p_value, 4)}, corrected for the search over layers)."
     )
-    return canvas.chart(run.figure_name(task.name, "heatmap"), f"The fit of {task.name} in {plane}", caption)
+    return canvas.chart(run.figure_name(task.name, "heatmap"), f"{task.name}: the fit in {plane}", caption)
 
 
 def visits_chart(run: RunResult, task: TaskResult) -> Chart:
     corner, balanced = corners(task), "balanced" in task.entry.conditions
-    canvas = Canvas(1 + balanced, 2, size=(380, 300), gap=(40, 100), right=110, top=45)
+    canvas = Canvas(1 + balanced, 2, size=(380, 300), gap=(40, 100), right=140, top=45)
     nodes = np.arange(task.graph.n_nodes)
     for row, (condition, name) in enumerate(
         (("task", task.entry.sampler), ("balanced", "equal visits"))[: 1 + balanced]
@@ -166,7 +159,7 @@ def visits_chart(run: RunResult, task: TaskResult) -> Chart:
         panel.points(nodes[corner] + 1, counts[:, corner], "corner", VERMILION, symbol="square", size=10)
         panel.points(nodes[~corner] + 1, counts[:, ~corner], "other", BLUE)
         panel.level(nodes + 1, task.entry.length / len(nodes), "equal share")
-        panel.x["dtick"] = -(-len(nodes) // 16)
+        panel.x.update(dtick=-(-len(nodes) // 16), range=[0.4, len(nodes) + 0.6])
         collapse = number(collapses(task, condition)[0])
         layout = draw_view(canvas, row, 1, f"{name}: collapse {collapse}", task.view(condition), task.words())
         layout.x["constrain"] = "domain"
@@ -178,7 +171,7 @@ def visits_chart(run: RunResult, task: TaskResult) -> Chart:
     )
     if balanced:
         caption += f" When all nodes are visited equally, it is {jackknife(collapses(task, 'balanced'))}."
-    return canvas.chart(run.figure_name(task.name, "visits"), f"Visits and corners of {task.name}", caption)
+    return canvas.chart(run.figure_name(task.name, "visits"), f"{task.name}: visits and corners", caption)
 
 
 def rivals_chart(run: RunResult, task: TaskResult) -> Chart:

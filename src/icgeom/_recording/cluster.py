@@ -16,7 +16,8 @@ from icgeom._errors import InputError
 from icgeom._recording.engines import describe_model, dtype_here, load_model
 from icgeom._recording.progress import Progress
 from icgeom._recording.units import METHOD, Job, Unit
-from icgeom.model import Backend, ModelInfo
+from icgeom.model import ModelInfo
+from icgeom.model._interface import Backend
 
 _CONNECT_SECONDS = 10
 _JOBS_PER_WORKER = 3

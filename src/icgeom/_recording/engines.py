@@ -9,7 +9,9 @@ import xarray as xr
 from icgeom._config import ModelOptions
 from icgeom._errors import InputError
 from icgeom._recording.units import Job, Reading, Unit, run_units
-from icgeom.model import Backend, Model, ModelInfo, NnsightModel, choose_device, choose_dtype, describe
+from icgeom.model import Model, ModelInfo, NnsightModel, describe
+from icgeom.model._devices import choose_device, choose_dtype
+from icgeom.model._interface import Backend
 
 
 class Engine(Protocol):

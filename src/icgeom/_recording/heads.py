@@ -10,7 +10,8 @@ from icgeom._analysis import HEAD_KINDS, head_scores, top_heads
 from icgeom._recording.plan import Plan
 from icgeom._recording.units import HeadScoring
 from icgeom._store import ConditionEntry, MechanismEntry, RunFolder
-from icgeom._tasks import UNRELATED, Task, generator
+from icgeom._tasks import Task, generator
+from icgeom._word_sets import UNRELATED
 
 _SEQUENCES = 8
 _PERIOD = 50

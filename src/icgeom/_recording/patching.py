@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 
 from icgeom import causal, geometry
-from icgeom._analysis import lookup_effect, plane_name, pooled_means
+from icgeom._analysis import lookup_effect, plane_name, pooled_means, spaced
 from icgeom._config import CausalOptions
 from icgeom._recording.plan import Plan
 from icgeom._recording.units import Ablating, Probing, Unit, reading
@@ -20,7 +20,6 @@ from icgeom.causal import Edit, Subspace
 from icgeom.graphs import Graph
 from icgeom.model import Probe
 
-_DEFAULT_LAYERS = 5
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _MOST_ROTATED_WORDS = 16
 
@@ -151,11 +150,10 @@ class Study:
         return Ablating(tuple(replace(request, edits=(edit,)) for edit in edits.values()))
 
 
-def patched_layers(task: Task, options: CausalOptions) -> set[int]:
+def patched_layers(task: Task, options: CausalOptions, own_layer: int) -> list[int]:
     if options.layers is not None:
-        return set(options.layers)
-    spaced = np.linspace(0, len(task.layers) - 1, _DEFAULT_LAYERS).round().astype(int)
-    return {task.layers[place] for place in spaced}
+        return sorted({*options.layers, own_layer})
+    return [task.layers[place] for place in spaced(len(task.layers), task.layers.index(own_layer))]
 
 
 def plan_patching(
@@ -168,7 +166,7 @@ def plan_patching(
     means = [pooled_means(folder, units[half::2]) for half in (0, 1)]
     if np.isnan(means).any():
         return None
-    layers = sorted(patched_layers(task, options) | {layer})
+    layers = patched_layers(task, options, layer)
     halves = [
         {each: Fitted(half[task.layers.index(each)], condition.graph, task.components, each) for each in layers}
         for half in means

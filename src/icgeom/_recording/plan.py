@@ -6,7 +6,8 @@ from functools import partial
 from icgeom._errors import InputError
 from icgeom._recording.units import HeadScoring, Job, Reading, Sentences, Unit, reading, unit_key
 from icgeom._store import ConditionEntry, GraphEntry, TaskEntry
-from icgeom._tasks import NEUTRAL_SENTENCES, Condition, Task
+from icgeom._tasks import Condition, Task
+from icgeom._word_sets import NEUTRAL_SENTENCES
 from icgeom.model import Request
 
 

@@ -18,7 +18,7 @@ from icgeom._recording.progress import Progress
 from icgeom._recording.units import Job
 from icgeom._store import DamagedUnit, Manifest, ModelEntry, RunFolder, TaskEntry, write_atomically
 from icgeom._tasks import Task
-from icgeom.model import require_nnsight
+from icgeom.model._nnsight import require_nnsight
 
 _LIBRARIES = ("icgeom", "torch", "transformers", "transformer-lens", "nnsight", "numpy", "scipy")
 

@@ -9,7 +9,8 @@ import xarray as xr
 from jaxtyping import Int
 
 from icgeom._tasks import Condition, Task
-from icgeom.model import Backend, Model, Probe, Recording, Request
+from icgeom.model import Model, Probe, Recording, Request
+from icgeom.model._interface import Backend
 
 # Raise this whenever the same unit would give other numbers, so that older files are not reused.
 METHOD = 1

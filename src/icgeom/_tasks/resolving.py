@@ -1,26 +1,21 @@
 """From a task's options to a `Task`: every default filled in, every mistake refused before a model runs."""
 
 import math
-import os
-import unicodedata
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from icgeom import graphs
 from icgeom._config import TaskOptions
-from icgeom._errors import InputError, did_you_mean
-from icgeom._files import read_words
+from icgeom._errors import InputError
+from icgeom._tasks.lengths import prompt_length, window_ends, window_width
 from icgeom._tasks.orders import irregular_rings, is_irregular
 from icgeom._tasks.prompts import Condition, Task, Window, draw_words
 from icgeom._tasks.samplers import transitions
 from icgeom._tasks.vocabulary import Vocabulary
-from icgeom._tasks.word_sets import CALENDARS, UNRELATED, known_cycle
+from icgeom._tasks.words import example_words, has_unrelated_words, in_node_order, prior_order, word_pool
 from icgeom.graphs import Graph
-
-DEFAULT_TOKENS = 1400
 
 
 class ModelFacts(Protocol):
@@ -41,32 +36,28 @@ def resolve_task(name: str, options: TaskOptions, seed: int, model: ModelFacts) 
         raise InputError(f"Task {name!r}: {error}") from None
 
 
-def has_unrelated_words(options: TaskOptions) -> bool:
-    return isinstance(options.words, str) and options.words in UNRELATED
-
-
 def _resolve(name: str, options: TaskOptions, seed: int, model: ModelFacts) -> Task:
     vocabulary = Vocabulary(model.tokenizer)
     graph = _graph(options.graph)
-    pool, usable = _pool(options, graph, vocabulary)
+    pool, usable = word_pool(options, graph, vocabulary)
     first_draw = draw_words(pool, usable, graph.n_nodes, seed, 0)
     if (options.draws or (2 if has_unrelated_words(options) else 1)) > 1:
-        words, example = None, _example(options, graph, first_draw, vocabulary)
+        words, example = None, example_words(options, graph, first_draw, vocabulary)
     elif options.example is not None:
         raise InputError("`example` goes with several draws. With one draw, give those words as `words`.")
     else:
-        words, example = first_draw if has_unrelated_words(options) else _in_node_order(pool, graph), None
+        words, example = first_draw if has_unrelated_words(options) else in_node_order(pool, graph), None
 
     in_use = [words or sorted(usable), *([example] if example else [])]
-    length = _length(options, in_use, vocabulary, model.context)
-    window = _window(options, graph, length)
-    contexts = _contexts(options, window, length)
+    length = prompt_length(options, in_use, vocabulary, model.context)
+    window = window_width(options, graph, length)
+    contexts = window_ends(options, window, length)
     windows = [(max(0, end - window), end) for end in contexts]
     # As wide as the first window, so that early and late contexts are compared on equal counts.
     late_match = (length - min(window, contexts[0]), length)
 
     main = Condition(graph, options.sampler, options.prompts, (late_match, *windows), words)
-    prior = _prior(options, words)
+    prior = prior_order(options, words)
     conditions = _conditions(options, main, windows[-1], example)
     overrides_prior = prior is not None and not same_edges(graph, graphs.ring(len(prior), order=prior))
     irregular: tuple[str, ...] = ()
@@ -111,129 +102,6 @@ def _graph(source: str | Graph) -> Graph:
         raise InputError(f"In {graph.name} every node neighbours every other, so there is no shape to learn.")
     graph.hop_distances  # noqa: B018 (raises for a disconnected graph now, not after the recording)
     return graph
-
-
-def _word_list(source: str | list[str]) -> list[str]:
-    if isinstance(source, list):
-        return [unicodedata.normalize("NFC", word).strip() for word in source]
-    built_in = UNRELATED | CALENDARS
-    if source in built_in:
-        return built_in[source]
-    if not os.path.exists(source) and not Path(source).suffix:
-        raise InputError(f"{source!r} is neither a built-in word set nor a file. {did_you_mean(source, built_in)}")
-    return read_words(Path(source))
-
-
-def _pool(options: TaskOptions, graph: Graph, vocabulary: Vocabulary) -> tuple[list[str], set[str]]:
-    if options.words == "labels":
-        if graph.labels is None:
-            raise InputError(f'`words = "labels"` needs an edge list with named nodes, and {graph.name} is none.')
-        pool = list(graph.labels)
-    else:
-        pool = _word_list(options.words)
-    single_draw = (options.draws or 1) == 1
-    if has_unrelated_words(options):
-        usable = [word for word in pool if vocabulary.is_single_token(word)]
-    elif options.words in list(CALENDARS) and single_draw:
-        usable = pool = pool[: graph.n_nodes]
-    else:
-        usable = pool
-    if len(usable) < graph.n_nodes:
-        raise InputError(
-            f"{graph.name} has {graph.n_nodes} nodes, but there are only {len(usable)} usable words. "
-            "Give more words or a smaller graph."
-        )
-    vocabulary.check(usable)
-    if len(usable) > graph.n_nodes and single_draw and not has_unrelated_words(options):
-        raise InputError(
-            f"There are {len(usable)} words for the {graph.n_nodes} nodes of {graph.name}. "
-            "Give one word per node, or set `draws` to 2 or more to draw from them."
-        )
-    return pool, set(usable)
-
-
-def _in_node_order(words: list[str], graph: Graph) -> tuple[str, ...]:
-    """An edge list that names the words has placed them already."""
-    return tuple(graph.labels if graph.labels and set(graph.labels) == set(words) else words)
-
-
-def _example(
-    options: TaskOptions, graph: Graph, first_draw: tuple[str, ...], vocabulary: Vocabulary
-) -> tuple[str, ...] | None:
-    if options.example is None:
-        return first_draw if options.causal else None
-    words = _word_list(options.example)
-    if len(words) != graph.n_nodes:
-        raise InputError(f"`example` has {len(words)} words, but {graph.name} has {graph.n_nodes} nodes.")
-    vocabulary.check(words)
-    return _in_node_order(words, graph)
-
-
-def _length(options: TaskOptions, word_lists: list[Any], vocabulary: Vocabulary, context: int) -> int:
-    pairs = options.sampler == "pairs"
-    separator = len(vocabulary.continuation(options.separator)) if pairs else 0
-    costs = [np.array([len(vocabulary.word(word)) for word in words]) for words in word_lists]
-
-    def tokens(length: int) -> float:
-        # With words of unequal size, prompts vary: allow far more than chance will add.
-        words = max(min(length * cost.max(), length * cost.mean() + 4 * np.ptp(cost) * length**0.5) for cost in costs)
-        return len(vocabulary.start) + words + separator * (length // 2 - 1)
-
-    def longest(budget: int) -> int:
-        return next((n for n in range(budget, 0, -1) if not (pairs and n % 2) and tokens(n) <= budget), 0)
-
-    if options.length is None:
-        length = longest(min(DEFAULT_TOKENS, context))
-        if length < 4:
-            raise InputError("Fewer than four words fit in a prompt. Shorten the words or the separator.")
-        return length
-    if pairs and options.length % 2:
-        raise InputError(f"`length` counts words, so with pairs it must be even, not {options.length}.")
-    if options.length > context or tokens(options.length) > context:
-        raise InputError(
-            f"{options.length:,} words do not fit in the model's context of {context:,} tokens. "
-            f"Set `length` to {longest(context):,} or less, or leave it unset."
-        )
-    return options.length
-
-
-def _window(options: TaskOptions, graph: Graph, length: int) -> int:
-    if options.window is None:
-        return min(length, max(100 if options.sampler == "pairs" else 200, 12 * graph.n_nodes))
-    if options.window > length:
-        raise InputError(
-            f"The window ({options.window:,} words) is longer than the prompt ({length:,}). "
-            "Lower `window` or raise `length`."
-        )
-    return options.window
-
-
-def _contexts(options: TaskOptions, window: int, length: int) -> tuple[int, ...]:
-    if options.contexts is None:
-        ends = np.geomspace(max(2, min(window, length // 7)), length, 5)[:-1]
-        step = 10 if ends[0] >= 20 else 2
-        return tuple(sorted({min(length, round(end / step) * step) for end in ends} | {length}))
-    if max(options.contexts, default=0) > length:
-        raise InputError(
-            f"The context {max(options.contexts):,} lies past the prompt's {length:,} words. "
-            "Remove it from `contexts` or raise `length`."
-        )
-    return tuple(sorted({*options.contexts, length}))
-
-
-def _prior(options: TaskOptions, words: tuple[str, ...] | None) -> tuple[int, ...] | None:
-    """The nodes in the words' own cyclic order."""
-    if options.prior is None:
-        cycle = known_cycle(list(words)) if words else None
-    else:
-        cycle = _word_list(options.prior)
-    if not cycle:
-        if options.other_orders or options.irregular_orders:
-            raise InputError("Other orders need a prior: use one draw of weekdays or months, or set `prior`.")
-        return None
-    if words is None or sorted(cycle) != sorted(words):
-        raise InputError("`prior` must list exactly the task's words, and the task must have one draw.")
-    return tuple(words.index(word) for word in cycle)
 
 
 def _conditions(

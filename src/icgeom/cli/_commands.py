@@ -14,7 +14,7 @@ from icgeom._errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-_CONFIG = "A TOML file, or a shipped config: default, quick, paper, mechanism, scaling or robustness."
+_CONFIG = "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling or robustness."
 _GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or an edge list's path."
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder. Default: results/<config>.")]

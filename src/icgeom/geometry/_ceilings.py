@@ -45,9 +45,7 @@ def split_half_reliability(
         raise InputError(f"Unknown way to pool, {pool!r}. {did_you_mean(str(pool), pools)}")
     means = as_rows(samples, "samples")
     if means.ndim < 3 or len(means) < 2:
-        raise InputError(
-            f"Halves need shape [sample, ..., node, d] with two samples or more, not {list(means.shape)}."
-        )
+        raise InputError(f"Halves need shape [sample, ..., node, d] with two samples or more, not {list(means.shape)}.")
 
     def distances(half: np.ndarray) -> Float[np.ndarray, "*batch pair"]:
         points = half.mean(axis=0) if pool == "means" else pooled_pca(half).scores

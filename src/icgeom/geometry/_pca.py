@@ -71,9 +71,7 @@ def pca_from_gram(gram: Float[Any, "*batch n n"]) -> PCA:
     if matrix.shape[-2] != n:
         raise InputError(f"A Gram matrix must be square, but this one has shape {list(matrix.shape)}.")
     asymmetry = np.abs(matrix - matrix.swapaxes(-1, -2)).max(axis=(-2, -1))
-    refuse_where(
-        asymmetry > 1e-4 * np.abs(matrix).max(axis=(-2, -1)), "The Gram matrix{where} is not symmetric."
-    )
+    refuse_where(asymmetry > 1e-4 * np.abs(matrix).max(axis=(-2, -1)), "The Gram matrix{where} is not symmetric.")
     matrix = centered(matrix, "Gram matrix")
     values, vectors = np.linalg.eigh(matrix - matrix.mean(axis=-1, keepdims=True))
     # The margin lets through a matrix that was stored in a short float type.

@@ -83,8 +83,6 @@ def as_samples(values: Any, what: str, least: int) -> Float[np.ndarray, " sample
     """Finite values with one prompt or draw in each row."""
     array = as_float(values, what)
     if array.ndim == 0 or len(array) < least or array.size == 0:
-        raise InputError(
-            f"The {what} need at least {least} samples along axis 0, but have shape {list(array.shape)}."
-        )
+        raise InputError(f"The {what} need at least {least} samples along axis 0, but have shape {list(array.shape)}.")
     as_rows(array.reshape(len(array), -1), what)
     return array

@@ -25,9 +25,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _BUILT_IN: dict[Callable[..., Any], tuple[Callable[..., Scorer], bool]] = {}
 
 
-def scored_by(
-    prepare: Callable[..., Scorer], higher_is_better: bool = True
-) -> Callable[[_Function], _Function]:
+def scored_by(prepare: Callable[..., Scorer], higher_is_better: bool = True) -> Callable[[_Function], _Function]:
     """Record a public metric's scorer, which takes the same arguments as the metric."""
 
     def register(metric: _Function) -> _Function:
@@ -63,9 +61,7 @@ def _unwrap(metric: Metric) -> tuple[Callable[..., Any], dict[str, Any]]:
     return metric, {}
 
 
-def _one_at_a_time(
-    metric: Metric, layout: Points, graph: Graph, orders: Orders
-) -> Float[np.ndarray, "*batch order"]:
+def _one_at_a_time(metric: Metric, layout: Points, graph: Graph, orders: Orders) -> Float[np.ndarray, "*batch order"]:
     """A caller's own metric need not take batch axes."""
     layouts = layout.reshape(-1, *layout.shape[-2:])
     scores = as_float([[metric(points[order], graph) for order in orders] for points in layouts], "scores")

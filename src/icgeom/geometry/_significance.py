@@ -76,8 +76,7 @@ def permutation_test(
     else:
         rng = np.random.default_rng(seed)
         chunks = (
-            rng.permuted(np.tile(np.arange(n), (count, 1)), axis=1)
-            for count in _chunk_sizes(n_permutations, size)
+            rng.permuted(np.tile(np.arange(n), (count, 1)), axis=1) for count in _chunk_sizes(n_permutations, size)
         )
     return _compare(score(np.arange(n)[None])[..., 0], map(score, chunks), exact, sign)
 
@@ -98,9 +97,7 @@ def paired_test(
     check_whole("The seed", seed, least=0)
     first, second = as_samples(a, "values of a", least=1), as_samples(b, "values of b", least=1)
     if first.shape != second.shape:
-        raise InputError(
-            f"Paired values need equal shapes, not {list(first.shape)} and {list(second.shape)}."
-        )
+        raise InputError(f"Paired values need equal shapes, not {list(first.shape)} and {list(second.shape)}.")
     differences = np.moveaxis(first - second, 0, -1)
     n = len(first)
     size = max(1, _CHUNK // differences.size)
@@ -138,6 +135,4 @@ def _compare(
         count += scores.shape[-1]
     # A full listing already holds the observed labelling. A sample must have it added.
     p_value = as_good / count if exact else (as_good + 1) / (count + 1)
-    return Significance(
-        per_batch(p_value), per_batch(sign * statistic), per_batch(sign * total / count), count, exact
-    )
+    return Significance(per_batch(p_value), per_batch(sign * statistic), per_batch(sign * total / count), count, exact)

@@ -23,6 +23,7 @@ _FALLBACKS = {
     "fused": "Fused attention is off, so attention is eager and probes run in small batches",
     "replay": "Skipping the blocks below an edit is off, so they are run again",
     "packed": "Packing probes is off, so they run in small batches",
+    "few_rows": "Caching only the averaged tokens of a long prompt is off, so it takes more memory",
 }
 
 
@@ -41,9 +42,10 @@ def verified_paths(runner: Runner, info: ModelInfo, dtype: str) -> tuple[Paths, 
         "fused": trial.chunks_and_probes,
         "replay": trial.replay,
         "packed": trial.probes,
+        "few_rows": trial.few_rows,
     }
     for name, difference in differences.items():
-        if name in ("replay", "packed") and not (paths.fused and paths.cache):
+        if name in ("replay", "packed", "few_rows") and not (paths.fused and paths.cache):
             continue
         candidate = replace(paths, **{name: True})
         if name == "fused" and not runner.lens.can_fuse:
@@ -106,6 +108,12 @@ class _Trial:
         whole = self._runner.run(self._row, interventions)
         replayed = self._runner.run(self._row, interventions, replay=whole.unedited)
         return relative_difference(replayed.residuals, whole.residuals)
+
+    def few_rows(self) -> float:
+        kept = np.arange(1, len(self._ids), 3)
+        done = self._runner.run(self._row, kept=kept)
+        expected = [*(residual[:, kept] for residual in self._plain), self._plain[-1]]
+        return relative_difference([*done.residuals, done.final], expected)
 
     def probes(self) -> float:
         # The prompt's own ending comes last, so that it would see the others if the mask leaked.

@@ -16,6 +16,8 @@ from icgeom.model._quiet import quietly
 # Tokens in one fused pass. Smaller chunks need a mask, which is slower, and a key-value cache, which
 # takes about as much memory as they save.
 CHUNK = 8192
+# In a longer prompt, only the tokens that are averaged are cached.
+FULLY_CACHED = 2048
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 _UNSTATED_CONTEXT = 2048  # ALiBi and recurrent models name no limit; BLOOM was trained at this one.
 _WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
@@ -44,8 +46,8 @@ class ModelInfo:
     def memory_bytes(self, tokens: int, dtype: str) -> int:
         """An estimate of the weights plus the working memory that one prompt of `tokens` needs."""
         chunk = min(tokens, CHUNK)
-        # Every layer's residual stays until the chunk ends; one block's temporaries are about 24 more.
-        activations = (self.n_layers + 24) * self.d_model * chunk
+        # Every layer's cached residuals stay until the chunk ends; one block's temporaries are about 24 more.
+        activations = (self.n_layers * min(tokens, FULLY_CACHED) + 24 * chunk) * self.d_model
         numbers = self.n_parameters + activations + (chunk * tokens if tokens > chunk else 0)
         return numbers * DTYPES[choose_dtype(dtype)].itemsize + self._cache_bytes(tokens, dtype)
 

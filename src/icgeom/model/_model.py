@@ -17,7 +17,7 @@ from icgeom._errors import InputError
 from icgeom.model import _validate
 from icgeom.model._devices import choose_device, choose_dtype, is_out_of_memory
 from icgeom.model._fast_paths import verified_paths
-from icgeom.model._info import CHUNK, ModelInfo, describe, describe_loaded
+from icgeom.model._info import CHUNK, FULLY_CACHED, ModelInfo, describe, describe_loaded
 from icgeom.model._interface import (
     AnyEdit,
     Integers,
@@ -204,23 +204,29 @@ class Model:
         if text not in self.notices:
             self.notices.append(text)
 
-    def _record_batch(self, waiting: Sequence[Request]) -> list[Recording]:
+    def _record_batch(self, waiting: Sequence[Request], every_token: bool = False) -> list[Recording]:
         requests, runner, n_layers = waiting[: self.batch], self._runner, self.info.n_layers
         tallies = [Tally(request, n_layers) for request in requests]
+        longest, kept = max(len(request.ids) for request in requests), None
+        if runner.paths.few_rows and longest > FULLY_CACHED and not every_token:
+            kept = np.unique(np.concatenate([tally.averaged_tokens for tally in tallies]))
+        tokens = torch.arange(longest) if kept is None else torch.from_numpy(kept)
         key = requests[0].ids.tobytes() if len(requests) == 1 and runner.paths.replay else b""
         if key != self._last_prompt[0]:
             self._last_prompt = (b"", [])
         replay = self._last_prompt[1][: untouched_blocks(requests[0].edits, n_layers)] if requests[0].edits else []
         prompts = [(request.ids, request.edits) for request in requests]
-        for start, done in runner.run_in_chunks(prompts, self._chunk, replay=replay):
+        for start, done in runner.run_in_chunks(prompts, self._chunk, replay=replay, kept=kept):
+            if kept is not None and not done.final.isfinite().all():
+                return self._record_batch(waiting, every_token=True)  # To name the layer where it starts.
             for row, (request, tally) in enumerate(zip(requests, tallies, strict=True)):
-                if start < len(request.ids):
-                    own = [residual[row, : len(request.ids) - start] for residual in done.residuals]
-                    final = own[-1][tally.words_in(start, start + len(own[-1]))]
-                    tally.add(start, own, runner.logits(final, request.candidates))
-                    del own
-            whole = done.residuals[0].shape[1] == len(requests[0].ids)
-            if key and whole and len(done.unedited) > len(self._last_prompt[1]):
+                end = min(len(request.ids), start + done.final.shape[1])
+                if start < end:
+                    own = tokens[(tokens >= start) & (tokens < end)]
+                    tally.add_residuals(own, [residual[row, : len(own)] for residual in done.residuals])
+                    unembed = partial(runner.logits, candidates=request.candidates)
+                    tally.add_logits(start, done.final[row, : end - start], unembed)
+            if key and done.final.shape[1] == longest and len(done.unedited) > len(self._last_prompt[1]):
                 self._last_prompt = (key, done.unedited)
             del done  # Or this chunk's residuals would live through the next.
         return [tally.finish(self.info.d_model, self.dtype) for tally in tallies]

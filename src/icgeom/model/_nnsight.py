@@ -39,7 +39,7 @@ def require_nnsight(remote: Remote) -> None:
     if remote not in (True, False, "local"):
         raise InputError(f'remote is True (NDIF), False or "local" (a rehearsal of NDIF here), not {remote!r}.')
     if importlib.util.find_spec("nnsight") is None:
-        raise InputError("This back end needs nnsight. Install it with: pip install 'icgeom[ndif]'")
+        raise InputError("This back end needs nnsight. In icgeom's folder, run: pip install '.[ndif]'")
     if remote is True and not os.environ.get(_KEY_VARIABLE, "").strip():
         raise InputError(f"NDIF needs a key. Get one from https://ndif.us and set the variable {_KEY_VARIABLE}.")
 

@@ -29,13 +29,15 @@ class Paths:
     fused: bool = False
     replay: bool = False
     packed: bool = False
+    few_rows: bool = False
 
 
 class Pass(NamedTuple):
-    """Every block's output, and the leading blocks' outputs as they were before any edit."""
+    """Every block's output at the positions kept, the leading blocks' before any edit, and all of the last's."""
 
-    residuals: list[Float[torch.Tensor, "batch position d"]]
+    residuals: list[Float[torch.Tensor, "batch kept d"]]
     unedited: list[Float[torch.Tensor, "batch position d"]]
+    final: Float[torch.Tensor, "batch position d"]
 
 
 class Runner:
@@ -96,9 +98,13 @@ class Runner:
         interventions: Interventions | None = None,
         cache: Any = None,
         replay: Sequence[Float[torch.Tensor, "batch position d"]] = (),
-        **keywords: torch.Tensor,
+        kept: Int[np.ndarray, " kept"] | None = None,
+        **keywords: Any,
     ) -> Pass:
-        """One pass. `replay` holds the leading blocks' unedited outputs, where these are known."""
+        """One pass. `replay` holds the leading blocks' unedited outputs, where these are known.
+
+        Given `kept`, only those positions are cached, so each block's whole output is freed as the pass goes on.
+        """
         interventions = interventions or Interventions()
         before_patch: dict[int, torch.Tensor] = {}
         with ExitStack() as stack:
@@ -107,10 +113,14 @@ class Runner:
             if replay:
                 stack.enter_context(self.lens.replaying(replay))
             stack.enter_context(self._attached(interventions, before_patch))
+            if kept is not None:
+                final: list[torch.Tensor] = []
+                stack.enter_context(self._outputs[-1].register_forward_hook(lambda _, __, out: final.append(out)))
+                return Pass(self.cached(self._names, ids, cache, pos_slice=kept, **keywords), [], final.pop())
             residuals = self.cached(self._names, ids, cache, **keywords)
         first_patch = min(interventions.patches, default=self.n_layers)
         unedited = [before_patch.get(layer, residual) for layer, residual in enumerate(residuals)]
-        return Pass(residuals, unedited[: min([first_patch + 1, *interventions.heads])])
+        return Pass(residuals, unedited[: min([first_patch + 1, *interventions.heads])], residuals[-1])
 
     def run_in_chunks(
         self,
@@ -118,6 +128,7 @@ class Runner:
         chunk: int,
         cache: Any = None,
         replay: Sequence[Float[torch.Tensor, "batch position d"]] = (),
+        kept: Int[np.ndarray, " kept"] | None = None,
     ) -> Iterator[tuple[int, Pass]]:
         """Each chunk's start and pass. Padding goes on the right, where no real token attends to it."""
         rows = [torch.tensor(ids) for ids, _ in prompts]
@@ -135,7 +146,8 @@ class Runner:
                 Span(edits, range(row * width, row * width + min(left, width)), has_last_token=left <= width)
                 for row, (left, edits) in enumerate((len(prompt) - start, edits) for prompt, edits in prompts)
             ]
-            yield start, self.run(ids, lay_out(spans), cache, replay)
+            inside = None if kept is None else kept[(kept >= start) & (kept < start + width)] - start
+            yield start, self.run(ids, lay_out(spans), cache, replay, inside)
 
     def past(self, ids: Int[np.ndarray, " token"], edits: Sequence[AnyEdit], chunk: int) -> Past:
         cache = self.lens.new_cache(1)

@@ -1,6 +1,6 @@
 """One request's running sums, and the recording that they end as."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -62,32 +62,40 @@ class Tally:
     def __init__(self, request: Request, n_layers: int) -> None:
         self._layout = Layout(request, n_layers)
         self._sums: dict[int, torch.Tensor] = {}
+        self._tokens: list[torch.Tensor] = []
         self._norms: list[torch.Tensor] = []
         self._words: list[torch.Tensor] = []
         self._logits: list[torch.Tensor] = []
         self._positions = torch.tensor(request.positions)
 
-    def words_in(self, start: int, end: int) -> Int[torch.Tensor, " word"]:
-        """Where the words of tokens start to end lie, counted from start."""
-        return self._positions[(self._positions >= start) & (self._positions < end)] - start
+    @property
+    def averaged_tokens(self) -> Int[np.ndarray, " token"]:
+        return self._layout.rows.numpy()
 
-    def add(
-        self,
-        start: int,
-        residuals: Sequence[Float[torch.Tensor, "token d"]],
-        logits: Float[torch.Tensor, "word candidate"],
+    def add_residuals(
+        self, tokens: Int[torch.Tensor, " token"], residuals: Sequence[Float[torch.Tensor, "token d"]]
     ) -> None:
-        layout, end, device = self._layout, start + len(residuals[0]), residuals[-1].device
-        inside = (layout.rows >= start) & (layout.rows < end)
-        rows, slots = (layout.rows[inside] - start).to(device), layout.slots[inside].to(device)
+        """`tokens` says, in rising order, where in the prompt each row of the residuals lies."""
+        layout, device = self._layout, residuals[-1].device
+        inside = torch.isin(layout.rows, tokens)
+        rows, slots = torch.searchsorted(tokens, layout.rows[inside]).to(device), layout.slots[inside].to(device)
         for layer in set(layout.layers):
             previous = self._sums.get(layer)
             self._sums[layer] = _tensors.add_to_sums(previous, layout.n_slots, residuals[layer], rows, slots)
         self._norms.append(torch.stack([_tensors.norms(residual).to(device) for residual in residuals]))
-        self._words.append(torch.nonzero((self._positions >= start) & (self._positions < end))[:, 0])
-        self._logits.append(logits)
+        self._tokens.append(tokens)
+
+    def add_logits(
+        self, start: int, final: Float[torch.Tensor, "token d"], unembed: Callable[[torch.Tensor], torch.Tensor]
+    ) -> None:
+        """`final` is the last block's output from token `start` on."""
+        words = torch.nonzero((self._positions >= start) & (self._positions < start + len(final)))[:, 0]
+        self._words.append(words)
+        self._logits.append(unembed(final[self._positions[words] - start]))
 
     def finish(self, d_model: int, dtype: str) -> Recording:
         logits = torch.cat(self._logits).cpu()[torch.cat(self._words).argsort()]
         sums = [self._sums[layer] for layer in self._layout.layers]
-        return self._layout.recording(sums, torch.cat(self._norms, dim=1), logits, d_model, dtype)
+        norms = torch.zeros(len(self._norms[0]), len(self._layout.request.ids))
+        norms[:, torch.cat(self._tokens)] = torch.cat(self._norms, dim=1).cpu()
+        return self._layout.recording(sums, norms, logits, d_model, dtype)

@@ -35,6 +35,9 @@ UNRELATED = {"objects": OBJECTS.split(), "animals": ANIMALS.split(), "verbs": VE
 _WEEKDAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday"
 _MONTHS = "January February March April May June July August September October November December"
 CALENDARS = {"weekdays": _WEEKDAYS.split(), "months": _MONTHS.split()}
+BUILT_IN = UNRELATED | CALENDARS
+# Stands for the node names of the task's edge list.
+LABELS = "labels"
 
 # Read with no task, each word ends these sentences (Figure 8).
 NEUTRAL_SENTENCES = ("The word is", "She wrote down", "I was thinking about", "Here is one more:")
