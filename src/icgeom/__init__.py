@@ -1,5 +1,6 @@
 """Measure, control and patch the geometry that language models build in context."""
 
+import random
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,10 @@ _SUBMODULES = ("causal", "geometry", "graphs", "model", "plots")
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that the metrics work where torch and plotly are not installed.
     if name in _HOMES:
-        return getattr(import_module(f"icgeom.{_HOMES[name]}"), name)
+        state = random.getstate()  # Importing rich draws from it, which would shift a user's seeded stream.
+        home = import_module(f"icgeom.{_HOMES[name]}")
+        random.setstate(state)
+        return getattr(home, name)
     if name in _SUBMODULES:
         return import_module(f"icgeom.{name}")
     raise AttributeError(f"module 'icgeom' has no attribute {name!r}")

@@ -76,7 +76,7 @@ def test_the_commented_config_is_valid_as_written_and_with_every_option_on():
 
 
 def test_the_shipped_configs_load():
-    assert set(shipped_configs()) == {"default", "quick", "paper", "mechanism", "scaling", "robustness"}
+    assert set(shipped_configs()) == {"default", "quick", "paper", "months", "mechanism", "scaling", "robustness"}
     assert all(load_config(name).tasks for name in shipped_configs())
 
 

@@ -32,6 +32,12 @@ def forbid_weights(monkeypatch):
     return lambda: monkeypatch.setattr(engines, "load_model", lambda *_: pytest.fail("weights were loaded"))
 
 
+def run_interruptibly(config, out):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
+    icgeom.run(config, out=out, quiet=True)
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs signals")
 def test_a_run_killed_at_five_random_moments_equals_an_uninterrupted_one(small_config, tmp_path):
     task = {"prompts": 12, "draws": 1, "causal": {"pairs": 4, "prompts": 8, "ablation_prompts": 8}}
@@ -41,13 +47,14 @@ def test_a_run_killed_at_five_random_moments_equals_an_uninterrupted_one(small_c
     context.set_forkserver_preload(["icgeom._running", "transformer_lens.model_bridge"])
     moments = sorted(rng.sample(range(1, len(units(whole.path)), 3), 5))
     for stored, how in zip(moments, [signal.SIGKILL, signal.SIGINT, *[signal.SIGKILL] * 3], strict=True):
-        process = context.Process(target=icgeom.run, args=(small_config,), kwargs={"out": out, "quiet": True})
+        process = context.Process(target=run_interruptibly, args=(small_config, out))
         process.start()
         while process.is_alive() and len(units(out)) < stored:
             time.sleep(0.002)
         time.sleep(rng.uniform(0, 0.02))
-        os.kill(process.pid, how)
-        process.join()
+        while process.is_alive():  # Python drops a Ctrl-C that lands in a finaliser.
+            os.kill(process.pid, how)
+            process.join(0.03)
         assert process.exitcode != 0
     kept = units(out)
     assert len(kept) >= moments[-1]

@@ -32,7 +32,7 @@ def test_means_and_accuracy_of_split_words_equal_a_plain_forward(small_config, t
             word = pair.split()[0]
             last, node = len(tokenizer.encode(f"{before} {word}")), WORDS.index(word)
             seen[word].append(output.hidden_states[2][0, last].numpy())
-            accuracy.append(output.logits[0, last, first_tokens].softmax(-1)[[node - 1, (node + 1) % 5]].sum())
+            accuracy.append(output.logits[0, last, first_tokens].softmax(-1)[[node - 1, (node + 1) % 5]].sum().item())
             before += pair + "\n"
     expected = np.array([np.mean(seen[word], axis=0) for word in WORDS])
     assert results.means("ring").sel(layer=1).values == pytest.approx(expected, rel=1e-4, abs=1e-5)

@@ -8,8 +8,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from icgeom import graphs
 from icgeom._config import TaskOptions
-from icgeom._tasks import UNRELATED, resolve_task
+from icgeom._tasks import resolve_task
 from icgeom._tasks.orders import harmonic_overlap
+from icgeom._word_sets import UNRELATED
 
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 

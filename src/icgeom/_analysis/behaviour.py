@@ -14,6 +14,7 @@ Curves = Float[np.ndarray, "prompt scored"]
 _EARLY_WORDS = 5
 _LATE_SHARE = 0.2
 _BINS = 24
+_LEAST_IN_A_BIN = 4
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,12 @@ def chance(graph: Graph, sampler: str) -> float:
 def log_binned(
     places: Int[np.ndarray, " scored"], curves: Curves
 ) -> tuple[Float[np.ndarray, " bin"], Float[np.ndarray, "prompt bin"]]:
-    """Context lengths, and each prompt's mean in bins that are even on a log axis."""
-    lengths = places + 1
-    bins = np.digitize(lengths, np.geomspace(1, lengths[-1] + 1, _BINS + 1))
-    members = [bins == number for number in np.unique(bins)]
+    """Context lengths, and each prompt's mean in bins that are even on a log axis, or wider where words are few."""
+    lengths, starts = places + 1, [0]
+    for start in np.searchsorted(lengths, np.geomspace(1, lengths[-1] + 1, _BINS + 1)):
+        if starts[-1] + _LEAST_IN_A_BIN <= start < len(lengths):
+            starts.append(start)
+    members = np.split(np.arange(len(lengths)), starts[1:])
     middles = np.array([np.exp(np.log(lengths[member]).mean()) for member in members])
     return middles, np.stack([curves[:, member].mean(axis=1) for member in members], axis=1)
 

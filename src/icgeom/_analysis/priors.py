@@ -28,8 +28,8 @@ def order_label(task: TaskResult, condition: str) -> str:
 def no_task_view(task: TaskResult) -> View:
     """Every layer's PC1–2 of the words read at the end of neutral sentences."""
     assert task.prior is not None
-    residuals = [task.folder.read(key)["residuals"] for key in task.entry.no_task_units]
-    return View.of(gram_of(np.mean(residuals, axis=0, dtype=np.float64)), task.prior, (1, 2))
+    residuals = np.array([task.folder.read(key)["residuals"] for key in task.entry.no_task_units], dtype=np.float64)
+    return View.of(gram_of(residuals.mean(axis=0)), task.prior, (1, 2))
 
 
 def order_matrix(task: TaskResult) -> Float[np.ndarray, "taught looked_for"]:

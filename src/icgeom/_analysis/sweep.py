@@ -92,8 +92,8 @@ class SweepResult:
         measures = [key for row in self.rows[:1] for key in row if key not in (*_AXES, "revision")]
         values = np.full((len(measures), *map(len, coords.values())), np.nan)
         for row in self.rows:
-            place = tuple(coords[axis].index(row[axis]) for axis in _AXES)
-            values[:, *place] = np.array([row[measure] for measure in measures], dtype=float)
+            model, task, word_set, seed = (coords[axis].index(row[axis]) for axis in _AXES)
+            values[:, model, task, word_set, seed] = np.array([row[measure] for measure in measures], dtype=float)
         revisions = ("model", [summary["revision"] for summary in self.summaries.values()])
         arrays = {measure: (_AXES, array) for measure, array in zip(measures, values, strict=True)}
         return xr.Dataset(arrays, coords={**coords, "revision": revisions})

@@ -141,7 +141,7 @@ class Panel:
 
     def add(self, name: str = "", **trace: Any) -> None:
         legend = {"name": literal(name), "legendgroup": name, "showlegend": self.canvas.first_mention(name)}
-        numbers = {key: listed(trace[key]) for key in ("x", "y", "z") if key in trace}
+        numbers: dict[str, Any] = {key: listed(trace[key]) for key in ("x", "y", "z") if key in trace}
         where = {"xaxis": f"x{self.suffix}", "yaxis": f"y{self.suffix}"}
         self.canvas.traces.append({"type": "scatter", **where, **legend, **trace, **numbers})
 

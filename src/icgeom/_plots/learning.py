@@ -62,7 +62,7 @@ def transition_chart(run: RunResult, task: TaskResult) -> Chart:
     panel.points(contexts[-1:], np.transpose([control]), "energy, shuffled", GREY, symbol="diamond")
     found = "none found"
     if transition := run.transitions[task.name]:
-        panel.line(*transition.corners, "two-piece fit", INK, "dash")
+        panel.line(transition.corners[0], transition.corners[1], "two-piece fit", INK, "dash")
         words, height = transition.words, transition.corners[1, 1]
         bars = {"array": [words.high - words.value], "arrayminus": [words.value - words.low], "color": GREEN}
         marker = {"color": GREEN, "size": 10, "symbol": "square"}

@@ -4,7 +4,7 @@ import numpy as np
 
 from icgeom._analysis import RunResult, TaskResult
 from icgeom._analysis.estimates import UNIT_RANGE, jackknife, number
-from icgeom._analysis.measures import View, plane_label, spaced
+from icgeom._analysis.measures import View, first_eigenspace_share, plane_label, spaced
 from icgeom._analysis.priors import (
     irregular_contrasts,
     no_task_view,
@@ -16,6 +16,8 @@ from icgeom._analysis.priors import (
 from icgeom._plots.canvas import BLUE, GREY, Canvas, Chart, literal
 from icgeom._plots.layouts import draw_view
 from icgeom._plots.shapes import protocol, row_name, small_grid
+
+_EIGENSPACE = "eigenspace, smoothest first"
 
 
 def planes_chart(run: RunResult, task: TaskResult) -> Chart:
@@ -97,13 +99,16 @@ def orders_chart(run: RunResult, task: TaskResult) -> Chart:
 
 def eigenspaces_chart(run: RunResult, task: TaskResult) -> Chart:
     orders = taught_orders(task)
-    canvas = Canvas(2, len(orders), size=(max(190, 380 // len(orders)), 170), gap=(55, 45), right=110)
+    canvas = Canvas(3, len(orders), size=(max(190, 380 // len(orders)), 150), gap=(55, 58), right=115, top=50)
     changes = []
     for column, order in enumerate(orders):
         label = order_label(task, order)
-        absolute, relative = canvas.panel(0, column, literal(label)), canvas.panel(1, column)
-        absolute.axes(y="" if column else "variance").y["rangemode"] = "tozero"
-        relative.axes("eigenspace, smoothest first", "" if column else "share of variance", y_range=(0, 1))
+        chosen = sorted({task.entry.layers[index] for index in task.held_out_layers(order)})
+        title = f"{literal(label)}<br>layer {' and '.join(map(str, chosen))}"
+        absolute, relative, by_layer = canvas.panel(0, column, title), canvas.panel(1, column), canvas.panel(2, column)
+        absolute.axes(_EIGENSPACE, "" if column else "variance").y["rangemode"] = "tozero"
+        relative.axes(_EIGENSPACE, "" if column else "share of variance", y_range=(0, 1))
+        by_layer.axes("layer", "" if column else "share in the first", y_range=(0, 1))
         firsts = []
         for condition, name, colour, shift in (
             (order, "taught", BLUE, -0.1),
@@ -115,11 +120,14 @@ def eigenspaces_chart(run: RunResult, task: TaskResult) -> Chart:
                 estimates = np.transpose([jackknife(each, (0, np.inf)) for each in replicates.T])
                 panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
                 panel.x["dtick"] = 1
+            every_layer = first_eigenspace_share(task.taught(order))(task.pool(condition).whole[-1])
+            by_layer.line(task.entry.layers, every_layer, name, colour, width=2)
             firsts.append((variance[0, 0], share[0, 0]))
         (own, own_share), (control, control_share) = firsts
         changes.append(f"{label}: ×{number(own / control, 1)}, {number(control_share)} → {number(own_share)}")
     caption = (
         "Variance of the word means in each Laplacian eigenspace of the taught order, held out. The first is the "
-        f"ring's own plane. Teaching changes its variance and its share so: {'; '.join(changes)}."
+        f"ring's own plane. Teaching changes its variance and its share so: {'; '.join(changes)}. The last "
+        "row follows that share through the layers, on all prompts."
     )
     return canvas.chart(run.figure_name(task.name, "eigenspaces"), f"Variance of {task.name} by eigenspace", caption)

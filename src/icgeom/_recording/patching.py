@@ -188,5 +188,5 @@ def plan_patching(
         rotated_words=study.rotated_words,
         angles=_ANGLES.tolist(),
         probe_units=[add("patch", study.probing, index, layers, study.pairs(index)) for index in indices],
-        ablation_units=[add("ablate", study.ablating, index) for index in indices[: options.ablation_prompts]],
+        ablation_units=[add("ablate", study.ablating, index) for index in range(task.ablated_prompts(name))],
     )

@@ -18,14 +18,17 @@ from icgeom._recording.progress import Progress
 from icgeom._recording.units import Job
 from icgeom._store import DamagedUnit, Manifest, ModelEntry, RunFolder, TaskEntry, write_atomically
 from icgeom._tasks import Task
+from icgeom.model._devices import choose_device
 from icgeom.model._nnsight import require_nnsight
 
 _LIBRARIES = ("icgeom", "torch", "transformers", "transformer-lens", "nnsight", "numpy", "scipy")
 
 
 def check_backend(config: Config, runs_here: bool = True) -> None:
-    """What a back end lacks is known before any model is looked up."""
+    """What a back end or this machine lacks is known before any model is looked up."""
     backend = config.model.backend
+    if runs_here and backend != "ndif":
+        choose_device(config.model.device)
     if backend == "transformer-lens":
         return
     if any(task.mechanism for task in config.tasks.values()):

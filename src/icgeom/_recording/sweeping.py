@@ -74,7 +74,8 @@ def record_sweep(
         swept.append(model)
         gc.collect()  # A hooked model is full of reference cycles, and the next one needs its memory.
     described = {name: variant for name, (variant, _) in variants.items()}
-    if earlier := folder.publish(SweepRecord(variants=described, models=swept, figure_formats=config.figures.formats)):
+    finished = SweepRecord(variants=described, models=swept, figure_formats=list(config.figures.formats))
+    if earlier := folder.publish(finished):
         progress.say(f"The folder held other results. They are kept in {earlier}.")
 
 

@@ -1,5 +1,6 @@
 """Loading without noise, and without leaving a trace in global state."""
 
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,10 @@ import torch
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silence transformers, then undo what TransformerLens does to logging, warnings and the seed."""
+    """Silence transformers, then undo what TransformerLens does to logging, warnings and the seeds."""
     from transformers.utils import logging
 
-    verbosity = logging.get_verbosity()
+    verbosity, stream = logging.get_verbosity(), random.getstate()
     logging.set_verbosity_error()
     # transformers' public switch would also hide the hub's download bars.
     bars, logging._tqdm_active = logging._tqdm_active, False
@@ -23,3 +24,4 @@ def quietly() -> Iterator[None]:
     finally:
         logging._tqdm_active = bars
         logging.set_verbosity(verbosity)
+        random.setstate(stream)
