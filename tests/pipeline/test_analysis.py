@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.spatial import procrustes
 from sklearn.decomposition import PCA
-from synthetic import World, taught_shape, unit_positions
+from synthetic import World, no_learner, perfect_learner, taught_shape, unit_positions
 
+import icgeom
 from icgeom import graphs
 from icgeom._analysis import lookup_effect, summarise
 from icgeom._analysis.behaviour import accuracy_rivals, chance, log_binned
@@ -77,8 +78,6 @@ def test_a_missing_word_is_a_gap_and_a_warning(tiny_info, tmp_path):
 
 
 def test_a_task_whose_last_window_always_misses_a_word_still_has_a_report(tiny_info, tmp_path):
-    import icgeom
-
     World(tiny_info).record(tmp_path, graph="grid:4x4", window=8, prompts=2, example_prompts=2, causal={})
     results = icgeom.Results(tmp_path)
     results.write_report()
@@ -159,3 +158,18 @@ def test_flat_straight_and_merely_saturating_curves_have_no_transition(curve):
 def test_the_exponent_of_a_power_law():
     assert growth_exponent([9, 16, 36], [3 * size**0.7 for size in (9, 16, 36)]) == pytest.approx([0.7] * 3)
     assert np.isnan(growth_exponent([9, 16], [3, 4]).value)
+
+
+def test_transitions_planted_at_three_sizes_give_their_exponent_and_a_figure(tiny_info, tmp_path):
+    def predict(case, nodes):
+        learnt = np.clip(0.5 * np.log(np.arange(1, len(nodes) + 1) / (4 * case.graph.n_nodes)), 0, 1)[:, None]
+        return learnt * perfect_learner(case, nodes) + (1 - learnt) * no_learner(case, nodes)
+
+    entries = {}
+    for size in (6, 10, 16):
+        run = World(tiny_info, predict=predict).record(tmp_path, graph=f"ring:{size}", prompts=5, layers=[0])
+        entries[f"ring{size}"] = run.tasks["it"].entry
+    run.folder.publish(run.manifest.model_copy(update={"tasks": entries}))
+    results = icgeom.Results(tmp_path)
+    assert results.summary["scaling"]["ring"]["exponent"] == pytest.approx(1, abs=0.1)
+    assert results.figure("scaling").data[0].y == pytest.approx([24, 40, 64], rel=0.15)

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -22,8 +23,6 @@ def imports_of(*arguments):
 
 
 def test_help_and_report_need_no_torch(tmp_path):
-    import shutil
-
     text, modules = imports_of("--help")
     assert all(command in text for command in ("run", "report", "score", "sweep", "init"))
     assert "typer" in modules

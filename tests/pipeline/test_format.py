@@ -13,7 +13,7 @@ from icgeom._store import FORMAT
 def assert_holds(now, then, where="summary"):
     """Later releases may add keys and reword sentences, but every number and verdict stays."""
     if isinstance(then, dict):
-        for key in then.keys() - {"warnings", "sentence", "reason", "claim", "rule"}:
+        for key in then.keys() - {"warnings", "sentence", "reason", "claim", "rule", "measure", "name"}:
             assert_holds(now[key], then[key], f"{where}.{key}")
     elif isinstance(then, list):
         for place, (one, other) in enumerate(zip(now, then, strict=True)):

@@ -52,6 +52,7 @@ def test_the_report_works_offline(results, chromium, width):
         for figure in page.locator("figure").all():
             figure.scroll_into_view_if_needed()
             figure.locator(".main-svg").first.wait_for()
+            assert figure.locator(".plot").bounding_box()["width"] <= width
         for link in page.locator("table a").all():
             assert page.locator(f"figure[id='{link.get_attribute('href')[1:]}']").count() == 1
         for place in ("#explorer-plot", "#fig02_it_layout", "#it_rotation"):

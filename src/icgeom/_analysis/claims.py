@@ -112,9 +112,9 @@ def _shape_claims(task: TaskResult, figure: FigureNames) -> Iterator[Claim]:
     if len(entry.layers) > 1:
         first = task.held_out(fit_in(task.graph, task.components), layers=np.zeros(2, dtype=int))
         text = f"The shape of {name} sharpens with depth"
-        yield _fit_claim(task, "depth", text, heatmap, fits, f"layer {entry.layers[0]}", first)
+        yield _fit_claim(task, "depth", text, heatmap, fits, f"fit at layer {entry.layers[0]}", first)
     if len(entry.contexts) > 1:
-        text, label = f"The shape of {name} sharpens with context", f"at {entry.contexts[0]} words"
+        text, label = f"The shape of {name} sharpens with context", f"fit at {entry.contexts[0]} words"
         end, start = task.fits(window=LATE_MATCH), task.fits(window=EARLIEST)
         yield _fit_claim(task, "context", text, heatmap, end, label, start)
 

@@ -16,6 +16,7 @@ BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "
 INK, GREY, FAINT = "#222222", "#777777", "#DDDDDD"
 COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
 DASHES = ("solid", "dash", "dot", "dashdot")
+LOG_TICKS = [base * 10**power for power in range(7) for base in (1, 3)]
 FONT = "Arial, Helvetica, Liberation Sans, sans-serif"
 
 # A figure as plain data. Files are written from this, since plotly's objects are slow to build.
@@ -128,8 +129,7 @@ class Panel:
     def axes(self, x: str = "", y: str = "", *, log_x: bool = False, y_range: Sequence[float] = ()) -> "Panel":
         self.x["title"], self.y["title"] = ({"text": text, "standoff": 6, "font": {"size": 12}} for text in (x, y))
         if log_x:
-            ticks = [base * 10**power for power in range(7) for base in (1, 3)]
-            self.x.update(type="log", tickvals=ticks, ticktext=[f"{tick:,}" for tick in ticks])
+            self.x.update(type="log", tickvals=LOG_TICKS, ticktext=[f"{tick:,}" for tick in LOG_TICKS])
         if y_range:
             self.y["range"] = list(y_range)
         return self

@@ -117,6 +117,6 @@ def _draw_in_space(canvas: Canvas, aligned: Float[np.ndarray, "node axis"], grap
             hoverinfo="text",
         ),
     ]
-    hidden = {"showticklabels": False, "title": {"text": ""}}
+    hidden = {"showticklabels": False, "zeroline": False, "title": {"text": ""}}
     camera = {"eye": {"x": 1.5, "y": 1.1, "z": 1.3}}
     canvas.layout["scene"] = {"aspectmode": "data", "camera": camera, **{f"{a}axis": hidden for a in "xyz"}}

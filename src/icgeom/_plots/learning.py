@@ -7,7 +7,7 @@ from icgeom._analysis.behaviour import Curves, accuracy_rivals, early, late, log
 from icgeom._analysis.estimates import UNIT_RANGE, band, jackknife, mean, number
 from icgeom._analysis.measures import energy_on
 from icgeom._analysis.task import EARLIEST
-from icgeom._plots.canvas import BLUE, COLOURS, GREEN, GREY, INK, ORANGE, PURPLE, VERMILION, Canvas, Chart
+from icgeom._plots.canvas import BLUE, GREEN, GREY, INK, LOG_TICKS, ORANGE, PURPLE, VERMILION, Canvas, Chart, literal
 
 _RIVALS = {
     "bigram": ("bigram counter", GREEN, "dash"),
@@ -68,6 +68,8 @@ def transition_chart(run: RunResult, task: TaskResult) -> Chart:
         marker = {"color": GREEN, "size": 10, "symbol": "square"}
         panel.add("transition", x=[words.value], y=[height], mode="markers", marker=marker, error_x=bars)
         found = f"{words.value:.0f} words [{words.low:.0f}, {words.high:.0f}]"
+    else:
+        panel.note("transition: none found", 0.98, 0.02, xanchor="right", yanchor="bottom", font={"color": GREY})
     caption = (
         f"The transition, where accuracy starts to climb faster: {found}. Held-out energy at the task's layer is "
         f"{number(own[0].value)} after {contexts[0]:,} words and {own[-1]} after {contexts[-1]:,}, against "
@@ -77,27 +79,23 @@ def transition_chart(run: RunResult, task: TaskResult) -> Chart:
 
 
 def scaling_chart(run: RunResult) -> Chart:
-    canvas = Canvas(size=(480, 320), right=190, top=12)
-    panel = canvas.panel().axes("nodes", "transition (words)")
-    sizes = sorted({task.graph.n_nodes for tasks in run.families.values() for task in tasks})
-    panel.x.update(type="log", tickvals=sizes)
-    panel.y.update(type="log", tickvals=[base * 10**power for power in range(5) for base in (1, 2, 5)])
+    canvas = Canvas(1, len(run.families), size=(230, 250), gap=(50, 0), right=45, top=50)
+    longest = max(task.entry.length for tasks in run.families.values() for task in tasks)
     sentences = []
-    for place, (family, tasks) in enumerate(run.families.items()):
-        found, exponent, colour = (
-            run.found_transitions(family),
-            run.exponent(family),
-            COLOURS[place % len(COLOURS)],
-        )
+    for column, (family, tasks) in enumerate(run.families.items()):
+        found, exponent = run.found_transitions(family), run.exponent(family)
         sentences.append(f"{family}: {exponent}, from transitions found at {len(found)} of {len(tasks)} sizes")
-        nodes, words = (
-            np.array([size for size, _ in found]),
-            np.reshape([each for _, each in found], (-1, 3)).T,
-        )
-        symbol = ("circle", "square", "diamond")[place % 3]
-        panel.points(nodes, words, f"{family}: {number(exponent.value)}", colour, symbol=symbol)
+        panel = canvas.panel(0, column, f"{literal(family)}<br>exponent {exponent}")
+        panel.axes("nodes", "" if column else "transition (words)", y_range=(0, np.log10(longest)))
+        sizes = np.array([task.graph.n_nodes for task in tasks])
+        panel.x.update(type="log", tickvals=sizes, range=np.log10([sizes.min() / 1.25, sizes.max() * 1.25]))
+        panel.y.update(type="log", tickvals=LOG_TICKS)
+        nodes, words = np.array([size for size, _ in found]), np.reshape([each for _, each in found], (-1, 3)).T
+        panel.points(nodes, words, "", BLUE)
+        for size in set(sizes) - set(nodes):
+            panel.label("none found", np.log10(size), 0.05, textangle=-90, yanchor="bottom", font={"color": GREY})
         if not np.isnan(exponent.value):
             scale = np.exp(np.mean(np.log(words[0]) - exponent.value * np.log(nodes)))
-            panel.line(nodes, scale * nodes**exponent.value, "", colour, "dash")
+            panel.line(nodes, scale * nodes**exponent.value, "", VERMILION, "dash")
     caption = f"The exponent of a power law in the number of nodes. {'; '.join(sentences)}."
-    return canvas.chart("scaling", "The transition against the graph's size", caption)
+    return canvas.chart("scaling", "The transition against size", caption)

@@ -53,8 +53,8 @@ def claim_table(summary: dict[str, Any]) -> Table:
         [
             claim["claim"],
             claim["verdict"],
-            f"{claim['measure']} {shown(claim['value'], claim['interval'])}",
-            f"{claim['control']['name']} {shown(claim['control']['value'])}",
+            f"{claim['measure']}: {shown(claim['value'], claim['interval'])}",
+            f"{claim['control']['name']}: {shown(claim['control']['value'])}",
             claim["rule"] + (f". Here, {claim['reason']}." if claim["reason"] else ""),
             claim["figure"],
         ]

@@ -68,7 +68,10 @@ def run(
     graph: Annotated[str | None, typer.Option(help=_GRAPH)] = None,
     words: Annotated[
         str | None,
-        typer.Option(help="objects, animals, verbs, weekdays, months, a file, or a,list,with,commas."),
+        typer.Option(
+            help="objects (the default), animals, verbs, weekdays, months, a file, a,list,with,commas, "
+            "or labels for an edge list's own names."
+        ),
     ] = None,
     out: Out = None,
     device: Device = None,
