@@ -198,14 +198,16 @@ class Panel:
     def heat(self, values: Any, title: str, top: float = 1, numbered: bool = False) -> None:
         """Cells by position, from 0 to `top`. The figure's first map carries the colour bar."""
         is_first = not any(trace["type"] == "heatmap" for trace in self.canvas.traces)
+        # No text colour reads well on the middle of a dark-to-light scale, so numbered cells stay light.
+        numbers = {"texttemplate": "%{z:.2f}", "textfont": {"color": "black"}} if numbered else {}
         self.add(
             type="heatmap",
             z=values,
             zmin=0,
             zmax=top,
-            colorscale=get_colorscale("Cividis"),
+            colorscale=[[0, "white"], [1, "#56B4E9"]] if numbered else get_colorscale("Cividis"),
             showscale=is_first,
             colorbar={"title": {"text": title, "side": "right"}, "thickness": 12, "x": 1.01},
             hoverongaps=False,
-            **({"texttemplate": "%{z:.2f}"} if numbered else {}),
+            **numbers,
         )
