@@ -5,7 +5,7 @@ import sys
 import icgeom
 
 model = sys.argv[1] if len(sys.argv) > 1 else None
-results = icgeom.run(model=model, graph="grid:4x4", words="objects", sampler="walk", window=400)
+results = icgeom.run(model=model, graph="grid:4x4", words="objects", sampler="walk", prompts=24, window=400)
 grid = results.summary["tasks"]["grid"]
 print(f"Pooled fit {grid['procrustes_fit']:.2f} at layer {grid['layer']}")
 print(f"Shuffled control {grid['control']['procrustes_fit']:.2f}")

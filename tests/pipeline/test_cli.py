@@ -35,6 +35,7 @@ def test_a_question_in_one_line(cli, tiny_folder, tmp_path):
     folder = tmp_path / "results" / "hex-3x3-months"
     assert done.status == 0
     assert "The model learns hex" in done.out
+    assert "Here, 2 samples cannot reach p < 0.05" in " ".join(done.out.split())
     summary = (folder / "summary.json").read_text()
     (folder / "report.html").unlink()
     assert cli("report", folder).out == done.out.replace("results/hex", f"{tmp_path}/results/hex")

@@ -18,26 +18,32 @@ def warn(message: str) -> None:
     print(message, file=sys.stderr)
 
 
-def print_table(content: Table, columns: int | None = None) -> None:
+def print_table(content: Table) -> None:
     # Without markup, a word such as "[bold]" or ":smile:" is shown as it is.
     console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _LOG_WIDTH)
     shown = table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name in content.header[:columns]:
+    for name in content.header:
         shown.add_column(name, overflow="fold")
     for row in content.rows:
-        shown.add_row(*row[:columns])
+        shown.add_row(*row)
     console.print(shown)
+
+
+def _narrow_claims(summary: dict[str, Any]) -> Table:
+    """Each rule goes under its claim, since a fifth column would not fit a terminal."""
+    claims = claim_table(summary)
+    return Table(claims.header[:4], [[f"{claim}\n  {rule}", *middle] for claim, *middle, rule, _ in claims.rows])
 
 
 def print_results(results: "Results") -> None:
     summary = results.summary
-    print_table(claim_table(summary), columns=4)
+    print_table(_narrow_claims(summary))
     print_table(task_table(summary))
     for name, study in summary["causal"].items():
         print(f"{name}: {study['sentence']}\n")
     for warning in summary["warnings"]:
         warn(f"warning: {warning}")
-    print(f"Each claim's rule and figure: {results.path / 'report.html'}")
+    print(f"Each claim's figure: {results.path / 'report.html'}")
 
 
 def print_sweep(results: "SweepResults") -> None:
