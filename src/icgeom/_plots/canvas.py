@@ -199,7 +199,7 @@ class Panel:
         """Cells by position, from 0 to `top`. The figure's first map carries the colour bar."""
         is_first = not any(trace["type"] == "heatmap" for trace in self.canvas.traces)
         # No text colour reads well on the middle of a dark-to-light scale, so numbered cells stay light.
-        numbers = {"texttemplate": "%{z:.2f}", "textfont": {"color": "black"}} if numbered else {}
+        numbers: dict[str, Any] = {"texttemplate": "%{z:.2f}", "textfont": {"color": "black"}} if numbered else {}
         self.add(
             type="heatmap",
             z=values,
