@@ -205,7 +205,7 @@ class Panel:
             z=values,
             zmin=0,
             zmax=top,
-            colorscale=[[0, "white"], [1, "#56B4E9"]] if numbered else get_colorscale("Cividis"),
+            colorscale=[[0, "white"], [1, SKY]] if numbered else get_colorscale("Cividis"),
             showscale=is_first,
             colorbar={"title": {"text": title, "side": "right"}, "thickness": 12, "x": 1.01},
             hoverongaps=False,

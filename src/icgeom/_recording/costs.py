@@ -40,7 +40,7 @@ def task_cost(task: Task, info: ModelInfo) -> Cost:
     if causal := task.options.causal:
         pairs = min(causal.pairs, nodes * (nodes - 1))
         for name in task.patched_conditions:
-            patched = min(causal.prompts, task.conditions[name].prompts)
+            patched = task.patched_prompts(name)
             prompts += patched + _SUBSPACES * task.ablated_prompts(name)
             probes += patched * _SUBSPACES * pairs * len(patched_layers(task, causal, task.layers[-1]))
     disk = windows * window_bytes + prompts * prompt_bytes + 4 * probes * nodes

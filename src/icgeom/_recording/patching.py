@@ -162,7 +162,7 @@ def plan_patching(
     """None where a word is missing from a half's last window, so that its mean is unknown."""
     options, condition = task.options.causal, task.conditions[name]
     assert options is not None
-    units = recorded.units[: options.prompts]
+    units = recorded.units[: task.patched_prompts(name)]
     means = [pooled_means(folder, units[half::2]) for half in (0, 1)]
     if np.isnan(means).any():
         return None

@@ -80,12 +80,16 @@ class Task:
         repeats = [name for name in self.irregular if name != "task"][:1]
         return ["example" if "example" in self.conditions else "task", *repeats]
 
+    def patched_prompts(self, name: str) -> int:
+        causal = self.options.causal
+        return min(causal.prompts, self.conditions[name].prompts) if causal else 0
+
     def ablated_prompts(self, name: str) -> int:
         """The repeat on an irregular order is patched but not ablated."""
         causal = self.options.causal
         if causal is None or name != self.patched_conditions[0]:
             return 0
-        return min(causal.prompts, causal.ablation_prompts, self.conditions[name].prompts)
+        return min(causal.ablation_prompts, self.patched_prompts(name))
 
     def draw(self, condition: Condition, index: int) -> int:
         return 0 if condition.words else index % (self.options.draws or condition.prompts)
