@@ -40,6 +40,17 @@ def blocks_of(hf):
     return next(iter(lists))
 
 
+def spy_on(module, see):
+    """`see(inputs)` runs before the module, through its class: a hook would turn the fast paths off."""
+
+    class Spied(type(module)):
+        def forward(self, inputs):
+            see(inputs)
+            return super().forward(inputs)
+
+    module.__class__ = Spied
+
+
 def plain_pass(hf, ids, edits=(), change=None):
     """Block outputs [layer, position, d] and logits. `change(layer, output)` edits in place."""
     outputs = []

@@ -5,7 +5,7 @@ import pytest
 import torch
 import transformers
 from edit_samples import mixed_probes
-from plain_model import CANDIDATES, assert_records_like, plain_probes, request_for, token_ids
+from plain_model import CANDIDATES, assert_records_like, plain_probes, request_for, spy_on, token_ids
 from tiny_models import as_bridge, tiny_model
 
 from icgeom.model import Model
@@ -96,11 +96,11 @@ def with_room_for(tokens, error, **sizes):
     projection = hf.model.layers[-1].mlp.up_proj
     model = Model(as_bridge(hf), **sizes)
 
-    def allocate(module, inputs):
-        if inputs[0].shape[:2].numel() > tokens:
+    def allocate(inputs):
+        if inputs.shape[:2].numel() > tokens:
             raise error
 
-    projection.register_forward_pre_hook(allocate)
+    spy_on(projection, allocate)
     return model
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from edit_samples import EVERYTHING, PLANE, mixed_probes
-from plain_model import CANDIDATES, assert_close, plain_pass, plain_probes, token_ids, twins
+from plain_model import CANDIDATES, assert_close, plain_pass, plain_probes, spy_on, token_ids, twins
 from tiny_models import ARCHITECTURES, D_MODEL, WINDOW, as_bridge, tiny_model
 
 from icgeom import causal
@@ -40,10 +40,10 @@ def test_probes_share_the_prefix_and_the_blocks_below_their_edit():
     tokens = [0, 0, 0]
 
     def count(layer):
-        return lambda module, inputs: tokens.__setitem__(layer, tokens[layer] + inputs[0].shape[:2].numel())
+        return lambda inputs: tokens.__setitem__(layer, tokens[layer] + inputs.shape[:2].numel())
 
     for layer, block in enumerate(hf.model.layers):
-        block.mlp.up_proj.register_forward_pre_hook(count(layer))
+        spy_on(block.mlp.up_proj, count(layer))
     model = Model(as_bridge(hf))
     tokens[:] = 0, 0, 0
     probes = [Probe([7], [causal.rotate(PLANE, angle, layers=1)]) for angle in range(50)]

@@ -196,7 +196,7 @@ def test_non_finite_activations_name_the_first_layer_even_if_it_is_not_kept():
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "neox", "mistral"])
 @pytest.mark.parametrize("chunk", [16, 128])
 def test_long_prompts_cache_only_the_averaged_tokens_and_give_the_same(architecture, chunk, monkeypatch):
-    monkeypatch.setattr("icgeom.model._model.FULLY_CACHED", 10)
+    monkeypatch.setattr("icgeom.model._batch.FULLY_CACHED", 10)
     bridge, widths = as_bridge(tiny_model(architecture)), []
     model, original = Model(bridge, chunk=chunk, batch=2), type(bridge).run_with_cache
 

@@ -102,9 +102,14 @@ class Backend(Protocol):
     """What the pipeline needs of a model, wherever it runs."""
 
     info: ModelInfo
-    dtype: str
     batch: int
     notices: list[str]
+
+    @property
+    def dtype(self) -> str: ...
+
+    @property
+    def owned(self) -> bool: ...
 
     def record(self, requests: Sequence[Request]) -> list[Recording]: ...
 

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from typing import Any
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from icgeom._errors import InputError
 from icgeom.model._info import not_causal
@@ -20,7 +20,6 @@ class Lens(ABC):
     """A TransformerLens model, with `weights` the module that owns its parameters."""
 
     limits = Limits()
-    masks_pad_tokens = False  # Whether, given no mask, it may hide tokens that look like padding.
 
     def __init__(self, model: Any, weights: torch.nn.Module) -> None:
         self.model, self.weights = model, weights
@@ -33,7 +32,7 @@ class Lens(ABC):
     def past_of(self, cache: Any) -> Past: ...
 
     @abstractmethod
-    def forward_keywords(self, cache: Any) -> dict[str, Any]: ...
+    def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]: ...
 
     @abstractmethod
     def head_outputs(self, layer: int) -> torch.nn.Module:
@@ -66,7 +65,8 @@ def lens_for(model: Any) -> Lens:
             "Model.load(name), or wrap a transformers model with "
             "TransformerBridge.boot_transformers(name, hf_model=model)."
         )
-    if not hasattr(model, "blocks"):  # It has an encoder's and a decoder's instead.
+    # A sequence-to-sequence model has an encoder's and a decoder's blocks instead.
+    if not hasattr(model, "blocks") or getattr(model.cfg, "attention_dir", "causal") != "causal":
         raise not_causal(model.cfg.model_name, type(model).__name__)
     return _Bridge(model) if hasattr(model, "original_model") else _Hooked(model, model)
 
@@ -89,7 +89,7 @@ class _Bridge(Lens):
     def past_of(self, cache: Any) -> Past:
         return past_in(cache)
 
-    def forward_keywords(self, cache: Any) -> dict[str, Any]:
+    def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
         return {"past_key_values": cache, "use_cache": cache is not None, "output_attentions": False}
 
     def head_outputs(self, layer: int) -> torch.nn.Module:
@@ -135,8 +135,6 @@ class _Bridge(Lens):
 
 
 class _Hooked(Lens):
-    masks_pad_tokens = True
-
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache
 
@@ -152,8 +150,9 @@ class _Hooked(Lens):
     def past_of(self, cache: Any) -> Past:
         return [(entry.past_keys, entry.past_values) for entry in cache.entries]
 
-    def forward_keywords(self, cache: Any) -> dict[str, Any]:
-        return {"past_kv_cache": cache}
+    def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
+        # Given no mask, it may hide tokens that look like padding.
+        return {"past_kv_cache": cache, "attention_mask": torch.ones_like(ids)}
 
     def head_outputs(self, layer: int) -> torch.nn.Module:
         return self.model.blocks[layer].attn.hook_z

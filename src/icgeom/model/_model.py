@@ -15,9 +15,10 @@ from jaxtyping import Float, Float32
 
 from icgeom._errors import InputError
 from icgeom.model import _validate
+from icgeom.model._batch import LastPrompt, record_batch
 from icgeom.model._devices import choose_device, choose_dtype, is_out_of_memory
 from icgeom.model._fast_paths import verified_paths
-from icgeom.model._info import CHUNK, FULLY_CACHED, ModelInfo, describe, describe_loaded
+from icgeom.model._info import CHUNK, ModelInfo, describe, describe_loaded
 from icgeom.model._interface import (
     AnyEdit,
     Integers,
@@ -31,11 +32,11 @@ from icgeom.model._interface import (
 from icgeom.model._lens import Lens, lens_for
 from icgeom.model._loading import load_bridge
 from icgeom.model._packing import PACKED_TOKENS
-from icgeom.model._patches import ablated_heads, untouched_blocks
+from icgeom.model._patches import ablated_heads
 from icgeom.model._probing import probe_logits
 from icgeom.model._quiet import quietly
 from icgeom.model._runner import Paths, Runner
-from icgeom.model._tally import Tally
+from icgeom.model._watch import Watch
 
 _EAGER_CHUNK = 256  # Eager attention holds heads × chunk × context scores, and wastes half of a long chunk.
 _SMALLEST_CHUNK = 16
@@ -54,8 +55,6 @@ class Model:
     """
 
     info: ModelInfo
-    dtype: str
-    device: str
     batch: int
     notices: list[str]
 
@@ -92,17 +91,32 @@ class Model:
         return model
 
     def _set_up(self, lens: Lens, info: ModelInfo, chunk: int | None, batch: int | None, ours: bool) -> None:
-        self.info, self._ours = info, ours
+        self.info, self.notices = info, []
         self._runner, self._turn = Runner(lens), threading.RLock()
-        floating = (weight.dtype for weight in lens.weights.parameters() if weight.is_floating_point())
-        self.dtype = str(next(floating)).removeprefix("torch.")
-        self.device = str(self._runner.device)
+        self._watch, self._last_prompt = Watch(lens.model, lens.weights, ours=ours), LastPrompt()
         self.batch = batch or (1 if self.device == "cpu" else _GPU_BATCH)
         self._chunk_limit = chunk
-        with quietly(), self._runner.without_users_hooks():
-            self._paths, self.notices = verified_paths(self._runner, info, self.dtype)
-        # The last prompt's ids and unedited residuals: ablations of one prompt share its lower blocks.
-        self._last_prompt: tuple[bytes, list[torch.Tensor]] = (b"", [])
+        self._verified: Paths | None = None
+        self._paths()
+
+    @property
+    def dtype(self) -> str:
+        """The weights' number type, such as "bfloat16"."""
+        return self._runner.dtype
+
+    @property
+    def device(self) -> str:
+        """Where the first weights are, such as "cpu" or "cuda:0"."""
+        return str(self._runner.device)
+
+    @property
+    def owned(self) -> bool:
+        """Whether `load` made this model and no hook of yours is on it now.
+
+        Only then does `info.identity` say all that decides its numbers, so that stored results can be reused.
+        """
+        with self._turn:
+            return self._watch.ours and not self._watch.change()
 
     def __repr__(self) -> str:
         return f"Model({self.info.name!r}, device={self.device!r}, dtype={self.dtype!r})"
@@ -138,17 +152,13 @@ class Model:
             limit = self._runner.lens.limits.rescaling
             for number, request in enumerate(requests):
                 groups[ablated_heads(request.edits), len(request.ids) > limit].append(number)
-            try:
-                for numbers in groups.values():
-                    while numbers:
-                        waiting = [requests[number] for number in numbers[: self.batch]]
-                        tokens = max(len(request.ids) for request in waiting)
-                        done = self._within_memory(partial(self._record_batch, waiting), tokens, len(waiting))
-                        recordings.update(zip(numbers, done, strict=False))
-                        del numbers[: len(done)]
-            finally:
-                if not self._ours:  # Its owner may change it between calls.
-                    self._last_prompt = (b"", [])
+            for numbers in groups.values():
+                while numbers:
+                    waiting = [requests[number] for number in numbers[: self.batch]]
+                    tokens = max(len(request.ids) for request in waiting)
+                    done = self._within_memory(partial(self._record_batch, waiting), tokens, len(waiting))
+                    recordings.update(zip(numbers, done, strict=False))
+                    del numbers[: len(done)]
         return [recordings[number] for number in range(len(requests))]
 
     def probe(
@@ -175,7 +185,7 @@ class Model:
         if period < 2 or len(tokens) != 2 * period + 1 or (tokens[1 : period + 1] != tokens[period + 1 :]).any():
             raise InputError(f"Head scores need one BOS and then the same {period} tokens (2 or more) twice.")
         names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(self.info.n_layers)]
-        with self._session(plain=True):  # Fused attention forms no pattern.
+        with self._session():  # `cached` never fuses attention, which would form no pattern.
             patterns = self._runner.cached(names, torch.tensor(tokens)[None])
         scores = np.empty((2, self.info.n_layers, self.info.n_heads), dtype=np.float32)
         for layer, pattern in enumerate(patterns):
@@ -189,47 +199,35 @@ class Model:
     def _chunk(self) -> int:
         return self._chunk_limit or (CHUNK if self._runner.paths.fused else _EAGER_CHUNK)
 
+    def _paths(self) -> Paths:
+        """The fast paths that are exact on the model as it is now. They are tried once no hook is in the way."""
+        if change := self._watch.change():
+            # Fast paths would skip a hook, or show it only a piece of a prompt.
+            self._notice(f"The model {change}, so fast paths are off and prompts run whole.")
+            return Paths(to_logits=True)
+        if self._verified is None:
+            with quietly():
+                self._verified, notices = verified_paths(self._runner, self.info, self.dtype)
+            self.notices += notices
+        return self._verified
+
     @contextmanager
-    def _session(self, plain: bool = False) -> Iterator[None]:
+    def _session(self) -> Iterator[None]:
         # Hooks and fast paths are state of the model, so threads that share it must take turns.
-        with self._turn:
-            if self._runner.has_users_hooks:
-                # Fast paths would skip such hooks, or show them only a piece of a prompt.
-                self._notice("The model carries hooks of yours, so fast paths are off and prompts run whole.")
-                plain = True
-            with self._runner.session(Paths() if plain else self._paths):
+        with self._turn, self._runner.session(self._paths()):
+            try:
                 yield
+            finally:
+                if not self._watch.ours:  # Its owner may change it between calls.
+                    self._last_prompt.forget()
 
     def _notice(self, text: str) -> None:
         if text not in self.notices:
             self.notices.append(text)
 
-    def _record_batch(self, waiting: Sequence[Request], every_token: bool = False) -> list[Recording]:
-        requests, runner, n_layers = waiting[: self.batch], self._runner, self.info.n_layers
-        tallies = [Tally(request, n_layers) for request in requests]
-        longest, kept = max(len(request.ids) for request in requests), None
-        if runner.paths.few_rows and longest > FULLY_CACHED and not every_token:
-            kept = np.unique(np.concatenate([tally.averaged_tokens for tally in tallies]))
-        tokens = torch.arange(longest) if kept is None else torch.from_numpy(kept)
-        key = requests[0].ids.tobytes() if len(requests) == 1 and runner.paths.replay else b""
-        if key != self._last_prompt[0]:
-            self._last_prompt = (b"", [])
-        replay = self._last_prompt[1][: untouched_blocks(requests[0].edits, n_layers)] if requests[0].edits else []
-        prompts = [(request.ids, request.edits) for request in requests]
-        for start, done in runner.run_in_chunks(prompts, self._chunk, replay=replay, kept=kept):
-            if kept is not None and not done.final.isfinite().all():
-                return self._record_batch(waiting, every_token=True)  # To name the layer where it starts.
-            for row, (request, tally) in enumerate(zip(requests, tallies, strict=True)):
-                end = min(len(request.ids), start + done.final.shape[1])
-                if start < end:
-                    own = tokens[(tokens >= start) & (tokens < end)]
-                    tally.add_residuals(own, [residual[row, : len(own)] for residual in done.residuals])
-                    unembed = partial(runner.logits, candidates=request.candidates)
-                    tally.add_logits(start, done.final[row, : end - start], unembed)
-            if key and done.final.shape[1] == longest and len(done.unedited) > len(self._last_prompt[1]):
-                self._last_prompt = (key, done.unedited)
-            del done  # Or this chunk's residuals would live through the next.
-        return [tally.finish(self.info.d_model, self.dtype) for tally in tallies]
+    def _record_batch(self, waiting: Sequence[Request]) -> list[Recording]:
+        # The batch and the chunk are read here, since they halve between tries.
+        return record_batch(self._runner, self.info, waiting[: self.batch], self._chunk, self._last_prompt)
 
     def _within_memory(self, work: Callable[[], Result], tokens: int, prompts: int = 1) -> Result:
         """Does the work, halving the batch and then the chunk each time that memory runs out."""
@@ -240,7 +238,7 @@ class Model:
                 if not is_out_of_memory(error):
                     raise
             # Past the handler, the traceback no longer keeps the failed pass's tensors alive.
-            self._last_prompt = (b"", [])
+            self._last_prompt.forget()
             gc.collect()
             torch.cuda.empty_cache()
             if prompts > 1:

@@ -23,6 +23,7 @@ from icgeom.model._loading import load_weights
 from icgeom.model._patches import Span, lay_out
 from icgeom.model._quiet import quietly
 from icgeom.model._tally import Layout
+from icgeom.model._watch import Watch
 
 Remote = bool | Literal["local"]
 Sharing = Literal["packed", "batched", "none"]
@@ -55,6 +56,7 @@ class NnsightModel:
         self._model, self._remote = model, remote
         self._blocks_path = _blocks_path(model._module, info)
         self._limits = _packing.Limits.of(model._module.config.get_text_config())
+        self._watch = Watch(model._module, ours=False)
 
     @classmethod
     def load(
@@ -98,7 +100,15 @@ class NnsightModel:
                 )
                 placed = {} if hasattr(weights, "hf_device_map") else {"device": device}
                 model = nnsight.TransformersModel(weights, **placed, **options)
-        return cls(model, info, dtype, remote)
+        loaded = cls(model, info, dtype, remote)
+        loaded._watch = Watch(model._module, ours=True)
+        return loaded
+
+    @property
+    def owned(self) -> bool:
+        """Whether `load` made this model and no hook of yours is on it now. See `Model.owned`."""
+        with _TURN:
+            return self._watch.ours and not self._watch.change()
 
     def record(self, requests: Sequence[Request]) -> list[Recording]:
         """As `Model.record`."""
@@ -119,10 +129,10 @@ class NnsightModel:
                 for layout in layouts
             ]
             for layout, result in zip(layouts, self._run(passes), strict=True):
-                sums = [result["sums"][layer] for layer in layout.layers]
-                recordings.append(
-                    layout.recording(sums, result["norms"], result["logits"], self.info.d_model, self.dtype)
-                )
+                sums = torch.empty(len(layout.layers), layout.n_slots, self.info.d_model, dtype=torch.float32)
+                for place, layer in enumerate(layout.layers):
+                    sums[place] = result["sums"][layer]
+                recordings.append(layout.recording(sums, result["norms"], result["logits"], self.dtype))
         return recordings
 
     def probe(
@@ -132,7 +142,11 @@ class NnsightModel:
         prefix, chosen = as_integers(prefix_ids, "The prefix's ids"), as_integers(candidates, "Candidates")
         _validate.check_probes(self.info, prefix, probes, chosen)
         _refuse_heads(edit for probe in probes for edit in probe.edits)
-        return self._logits(prefix, probes, chosen, self._sharing).softmax(dim=-1).numpy()
+        with _TURN:
+            change = self._watch.change()
+        if change:
+            self._notice(f"The model {change}, so each probe runs its whole prompt.")
+        return self._logits(prefix, probes, chosen, "none" if change else self._sharing).softmax(dim=-1).numpy()
 
     def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
         """Not available: raises an error that says so."""
@@ -206,10 +220,13 @@ class NnsightModel:
     def _run(self, passes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         with _TURN:
             results = self._run_on_ndif(passes) if self._remote is True else self._run_here(passes)
-        notice = f"The server runs {self.info.name} in {results[0]['dtype']}, not in {self.dtype}."
-        if results[0]["dtype"] != self.dtype and notice not in self.notices:
-            self.notices.append(notice)
+        if results[0]["dtype"] != self.dtype:
+            self._notice(f"The server runs {self.info.name} in {results[0]['dtype']}, not in {self.dtype}.")
         return results
+
+    def _notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
 
     def _run_here(self, passes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         try:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from einops import rearrange
 from jaxtyping import Bool, Float, Int
 
 from icgeom.model import _packing
@@ -14,7 +15,7 @@ from icgeom.model._patches import lay_out, untouched_blocks
 from icgeom.model._runner import Runner
 from icgeom.model._tensors import packed_keywords
 
-# Some probes' numbers, and every block's output at the last token of each.
+# Some probes' numbers, and at the last token of each every block's output, then the pass's `final`.
 Answer = tuple[list[int], list[Float[torch.Tensor, "probe d"]]]
 
 
@@ -28,8 +29,8 @@ def probe_logits(
     """The candidates' logits after each probe, and which layers stayed finite."""
     logits = torch.empty(len(probes), len(candidates), dtype=torch.float32)
     finite = np.ones(runner.n_layers, dtype=bool)
-    for numbers, residuals in _answers(runner, prefix, probes, chunk):
-        logits[numbers] = runner.logits(residuals[-1], candidates).cpu()
+    for numbers, (*residuals, final) in _answers(runner, prefix, probes, chunk):
+        logits[numbers] = runner.logits(final, candidates).cpu()
         if not residuals[-1].isfinite().all():
             finite &= [bool(residual.isfinite().all()) for residual in residuals]
     return logits, finite
@@ -65,7 +66,7 @@ def _one_by_one(
 ) -> Iterator[Answer]:
     for number, probe in probes.items():
         for _, done in runner.run_in_chunks([(np.concatenate([prefix, probe.ids]), probe.edits)], chunk):
-            last = [residual[:, -1].clone() for residual in done.residuals]
+            last = [residual[:, -1].clone() for residual in (*done.residuals, done.final)]
         yield [number], last
 
 
@@ -100,11 +101,11 @@ def _run(
     replay: Sequence[Float[torch.Tensor, "1 token d"]] = (),
     every_token: bool = False,
 ) -> list[Float[torch.Tensor, "row d"]]:
-    """Every block's output, at each probe's last token or at every token."""
+    """Every block's output and then `final`, at each probe's last token or at every token."""
     ids, spans, hidden, offsets = arrangement
     keywords = {} if hidden is None or offsets is None else packed_keywords(hidden, offsets, past)
     done = runner.run(ids, lay_out(spans), runner.lens.new_cache(len(ids), past), replay, **keywords)
-    flat = [residual.flatten(0, 1) for residual in done.residuals]
+    flat = [rearrange(each, "batch token d -> (batch token) d") for each in (*done.residuals, done.final)]
     if every_token or len(spans) == ids.numel():
         return flat
     last_rows = torch.tensor(arrangement.last_rows)

@@ -66,7 +66,7 @@ def _read_blocks(blocks: Any, work: dict) -> dict:
         lengths.append(norms(flat))
         layers, n_slots, rows, slots = work["sums"]
         if layer in layers:
-            sums[layer] = add_to_sums(None, n_slots, flat, rows, slots)
+            sums[layer] = add_to_sums(flat.new_zeros(n_slots, flat.shape[-1], dtype=torch.float32), flat, rows, slots)
     return {
         "sums": {layer: total.cpu() for layer, total in sums.items()},
         "norms": torch.stack([length.cpu() for length in lengths]),

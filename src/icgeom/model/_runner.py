@@ -1,6 +1,5 @@
 """Forward passes through `run_with_cache`, with edits attached and always removed."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,13 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from einops import rearrange
 from jaxtyping import Float, Int
 
 from icgeom._errors import InputError
 from icgeom.causal._affine import apply_patches
 from icgeom.model._interface import AnyEdit
-from icgeom.model._lens import Lens, Past, shadowed
+from icgeom.model._lens import Lens, Past
 from icgeom.model._patches import Interventions, Span, lay_out
+from icgeom.model._watch import modules_in
 
 _FULL_LOGIT_ROWS = 256  # Bounds the memory of logits over the whole vocabulary.
 
@@ -30,10 +31,15 @@ class Paths:
     replay: bool = False
     packed: bool = False
     few_rows: bool = False
+    # Plainer still, for a model that its user has changed: passes run on to the model's own logits.
+    to_logits: bool = False
 
 
 class Pass(NamedTuple):
-    """Every block's output at the positions kept, the leading blocks' before any edit, and all of the last's."""
+    """Every block's output at the positions kept, and the leading blocks' before any edit.
+
+    `final` is what `Runner.logits` reads: all of the last block's output, or under `to_logits` all logits.
+    """
 
     residuals: list[Float[torch.Tensor, "batch kept d"]]
     unedited: list[Float[torch.Tensor, "batch position d"]]
@@ -50,8 +56,6 @@ class Runner:
         points = lens.model.hook_dict
         self._names = [f"blocks.{layer}.hook_resid_post" for layer in range(self.n_layers)]
         self._outputs = [points[name] for name in self._names]
-        self._hook_points = list({id(point): point for point in points.values()}.values())
-        self._modules = list({*lens.model.modules(), *lens.weights.modules()})
 
     @property
     def device(self) -> torch.device:
@@ -60,23 +64,14 @@ class Runner:
         return torch.device("cpu") if device.type == "meta" else device
 
     @property
-    def has_users_hooks(self) -> bool:
-        return any(map(_carries_users_hooks, self._hook_points))
-
-    @contextmanager
-    def without_users_hooks(self, but: tuple[str, ...] = ()) -> Iterator[None]:
-        """For passes that are not the user's prompt. Hooks whose names start with `but` stay."""
-        with ExitStack() as stack:
-            for point in filter(_carries_users_hooks, self._hook_points):
-                if not (point.name or "").startswith(but):
-                    stack.enter_context(shadowed(point, "_forward_hooks", OrderedDict()))
-                    stack.enter_context(shadowed(point, "_forward_pre_hooks", OrderedDict()))
-            yield
+    def dtype(self) -> str:
+        floating = (weight.dtype for weight in self.lens.weights.parameters() if weight.is_floating_point())
+        return str(next(floating)).removeprefix("torch.")
 
     @contextmanager
     def session(self, paths: Paths) -> Iterator[None]:
         """Evaluation mode, no gradients and these paths; afterwards the model is as it was."""
-        training = [module for module in self._modules if module.training]
+        training = [module for module in modules_in(self.lens.model, self.lens.weights) if module.training]
         before, self.paths = self.paths, paths
         try:
             for module in training:
@@ -106,13 +101,23 @@ class Runner:
         Given `kept`, only those positions are cached, so each block's whole output is freed as the pass goes on.
         """
         interventions = interventions or Interventions()
+        if self.paths.to_logits:
+            return self._run_to_logits(ids, interventions)
         before_patch: dict[int, torch.Tensor] = {}
+
+        def patch(layer: int, module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+            if not before_patch:
+                before_patch[layer] = output
+            return apply_patches(output, interventions.patches[layer])
+
         with ExitStack() as stack:
             if self.paths.fused:
                 stack.enter_context(self.lens.fused())
             if replay:
                 stack.enter_context(self.lens.replaying(replay))
-            stack.enter_context(self._attached(interventions, before_patch))
+            for layer in interventions.patches:
+                stack.enter_context(self._outputs[layer].register_forward_hook(partial(patch, layer)))
+            stack.enter_context(self._without_heads(interventions.heads))
             if kept is not None:
                 final: list[torch.Tensor] = []
                 stack.enter_context(self._outputs[-1].register_forward_hook(lambda _, __, out: final.append(out)))
@@ -121,6 +126,26 @@ class Runner:
         first_patch = min(interventions.patches, default=self.n_layers)
         unedited = [before_patch.get(layer, residual) for layer, residual in enumerate(residuals)]
         return Pass(residuals, unedited[: min([first_patch + 1, *interventions.heads])], residuals[-1])
+
+    def _run_to_logits(self, ids: Int[torch.Tensor, "batch position"], interventions: Interventions) -> Pass:
+        """Reads the blocks themselves, since a torch hook on one acts after its `hook_resid_post`."""
+        residuals = []
+
+        def read(layer: int, module: Any, inputs: Any, output: Any) -> Any:
+            bare = isinstance(output, torch.Tensor)
+            residual = output if bare else output[0]
+            # A copy even with no patch, which a later hook that works in place cannot reach.
+            residuals.append(apply_patches(residual, interventions.patches.get(layer, [])))
+            return residuals[-1].clone() if bare else (residuals[-1].clone(), *output[1:])
+
+        ids = ids.to(self.device)
+        with self._without_heads(interventions.heads), ExitStack() as stack:
+            for layer, block in enumerate(self.lens.model.blocks):
+                stack.enter_context(block.register_forward_hook(partial(read, layer)))
+            logits = self.lens.model(ids, **self.lens.forward_keywords(ids, None))
+        if len(residuals) != self.n_layers:
+            raise InputError(f"The model ran {len(residuals)} blocks, but its config has {self.n_layers}.")
+        return Pass(residuals, [], logits)
 
     def run_in_chunks(
         self,
@@ -161,15 +186,13 @@ class Runner:
     ) -> list[torch.Tensor]:
         """The activations at these hook points, from a pass that stops before the unembedding."""
         ids, wanted = ids.to(self.device), set(names)
-        if self.lens.masks_pad_tokens:
-            keywords["attention_mask"] = torch.ones_like(ids)
         with self.lens.stopping_before_logits():
             _, activations = self.lens.model.run_with_cache(
                 ids,
                 names_filter=wanted.__contains__,
                 stop_at_layer=self.n_layers,
                 return_cache_object=False,
-                **self.lens.forward_keywords(cache),
+                **self.lens.forward_keywords(ids, cache),
                 **keywords,
             )
         missing = [name for name in names if name not in activations]
@@ -181,10 +204,12 @@ class Runner:
     def logits(
         self, final: Float[torch.Tensor, "n d"], candidates: Int[np.ndarray, " candidate"]
     ) -> Float[torch.Tensor, "n candidate"]:
-        """The candidates' logits, given outputs of the last block."""
+        """The candidates' logits, given rows of a pass's `final`."""
         if not len(final) or not len(candidates):
             return torch.zeros(len(final), len(candidates), device=final.device)
         chosen = torch.tensor(candidates)
+        if self.paths.to_logits:
+            return final[:, chosen].float()
         if not self.paths.few_logits:
             return torch.cat([self._own_logits(rows, chosen) for rows in final.split(_FULL_LOGIT_ROWS)])
         model = self.lens.model
@@ -199,7 +224,6 @@ class Runner:
         """Whatever follows the last block, by running the model with that block's output replaced."""
         ids = torch.zeros(len(final), 1, dtype=torch.long, device=self.device)
         with ExitStack() as stack:
-            stack.enter_context(self.without_users_hooks(but=("ln_final", "unembed")))
             if self.paths.replay:
                 stack.enter_context(self.lens.replaying([final[:, None]] * self.n_layers))
             hook = self._outputs[-1].register_forward_hook(lambda _, __, out: final.reshape(out.shape))
@@ -207,25 +231,18 @@ class Runner:
             return self.lens.model(ids)[:, 0, chosen].to(final.device, torch.float32)
 
     @contextmanager
-    def _attached(self, interventions: Interventions, before_patch: dict[int, torch.Tensor]) -> Iterator[None]:
-        """torch's own handles remove exactly these hooks, and so leave a user's alone."""
-        waiting = set(interventions.heads)
-
-        def patch(layer: int, module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
-            if not before_patch:
-                before_patch[layer] = output
-            return apply_patches(output, interventions.patches[layer])
+    def _without_heads(self, heads: dict[int, list[int]]) -> Iterator[None]:
+        waiting = set(heads)
 
         def zero_heads(layer: int, module: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
             waiting.discard(layer)
-            outputs = inputs[0].clone(memory_format=torch.contiguous_format)
-            outputs.view(*outputs.shape[:2], self.lens.model.cfg.n_heads, -1)[:, :, interventions.heads[layer]] = 0
-            return (outputs, *inputs[1:])
+            by_head = inputs[0].flatten(2).clone()
+            by_head = rearrange(by_head, "batch at (head d) -> batch at head d", head=self.lens.model.cfg.n_heads)
+            by_head[:, :, heads[layer]] = 0
+            return (by_head.reshape_as(inputs[0]), *inputs[1:])
 
         with ExitStack() as stack:
-            for layer in interventions.patches:
-                stack.callback(self._outputs[layer].register_forward_hook(partial(patch, layer)).remove)
-            for layer in interventions.heads:
+            for layer in heads:
                 try:
                     module = self.lens.head_outputs(layer)
                 except AttributeError as error:
@@ -234,17 +251,6 @@ class Runner:
             yield
         if waiting:
             raise _no_heads(min(waiting))
-
-
-def _carries_users_hooks(point: Any) -> bool:
-    if not point._forward_hooks:
-        return bool(point._forward_pre_hooks)
-    # A bridge wires some of its own hook points together with permanent hooks (OPT's MLP).
-    wiring = sum(
-        getattr(handle.user_hook, "__module__", "") == "transformer_lens.model_bridge.component_setup"
-        for handle in point.fwd_hooks
-    )
-    return len(point._forward_hooks) + len(point._forward_pre_hooks) > wiring
 
 
 def _no_heads(layer: int) -> InputError:

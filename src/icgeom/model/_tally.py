@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from einops import rearrange
 from jaxtyping import Float, Int
 
 from icgeom.model import _tensors
@@ -28,21 +29,18 @@ class Layout:
 
     def recording(
         self,
-        sums: Sequence[Float[torch.Tensor, "slot d"]],
+        sums: Float[torch.Tensor, "layer slot d"],
         norms: Float[torch.Tensor, "every_layer token"],
         logits: Float[torch.Tensor, "word candidate"],
-        d_model: int,
         dtype: str,
     ) -> Recording:
         request, lengths, logits = self.request, norms.cpu().numpy(), logits.cpu()
         check_finite(np.isfinite(lengths).all(axis=1), bool(logits.isfinite().all()), dtype)
-        shape = (len(request.windows), request.n_classes)
-        by_window = np.empty((shape[0], len(self.layers), shape[1], d_model), dtype=np.float32)
-        for index, layer_sums in enumerate(sums):
-            by_window[:, index] = layer_sums.cpu().numpy().reshape(*shape, d_model)
+        axes = {"window": len(request.windows), "label": request.n_classes}
+        counts = np.bincount(self.slots.numpy(), minlength=self.n_slots)
         return Recording(
-            sums=by_window,
-            counts=np.bincount(self.slots.numpy(), minlength=self.n_slots).reshape(shape),
+            sums=rearrange(sums, "layer (window label) d -> window layer label d", **axes).contiguous().cpu().numpy(),
+            counts=rearrange(counts, "(window label) -> window label", **axes),
             probabilities=logits.float().softmax(dim=-1).numpy(),
             outsized=self._outsized(lengths[list(self.layers)]),
         )
@@ -60,8 +58,8 @@ class Tally:
     """Takes a prompt's residuals chunk by chunk. Everything stays on its device until `finish`."""
 
     def __init__(self, request: Request, n_layers: int) -> None:
-        self._layout = Layout(request, n_layers)
-        self._sums: dict[int, torch.Tensor] = {}
+        self.request, self._layout = request, Layout(request, n_layers)
+        self._sums: Float[torch.Tensor, "layer slot d"] | None = None
         self._tokens: list[torch.Tensor] = []
         self._norms: list[torch.Tensor] = []
         self._words: list[torch.Tensor] = []
@@ -79,9 +77,11 @@ class Tally:
         layout, device = self._layout, residuals[-1].device
         inside = torch.isin(layout.rows, tokens)
         rows, slots = torch.searchsorted(tokens, layout.rows[inside]).to(device), layout.slots[inside].to(device)
-        for layer in set(layout.layers):
-            previous = self._sums.get(layer)
-            self._sums[layer] = _tensors.add_to_sums(previous, layout.n_slots, residuals[layer], rows, slots)
+        if self._sums is None:
+            shape = (len(layout.layers), layout.n_slots, residuals[-1].shape[-1])
+            self._sums = torch.zeros(shape, dtype=torch.float32, device=device)
+        for sums, layer in zip(self._sums, layout.layers, strict=True):
+            _tensors.add_to_sums(sums, residuals[layer], rows, slots)
         self._norms.append(torch.stack([_tensors.norms(residual).to(device) for residual in residuals]))
         self._tokens.append(tokens)
 
@@ -93,9 +93,9 @@ class Tally:
         self._words.append(words)
         self._logits.append(unembed(final[self._positions[words] - start]))
 
-    def finish(self, d_model: int, dtype: str) -> Recording:
+    def finish(self, dtype: str) -> Recording:
+        assert self._sums is not None, "every prompt has a token"
         logits = torch.cat(self._logits).cpu()[torch.cat(self._words).argsort()]
-        sums = [self._sums[layer] for layer in self._layout.layers]
         norms = torch.zeros(len(self._norms[0]), len(self._layout.request.ids))
         norms[:, torch.cat(self._tokens)] = torch.cat(self._norms, dim=1).cpu()
-        return self._layout.recording(sums, norms, logits, d_model, dtype)
+        return self._layout.recording(self._sums, norms, logits, dtype)

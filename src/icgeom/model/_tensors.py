@@ -9,14 +9,9 @@ from typing import Any
 import torch
 
 
-def add_to_sums(
-    sums: torch.Tensor | None, n_slots: int, residual: torch.Tensor, rows: torch.Tensor, slots: torch.Tensor
-) -> torch.Tensor:
+def add_to_sums(sums: torch.Tensor, residual: torch.Tensor, rows: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
     """Add row rows[i] of residual [position, d] to row slots[i] of the float32 sums [slot, d]."""
-    device = residual.device
-    if sums is None:
-        sums = torch.zeros(n_slots, residual.shape[-1], dtype=torch.float32, device=device)
-    return sums.index_add_(0, slots.to(device), residual[rows.to(device)].float())
+    return sums.index_add_(0, slots.to(sums.device), residual[rows.to(residual.device)].to(sums))
 
 
 def norms(residual: torch.Tensor) -> torch.Tensor:
