@@ -62,6 +62,7 @@ class World:
     dtype: str = "float32"
     backend: str = "transformer-lens"
     notices: tuple = ()
+    ignored, label, is_owned = (), None, True
 
     def record(self, path, seed=0, **options):
         self.info = replace(self.info, n_layers=LAYERS, d_model=WIDTH)

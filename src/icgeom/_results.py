@@ -12,11 +12,12 @@ from icgeom._analysis import RunResult, SweepResult, pooled_means, summarise
 from icgeom._errors import InputError, did_you_mean
 from icgeom._plots.canvas import Chart, as_figure
 from icgeom._plots.catalogue import catalogue
-from icgeom._plots.export import write_figures
+from icgeom._plots.export import figure_files
 from icgeom._plots.report import report_html, summary_html, sweep_html, sweep_summary_html
 from icgeom._plots.sweeps import sweep_charts
 from icgeom._plots.tables import csv_text
-from icgeom._store import RunFolder, SweepFolder, hold, netcdf_bytes, write_atomically, write_json
+from icgeom._store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
+from icgeom._store.outputs import Outputs
 
 
 class Results:
@@ -64,12 +65,13 @@ class Results:
             return self._write_report()
 
     def _write_report(self) -> list[str]:
-        write_json(self.path / "summary.json", self.summary)
-        for name, task in self._run.tasks.items():
-            write_atomically(self.path / "analysis" / f"{name}.nc", netcdf_bytes(task.arrays))
         charts = [draw() for draw in catalogue(self._run).values()]
-        write_atomically(self.path / "report.html", report_html(self._run, self.summary, charts))
-        return _write_charts(self.path, charts, self._run.manifest.figure_formats)
+        files: dict[str, str | bytes] = {
+            "summary.json": json_text(self.summary),
+            "report.html": report_html(self._run, self.summary, charts),
+            **{f"analysis/{name}.nc": netcdf_bytes(task.arrays) for name, task in self._run.tasks.items()},
+        }
+        return _write(self._run.folder.outputs(), files, charts, self._run.manifest.figure_formats)
 
     def _known(self, task: str) -> str:
         if task not in self._run.tasks:
@@ -113,15 +115,16 @@ class SweepResults:
             return self._write_report()
 
     def _write_report(self) -> list[str]:
-        sweep = self._sweep
+        sweep, charts, notices = self._sweep, sweep_charts(self._sweep), []
         for label, run in sweep.runs.items():
-            write_json(run.folder.path / "summary.json", sweep.summaries[label])
-        write_atomically(self.path / "table.csv", csv_text(sweep.rows))
-        write_atomically(self.path / "claims.csv", csv_text(sweep.claim_rows))
-        write_atomically(self.path / "table.nc", netcdf_bytes(self.table))
-        charts = sweep_charts(sweep)
-        write_atomically(self.path / "report.html", sweep_html(sweep, charts))
-        return _write_charts(self.path, charts, sweep.record.figure_formats)
+            notices += run.folder.outputs().write({"summary.json": json_text(sweep.summaries[label])})
+        files: dict[str, str | bytes] = {
+            "table.csv": csv_text(sweep.rows),
+            "claims.csv": csv_text(sweep.claim_rows),
+            "table.nc": netcdf_bytes(self.table),
+            "report.html": sweep_html(sweep, charts),
+        }
+        return notices + _write(SweepFolder(self.path).outputs(), files, charts, sweep.record.figure_formats)
 
     def __repr__(self) -> str:
         return f"SweepResults({str(self.path)!r})"
@@ -130,9 +133,11 @@ class SweepResults:
         return sweep_summary_html(self._sweep)
 
 
-def _write_charts(folder: Path, charts: list[Chart], formats: list[str]) -> list[str]:
-    notice = write_figures(folder / "figures", {chart.name: chart.spec for chart in charts}, formats)
-    return [notice] if notice else []
+def _write(outputs: Outputs, files: dict[str, str | bytes], charts: list[Chart], formats: list[str]) -> list[str]:
+    notices = outputs.write(files)  # Before the images, which take a while.
+    figures, problem = figure_files({chart.name: chart.spec for chart in charts}, formats)
+    notices += outputs.write({f"figures/{name}": content for name, content in figures.items()})
+    return [*notices, problem] if problem else notices
 
 
 def _halves_of(name: str) -> tuple[str, ...]:

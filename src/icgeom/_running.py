@@ -7,7 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from icgeom._config import Config, Source, config_and_folder
+from icgeom._config import Config, ModelOptions, Source, config_and_folder
+from icgeom._errors import InputError
 from icgeom._recording.cluster import ClusterEngine, connect
 from icgeom._recording.engines import LocalEngine
 from icgeom._recording.progress import Progress
@@ -25,6 +26,7 @@ def run(
     out: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     quiet: bool = False,
+    label: str | None = None,
     **task_options: Any,
 ) -> Results:
     """Record what the folder `out` still lacks, then analyse it and write its report.
@@ -32,20 +34,26 @@ def run(
     `config` is a TOML file, a shipped config's name, or a mapping of the same shape. `task_options`,
     such as `graph` and `words`, apply to all its tasks, or with no config make one task. `overrides`
     maps dotted keys to values. `model` is a name or a folder, or a loaded `TransformerBridge`,
-    `HookedTransformer` or `icgeom.model.Model`, which is handed back as it came.
+    `HookedTransformer` or `icgeom.model.Model`, which is handed back as it came. A model that icgeom
+    did not load may have changed, so it is recorded afresh, unless you vouch for it with a `label`.
     """
     changes = {**task_options, **(overrides or {})}
     if isinstance(model, str | os.PathLike):
         changes["model.name"], model = os.fspath(model), None
+    if label is not None and model is None:
+        raise InputError("`label` vouches for a loaded model. One given by name is known by its revision.")
     settings, default_folder = config_and_folder(config, changes)
-    return run_config(settings, Path(out or default_folder), Progress(quiet), model)
+    return run_config(settings, Path(out or default_folder), Progress(quiet), model, label)
 
 
-def run_config(config: Config, out: Path, progress: Progress, model: Any = None) -> Results:
+def run_config(config: Config, out: Path, progress: Progress, model: Any = None, label: str | None = None) -> Results:
     if any(config.sweep.model_dump().values()):
         progress.say("This runs one model and leaves [sweep] aside. `icgeom sweep` runs all of it.")
+    folder, engine = RunFolder(out), LocalEngine(config.model, model, label)
+    if model is not None:
+        loaded = {"name": engine.info.name, "dtype": engine.dtype, "backend": engine.backend}
+        config = config.model_copy(update={"model": ModelOptions().model_copy(update=loaded)})
     check_backend(config)
-    folder, engine = RunFolder(out), LocalEngine(config.model, model)
     tasks = [resolve_task(name, options, config.seed, engine.info) for name, options in config.tasks.items()]
     check_folder(folder, tasks, engine)
     with hold(folder.path):

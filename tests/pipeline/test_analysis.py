@@ -1,9 +1,11 @@
 """The analysis, judged by plain loops, SciPy and closed forms."""
 
 import itertools
+import json
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.spatial import procrustes
 from sklearn.decomposition import PCA
 from synthetic import World, no_learner, perfect_learner, taught_shape, unit_positions
@@ -17,6 +19,7 @@ from icgeom._analysis.measures import fit_in, gram_of
 from icgeom._analysis.pooling import Pool, pool_draws
 from icgeom._analysis.rivals import mixed, predecessor_counts
 from icgeom._analysis.transition import find_transition, growth_exponent
+from icgeom._store import RunFolder
 
 
 def naive_fit(run, keys, layer, over_draws):
@@ -173,3 +176,54 @@ def test_transitions_planted_at_three_sizes_give_their_exponent_and_a_figure(tin
     results = icgeom.Results(tmp_path)
     assert results.summary["scaling"]["ring"]["exponent"] == pytest.approx(1, abs=0.1)
     assert results.figure("scaling").data[0].y == pytest.approx([24, 40, 64], rel=0.15)
+
+
+def test_accuracys_interval_is_over_draws_and_not_over_the_prompts_that_share_them(tiny_info, tmp_path):
+    class Lucky(World):
+        def reading(self, unit, case, rng):
+            arrays, luck = super().reading(unit, case, rng), unit.request.candidates[0] % 7 / 7
+            arrays["probabilities"] *= luck
+            return arrays
+
+    Lucky(tiny_info).record(tmp_path, graph="ring:5", prompts=12, draws=3, layers=[0])
+    results = icgeom.Results(tmp_path)
+    by_draw = results.metrics("it")["accuracy"].values[:, -80:].mean(axis=1).reshape(4, 3).mean(axis=0)
+    expected = np.clip(stats.ttest_1samp(by_draw, 0).confidence_interval(), 0, 1)
+    assert np.ptp(by_draw) > 0.1
+    assert results.summary["tasks"]["it"]["accuracy_interval"] == pytest.approx(expected)
+    band = results.figure("it_accuracy").data[0].y
+    assert [band[len(band) // 2 - 1], band[len(band) // 2]] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_torus_has_the_ceiling_of_its_four_components(tiny_info, tmp_path):
+    summary = summarise(World(tiny_info).record(tmp_path, graph="torus:4x4", prompts=2))["tasks"]["it"]
+    assert (summary["components"], summary["spectral_ceiling"]) == ([1, 2, 3, 4], pytest.approx(1))
+
+
+def numbers_of(value, path=""):
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {name: each for key, item in items for name, each in numbers_of(item, f"{path}/{key}").items()}
+    is_drawn_by_node = "p_value" in path or "random_mixed" in path
+    return {path: value} if isinstance(value, float) and not is_drawn_by_node else {}
+
+
+@pytest.mark.parametrize("spec", ["grid:3x6", "grid:4x4", "grid:3x7", "ring:8", "torus:3x4", "tree:2x2", "hex:3x4"])
+def test_no_result_depends_on_how_nodes_are_numbered(tiny_info, tmp_path, monkeypatch, spec):
+    run = World(tiny_info, noise=0.5).record(tmp_path, graph=spec, prompts=4, window=400)
+    expected, read = numbers_of(summarise(run)), RunFolder.read
+    graph, stored = run.tasks["it"].graph, (tmp_path / "manifest.json").read_text()
+    for seed in range(2):
+        old = np.random.default_rng(seed).permutation(graph.n_nodes)
+        new, manifest = np.argsort(old), json.loads(stored)
+        for condition in manifest["tasks"]["it"]["conditions"].values():
+            condition["graph"] |= {"edges": new[graph.edges].tolist(), "positions": graph.positions[old].tolist()}
+        (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+
+        def renumbered(*arguments, old=old, new=new, **keywords):
+            unit, axes = read(*arguments, **keywords), {"sums": -2, "counts": -1, "probabilities": -1}
+            unit |= {name: unit[name].take(old, axis) for name, axis in axes.items() if name in unit}
+            return unit | {"nodes": new[unit["nodes"]]}
+
+        monkeypatch.setattr(RunFolder, "read", renumbered)
+        assert numbers_of(icgeom.Results(tmp_path).summary) == pytest.approx(expected, abs=1e-6)

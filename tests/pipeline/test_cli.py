@@ -104,3 +104,11 @@ def test_score_prints_a_table_or_json_and_draws(cli, tmp_path):
     table = cli("score", "means.npy", "--graph", "grid:4x4", "--components", "1,2,3", "--figure", "f.html").out
     assert "control.procrustes_fit" in table
     assert '"scatter3d"' in (tmp_path / "f.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("option", ["separator=;", "average=both", "example_prompts=3"])
+def test_an_option_with_no_effect_is_warned_of(cli, tiny_folder, tmp_path, option):
+    command, warning = ("run", "--graph", "ring:5", "--model", tiny_folder, *SMALL), f"`{option.split('=')[0]}` has no"
+    assert warning in cli(*command, "--set", option, "--dry-run").err
+    assert warning in cli(*command, "--set", option).err
+    assert warning not in cli(*command).err

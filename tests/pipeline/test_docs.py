@@ -28,6 +28,25 @@ def pages_with(language):
 
 @pytest.mark.slow
 @pytest.mark.real_model
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "Model.load" in "".join(blocks(page, "python"))], ids=lambda p: p.name
+)
+def test_python_blocks_give_the_same_with_a_model_handed_in(page, monkeypatch, capsys):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    from icgeom.model import Model
+
+    def printed():
+        exec(next(block for block in blocks(page, "python") if "Model.load" in block), {})
+        return [float(number) for number in re.findall(r"\d+\.?\d*", capsys.readouterr().out.splitlines()[-1])]
+
+    by_name = printed()
+    monkeypatch.setattr(Model, "load", lambda name: Model(TransformerBridge.boot_transformers(name, device="cpu")))
+    assert printed() == pytest.approx(by_name, abs=0.011)
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
 @pages_with("python")
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -8,6 +8,7 @@ import pytest
 from synthetic import World, taught_shape
 
 import icgeom
+from icgeom._plots.export import figure_files
 from icgeom._plots.labels import label_offsets, text_size
 
 WORDS = ["</script>", "a<b>", "$x$", "=1+1", "[bold]", "%{x}", "&amp;"]
@@ -66,21 +67,19 @@ def test_the_report_works_offline(results, chromium, width):
 
 
 @pytest.mark.browser
-def test_figures_are_written_as_images(results, chromium, tmp_path):
-    from icgeom._plots.export import write_figures
+def test_figures_are_written_as_images(results, chromium):
+    files, problem = figure_files({"f": results.figure("fig02").to_dict()}, ["png", "svg", "pdf"])
+    assert problem is None
+    assert files["f.png"].startswith(b"\x89PNG")
+    assert files["f.pdf"].startswith(b"%PDF")
+    assert b">$x$<" in files["f.svg"]
 
-    assert write_figures(tmp_path, {"f": results.figure("fig02").to_dict()}, ["png", "svg", "pdf"]) is None
-    assert (tmp_path / "f.png").read_bytes().startswith(b"\x89PNG")
-    assert (tmp_path / "f.pdf").read_bytes().startswith(b"%PDF")
-    assert ">$x$<" in (tmp_path / "f.svg").read_text(encoding="utf-8")
 
-
-def test_without_kaleido_one_line_says_how_to_get_images(results, monkeypatch, tmp_path):
-    from icgeom._plots.export import write_figures
-
+def test_without_kaleido_one_line_says_how_to_get_images(results, monkeypatch):
     monkeypatch.setitem(sys.modules, "kaleido", None)
-    assert "pip install" in write_figures(tmp_path, {"f": results.figure().to_dict()}, ["png"])
-    assert (tmp_path / "f.html").exists()
+    files, problem = figure_files({"f": results.figure().to_dict()}, ["png"])
+    assert "pip install" in problem
+    assert "f.html" in files
 
 
 def test_words_stay_text_in_the_terminal_and_a_notebook(results, cli):

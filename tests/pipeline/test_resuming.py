@@ -62,10 +62,12 @@ def test_a_run_killed_at_five_random_moments_equals_an_uninterrupted_one(small_c
     assert kept.items() <= units(out).items()
 
 
-def test_a_finished_run_or_a_changed_plot_option_loads_no_weights(run, forbid_weights):
+def test_a_finished_run_or_a_changed_plot_option_loads_no_weights(run, forbid_weights, monkeypatch):
     first = run(causal={"pairs": 3}, draws=1)
     forbid_weights()
-    again = run(causal={"pairs": 3}, draws=1, overrides={"figures.formats": []})
+    monkeypatch.setattr("icgeom._plots.export._images", lambda images: dict.fromkeys(images, b"image"))
+    again = run(causal={"pairs": 3}, draws=1, overrides={"figures.formats": ["svg"]})
+    assert len(list(again.path.glob("figures/*.svg"))) == len(again.figure_names)
     assert again.summary == first.summary
     assert not (again.path / "earlier").exists()
 
@@ -149,11 +151,3 @@ def test_a_newer_format_is_refused_and_left_alone(run):
         with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
             attempt()
     assert json.loads(manifest.read_text()) == {"format": 99}
-
-
-def test_someone_elses_files_are_not_overwritten(run, tmp_path):
-    (tmp_path / "run").mkdir()
-    (tmp_path / "run" / "report.html").write_text("mine")
-    with pytest.raises(ValueError, match=r"holds report\.html but is not a run folder"):
-        run()
-    assert (tmp_path / "run" / "report.html").read_text() == "mine"

@@ -85,6 +85,9 @@ def test_words_align_whatever_the_tokenizer_does_about_bos(make, tiny_info, kind
     prompt = prompt_of(make(info=info, graph="ring:4", words=words, length=12))
     assert prompt.ids[prompt.positions].tolist() == (prompt.nodes + 3).tolist()
     assert prompt.ids.tolist().count(0) == len(prompt.ids) - 12 == (kind != "has neither")
+    dropped = make(info=info, graph="ring:4", words=words, sampler="pairs", length=12)
+    assert "drops the separator" in dropped.ignored[0]
+    assert "\n" not in dropped.text(prompt_of(dropped))
     with pytest.raises(ValueError, match="cannot encode 'emu'"):
         make(info=info, graph="ring:4", words=[*words[:3], "emu"])
 

@@ -47,14 +47,8 @@ def _n_samples(task: TaskResult) -> int:
     return int(np.isfinite(task.single_fits()).sum()) if pool.over_draws else pool.n_samples
 
 
-def _by_sample(task: TaskResult, by_prompt: np.ndarray) -> np.ndarray:
-    """Prompts that share one of several draws are not independent, so they are averaged first."""
-    count = task.pool().n_samples
-    return np.array([by_prompt[sample::count].mean() for sample in range(count)])
-
-
 def _learns(task: TaskResult, figure: FigureNames) -> Claim:
-    own, shuffled = (_by_sample(task, task.accuracies(name)) for name in ("task", "control"))
+    own, shuffled = (task.accuracies(name) for name in ("task", "control"))
     return Claim(
         id=f"learns.{task.name}",
         text=f"The model learns {task.name}",

@@ -3,6 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
+from icgeom import geometry
 from icgeom._analysis.estimates import Replicates
 from icgeom._analysis.measures import Grams, Values, View
 from icgeom._analysis.task import TaskResult
@@ -38,8 +39,7 @@ def collapses(task: TaskResult, condition: str = "task") -> Replicates:
 
 def spectral_collapse(graph: Graph, corner: Bool[np.ndarray, " node"]) -> float:
     """The collapse of the Laplacian's own layout, which knows nothing of visits."""
-    _, vectors = np.linalg.eigh(np.diag(graph.degrees) - graph.adjacency)
-    return float(collapse(View(vectors[:, 1:3], graph, (1, 2)), corner))
+    return geometry.spectral_ceiling(lambda layout, _: collapse(View(layout, graph, (1, 2)), corner), graph)
 
 
 def visits(task: TaskResult, condition: str = "task") -> Float[np.ndarray, "prompt node"]:

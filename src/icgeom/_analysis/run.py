@@ -2,7 +2,6 @@
 
 from functools import cached_property
 
-from icgeom._analysis.behaviour import log_binned
 from icgeom._analysis.claims import task_claims
 from icgeom._analysis.estimates import Estimate
 from icgeom._analysis.patching import Patching
@@ -38,7 +37,7 @@ class RunResult:
     @cached_property
     def transitions(self) -> dict[str, Transition | None]:
         return {
-            name: find_transition(*log_binned(task.behaviour().places, task.behaviour().accuracy), task.entry.seed)
+            name: find_transition(*task.binned(task.behaviour().accuracy), task.entry.seed)
             for name, task in self.tasks.items()
         }
 

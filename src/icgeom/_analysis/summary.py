@@ -35,7 +35,7 @@ def summarise(run: RunResult) -> dict[str, Any]:
         "model": manifest.model.name,
         "revision": manifest.model.revision,
         "dtype": manifest.model.dtype,
-        "warnings": [*manifest.notices, *warnings],
+        "warnings": [*manifest.notices, *manifest.ignored, *warnings],
         "tasks": {name: _task(run, task) for name, task in run.tasks.items()},
         "causal": {study.name: _causal(study) for study in studies},
         "mechanism": {
@@ -75,7 +75,7 @@ def _task(run: RunResult, task: TaskResult) -> dict[str, Any]:
         "chance": task.chance,
         **_scores(task, "task"),
         "p_value": task.p_value,
-        "spectral_ceiling": geometry.spectral_ceiling(geometry.procrustes_fit, task.graph),
+        "spectral_ceiling": geometry.spectral_ceiling(geometry.procrustes_fit, task.graph, len(task.components)),
         "control": _scores(task, "control"),
         "transition": _with_intervals(words=transition.words) if transition else None,
         "rivals": {

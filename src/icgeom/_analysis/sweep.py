@@ -10,30 +10,15 @@ import xarray as xr
 from icgeom._analysis.run import RunResult
 from icgeom._analysis.summary import summarise
 from icgeom._analysis.task import TaskResult
-from icgeom._errors import InputError
-from icgeom._store import RunFolder, SweepFolder, SweptModel
+from icgeom._store import SweepFolder
 
 _AXES = ("model", "task", "word_set", "seed")
-
-
-def _run_of(folder: RunFolder, model: SweptModel) -> RunResult:
-    """The model's run as this sweep recorded it, which a later sweep may have moved aside."""
-    for path in (folder.path, *sorted(folder.path.glob("earlier/*"))):
-        try:
-            run = RunResult(RunFolder(path))
-        except InputError:
-            continue
-        if run.manifest.work == model.work:
-            return run
-    raise InputError(f"{folder.path} no longer holds this sweep's run. Repeat the `icgeom sweep`.")
 
 
 class SweepResult:
     def __init__(self, folder: SweepFolder) -> None:
         self.record = folder.record()
-        self.runs = {
-            model.label: _run_of(folder.model(model), model) for model in self.record.models if not model.failure
-        }
+        self.runs = {model.label: RunResult(folder.run_of(model)) for model in self.record.finished}
         self.task_names = list(dict.fromkeys(variant.task for variant in self.record.variants.values()))
 
     @cached_property

@@ -9,7 +9,7 @@ import xarray as xr
 from jaxtyping import Float, Int
 
 from icgeom import geometry, graphs
-from icgeom._analysis.behaviour import Behaviour, chance, late, load_behaviour
+from icgeom._analysis.behaviour import Behaviour, Curves, chance, late, load_behaviour, log_binned
 from icgeom._analysis.estimates import UNIT_RANGE, Estimate, Replicates, jackknife, mean
 from icgeom._analysis.measures import Statistic, View, fit_in, plane_name, scores_of
 from icgeom._analysis.pooling import Pool, load_pool
@@ -105,8 +105,18 @@ class TaskResult:
             (-1, 1),
         )
 
-    def accuracies(self, condition: str = "task") -> Float[np.ndarray, " prompt"]:
-        return late(self.behaviour(condition).accuracy)
+    def accuracies(self, condition: str = "task") -> Float[np.ndarray, " sample"]:
+        return self.by_sample(late(self.behaviour(condition).accuracy), condition)
+
+    def by_sample(
+        self, by_prompt: Float[np.ndarray, "prompt ..."], condition: str = "task"
+    ) -> Float[np.ndarray, "sample ..."]:
+        """Prompts that share one of several draws are not independent, so they are averaged first."""
+        draws = len(self.entry.conditions[condition].draws)
+        return np.stack([by_prompt[draw::draws].mean(axis=0) for draw in range(draws)]) if draws > 1 else by_prompt
+
+    def binned(self, curves: Curves) -> tuple[Float[np.ndarray, " bin"], Float[np.ndarray, "sample bin"]]:
+        return log_binned(self.behaviour().places, self.by_sample(curves))
 
     def accuracy(self, condition: str = "task") -> Estimate:
         return mean(self.accuracies(condition), UNIT_RANGE)

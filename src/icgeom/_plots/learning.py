@@ -3,7 +3,7 @@
 import numpy as np
 
 from icgeom._analysis import RunResult, TaskResult
-from icgeom._analysis.behaviour import Curves, accuracy_rivals, early, late, log_binned
+from icgeom._analysis.behaviour import Curves, accuracy_rivals, early, late
 from icgeom._analysis.estimates import UNIT_RANGE, band, jackknife, mean, number
 from icgeom._analysis.measures import energy_on
 from icgeom._analysis.task import EARLIEST
@@ -18,7 +18,7 @@ _CONTEXT = "context (words)"
 
 
 def _binned(task: TaskResult, curves: Curves) -> tuple[np.ndarray, np.ndarray]:
-    lengths, binned = log_binned(task.behaviour().places, curves)
+    lengths, binned = task.binned(curves)
     return lengths, band(binned, UNIT_RANGE)
 
 
@@ -29,7 +29,8 @@ def accuracy_chart(run: RunResult, task: TaskResult) -> Chart:
     panel.band(lengths, own, "in context", BLUE)
     caption = (
         f"Probability of a valid neighbour among the task's words, with 95% intervals over "
-        f"{len(behaviour.accuracy)} prompts. Over the last fifth of the context it is {task.accuracy()}, against "
+        f"{task.pool().n_samples} {'draws' if task.pool().over_draws else 'prompts'}. "
+        f"Over the last fifth of the context it is {task.accuracy()}, against "
         f"{number(task.accuracy('control').value)} for the shuffled control and {number(task.chance)} by chance."
     )
     if task.overrides_prior and behaviour.semantic is not None:

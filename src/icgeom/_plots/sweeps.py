@@ -1,5 +1,6 @@
 """Figures that compare the models of a sweep."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -65,7 +66,10 @@ def _accuracy_chart(sweep: SweepResult) -> Chart:
         for place, (label, name, colour) in enumerate(_models(sweep)):
             variants = sweep.variants(label, task)
             places = min((each.behaviour().places for each in variants), key=len)
-            curves = np.concatenate([each.behaviour().accuracy[:, : len(places)] for each in variants])
+            by_seed = defaultdict(list)  # A seed's word sets share their walks, so they are no new samples.
+            for each in variants:
+                by_seed[each.entry.seed].append(each.by_sample(each.behaviour().accuracy[:, : len(places)]))
+            curves = np.concatenate([np.mean(word_sets, axis=0) for word_sets in by_seed.values()])
             lengths, binned = log_binned(places, curves)
             panel.band(lengths, band(binned, UNIT_RANGE), name, colour, DASHES[place // len(COLOURS) % len(DASHES)])
         panel.level(lengths, variants[0].chance, "chance")

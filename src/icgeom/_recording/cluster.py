@@ -13,7 +13,7 @@ import xarray as xr
 from icgeom import __version__
 from icgeom._config import ModelOptions
 from icgeom._errors import InputError
-from icgeom._recording.engines import describe_model, dtype_here, load_model
+from icgeom._recording.engines import describe_model, dtype_here, ignored_by_backend, load_model
 from icgeom._recording.progress import Progress
 from icgeom._recording.units import METHOD, Job, Unit
 from icgeom.model import ModelInfo
@@ -60,11 +60,14 @@ def connect(address: str, progress: Progress) -> Iterator[Any]:
 
 
 class ClusterEngine:
+    label, is_owned = None, True
+
     def __init__(self, options: ModelOptions, client: Any) -> None:
         self._options = options
         self._client = client
         self.backend: str = options.backend
         self.notices: list[str] = []
+        self.ignored = ignored_by_backend(options)
 
     @cached_property
     def info(self) -> ModelInfo:

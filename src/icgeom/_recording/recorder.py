@@ -2,6 +2,7 @@
 
 import json
 import platform
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from importlib import metadata
@@ -16,7 +17,7 @@ from icgeom._recording.patching import plan_patching
 from icgeom._recording.plan import Plan, plan_task
 from icgeom._recording.progress import Progress
 from icgeom._recording.units import Job
-from icgeom._store import DamagedUnit, Manifest, ModelEntry, RunFolder, TaskEntry, write_atomically
+from icgeom._store import DamagedUnit, Manifest, ModelEntry, RunFolder, TaskEntry
 from icgeom._tasks import Task
 from icgeom.model._devices import choose_device
 from icgeom.model._nnsight import require_nnsight
@@ -43,11 +44,34 @@ def check_folder(folder: RunFolder, tasks: Sequence[Task], engine: Engine) -> No
     require_space(folder.path, max(0, needed - stored_bytes(folder)) + REPORT_BYTES)
 
 
-def record(folder: RunFolder, config: Config, tasks: Sequence[Task], engine: Engine, progress: Progress) -> None:
+def ignored_options(tasks: Sequence[Task], engine: Engine) -> list[str]:
+    return [*engine.ignored, *(f"{task.name}: {text}" for task in tasks for text in task.ignored)]
+
+
+def _model_key(engine: Engine, progress: Progress) -> str:
+    key = f"{engine.info.revision}|{engine.dtype}|{engine.backend}"
+    if engine.label is not None:
+        return f"{key}|label {engine.label}"
+    if engine.is_owned:
+        return key
+    # A hook can depend on anything, so no fingerprint could tell that the model is as it was.
+    progress.say("A loaded model may have changed, so it is recorded afresh. To reuse its units, give it a `label`.")
+    return f"{key}|once {uuid.uuid4()}"
+
+
+def record(
+    folder: RunFolder,
+    config: Config,
+    tasks: Sequence[Task],
+    engine: Engine,
+    progress: Progress,
+) -> None:
     """Fill a folder that the caller holds, and make the result its current run."""
     info = engine.info
-    model_key = f"{info.revision}|{engine.dtype}|{engine.backend}"
-    folder.units.mkdir(exist_ok=True)
+    model_key, outputs = _model_key(engine, progress), folder.outputs()
+    ignored = ignored_options(tasks, engine)
+    for text in ignored:
+        progress.say(f"warning: {text}")
 
     first = Plan(model_key, info.context)
     entries = {task.name: plan_task(first, task) for task in tasks}
@@ -69,6 +93,7 @@ def record(folder: RunFolder, config: Config, tasks: Sequence[Task], engine: Eng
         backend=engine.backend,
         n_layers=info.n_layers,
         d_model=info.d_model,
+        label=engine.label,
     )
     manifest = Manifest(
         model=model,
@@ -77,11 +102,12 @@ def record(folder: RunFolder, config: Config, tasks: Sequence[Task], engine: Eng
         notices=list(engine.notices),
         libraries=_library_versions(),
         config=config.model_dump(mode="json"),
+        ignored=ignored,
     )
     if earlier := folder.publish(manifest):
         progress.say(f"The folder held other results. They are kept in {earlier}.")
-    for task in tasks:
-        write_atomically(folder.path / "prompts" / f"{task.name}.jsonl", "".join(_prompt_lines(task)))
+    for notice in outputs.write({f"prompts/{task.name}.jsonl": "".join(_prompt_lines(task)) for task in tasks}):
+        progress.say(notice)
 
 
 def _plan_interventions(plan: Plan, folder: RunFolder, task: Task, entry: TaskEntry) -> None:

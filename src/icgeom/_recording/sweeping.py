@@ -4,7 +4,9 @@ import errno
 import gc
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from icgeom._config import Config, ModelOptions, SweepModel, TaskOptions
 from icgeom._errors import InputError
@@ -59,7 +61,7 @@ def record_sweep(
     folder: SweepFolder, config: Config, new_engine: Callable[[ModelOptions], Engine], progress: Progress
 ) -> None:
     variants, swept = variants_of(config), []
-    (folder.path / "models").mkdir(exist_ok=True)
+    folder.outputs()
     for label, options in models_of(config).items():
         progress.say(f"Model {label}")
         model = SweptModel(label=label, folder=folder_name(label))
@@ -74,9 +76,33 @@ def record_sweep(
         swept.append(model)
         gc.collect()  # A hooked model is full of reference cycles, and the next one needs its memory.
     described = {name: variant for name, (variant, _) in variants.items()}
+    if any(model.failure for model in swept):
+        kept = _still_current(folder, config, described)
+        for model in kept:
+            progress.say(f"{model.label} finished before, and stays in the table while a model of the config fails.")
+        swept += kept
     finished = SweepRecord(variants=described, models=swept, figure_formats=list(config.figures.formats))
     if earlier := folder.publish(finished):
         progress.say(f"The folder held other results. They are kept in {earlier}.")
+
+
+def _still_current(folder: SweepFolder, config: Config, variants: dict[str, Variant]) -> list[SweptModel]:
+    """Finished models that the config no longer names but otherwise describes: the failure may be a typo."""
+
+    def question(stored: dict[str, Any]) -> object:
+        model = {key: value for key, value in stored["model"].items() if key in ("dtype", "backend")}
+        return model, {name: TaskOptions(**task).model_dump() for name, task in stored["tasks"].items()}
+
+    kept, asked = [], question(config.model_dump(mode="json"))
+    with suppress(InputError):
+        before = folder.record()
+        for model in before.finished:
+            with suppress(InputError):
+                run = folder.run_of(model)
+                is_whole = all(run.unit_path(key).exists() for key in run.manifest().units)
+                if model.label not in models_of(config) and before.variants == variants and is_whole:
+                    kept += [model] if question(run.manifest().config) == asked else []
+    return kept
 
 
 def _record_model(folder: RunFolder, config: Config, variants: Variants, engine: Engine, progress: Progress) -> str:

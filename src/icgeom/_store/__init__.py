@@ -1,6 +1,6 @@
 """The run folder: a manifest, and one immutable file per unit of work."""
 
-from icgeom._store.files import netcdf_bytes, plain, write_atomically, write_json
+from icgeom._store.files import json_text, netcdf_bytes, plain, write_atomically
 from icgeom._store.folder import DamagedUnit, RunFolder, hold
 from icgeom._store.manifest import (
     FORMAT,
@@ -31,8 +31,8 @@ __all__ = [
     "Variant",
     "folder_name",
     "hold",
+    "json_text",
     "netcdf_bytes",
     "plain",
     "write_atomically",
-    "write_json",
 ]

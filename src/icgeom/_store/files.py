@@ -35,8 +35,8 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_atomically(path, json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n")
+def json_text(value: Any) -> str:
+    return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
 
 
 def netcdf_bytes(arrays: xr.Dataset) -> bytes:

@@ -4,8 +4,8 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,12 +16,15 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from icgeom._errors import InputError
-from icgeom._store.files import netcdf_bytes, write_atomically
+from icgeom._store.files import PARTIAL, netcdf_bytes, write_atomically
 from icgeom._store.manifest import FORMAT, Manifest
+from icgeom._store.outputs import MARKER, Outputs
 
 Record = TypeVar("Record", bound=BaseModel)
 
-_OUTPUTS = ("report.html", "summary.json", "figures", "analysis", "prompts")
+RECORDS = {"run": "manifest.json", "sweep": "sweep.json"}
+_STORES = ("units", "models")
+_OUTPUTS = ("report.html", "summary.json", "table.csv", "table.nc", "claims.csv", "figures", "analysis", "prompts")
 _ARRAYS = ("token_ids", "nodes", "sums", "counts", "outsized", "probabilities", "residuals", "scores")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -47,17 +50,6 @@ def hold(path: Path) -> Iterator[None]:
         lock.release()
 
 
-def keep_earlier(path: Path, record: str, outputs: tuple[str, ...]) -> Path:
-    """Move a folder's outputs aside. It is named by its record, so an interrupted move can be repeated."""
-    content = (path / record).read_bytes()
-    earlier = path / "earlier" / hashlib.sha256(content).hexdigest()[:12]
-    write_atomically(earlier / record, content)
-    for name in outputs:
-        if (path / name).exists() and not (earlier / name).exists():
-            (path / name).rename(earlier / name)
-    return earlier
-
-
 def shared_root(path: Path, shared: str) -> Path:
     """Earlier results still use the recordings of the folder that they were moved aside in."""
     above = path.resolve().parent
@@ -75,13 +67,6 @@ def refuse_newer(record: Path) -> None:
         )
 
 
-def refuse_foreign(path: Path, outputs: tuple[str, ...], proof: Path, kind: str) -> None:
-    """Never overwrite files that icgeom did not write."""
-    foreign = [name for name in outputs if (path / name).exists()]
-    if foreign and not proof.is_dir():
-        raise InputError(f"{path} holds {foreign[0]} but is not {kind}. Choose another with --out.")
-
-
 def read_record(record: Path, schema: type[Record], command: str) -> Record:
     if not record.is_file():
         raise InputError(
@@ -97,33 +82,70 @@ def read_record(record: Path, schema: type[Record], command: str) -> Record:
         ) from None
 
 
+def check_ownership(path: Path, kind: str, read: Callable[[], object], has_only_work: Callable[[], bool]) -> None:
+    """Refuse a folder that is not icgeom's, if it holds anything under a name that icgeom uses."""
+    record = path / RECORDS[kind]
+    refuse_newer(record)
+    taken = [name for name in (*RECORDS.values(), *_OUTPUTS, *_STORES) if (path / name).exists()]
+    if record.exists() or not set(taken) & set(RECORDS.values()):
+        with suppress(InputError):
+            if (path / MARKER).exists() or not taken or read():
+                return
+        # With no marker, a release left a killed run, or one whose record has been damaged since.
+        if (record.exists() or set(taken) <= set(_STORES)) and has_only_work():
+            return
+    raise InputError(f"{path} holds {taken[0]} but is not a {kind} folder. Choose another with --out.")
+
+
+def released_outputs(path: Path, names: list[str]) -> Iterator[Path]:
+    """What a release that kept no list of its files wrote: these names, and each figure with a page of its own."""
+    pages = [page for page in path.glob("figures/*.html") if b'src="plotly.min.js"' in page.read_bytes()]
+    yield from (page.with_suffix(kind) for page in pages for kind in (".html", ".png", ".svg", ".pdf"))
+    yield from (path / name for name in ("report.html", "figures/plotly.min.js", *names))
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self._manifest = self.path / "manifest.json"
+        self._manifest = self.path / RECORDS["run"]
         self.units = shared_root(self.path, "units") / "units"
 
     def manifest(self) -> Manifest:
         return read_record(self._manifest, Manifest, "run")
 
     def check_writable(self) -> None:
-        refuse_newer(self._manifest)
-        refuse_foreign(self.path, (self._manifest.name, *_OUTPUTS), self.units, "a run folder")
+        check_ownership(self.path, "run", self.manifest, self.has_only_units)
+
+    def has_only_units(self) -> bool:
+        if not self.units.is_dir() or (self.path / "models").exists():
+            return False
+        units = [file for file in self.units.iterdir() if not re.fullmatch(rf"[0-9a-f]+\.nc\{PARTIAL}", file.name)]
+        with suppress(InputError):
+            return all(self.verified_bytes(file.stem) for file in units) and bool(units or not self._manifest.exists())
+        return False
+
+    def outputs(self) -> Outputs:
+        """For the folder's holder, who has checked that it is icgeom's. It is marked as such from now on."""
+        outputs, tasks = Outputs(self.path), []
+        if not (self.path / MARKER).exists():
+            with suppress(InputError):
+                tasks = list(self.manifest().tasks)
+            names = [name for task in tasks for name in (f"analysis/{task}.nc", f"prompts/{task}.jsonl")]
+            outputs.mark(released_outputs(self.path, ["summary.json", *names]))
+        return outputs
 
     def publish(self, manifest: Manifest) -> Path | None:
         """Make this the folder's current run. Returns where different, earlier results were moved."""
-        earlier = None
-        if self._manifest.exists():
-            try:
-                previous = self.manifest()
-            except InputError:
-                previous = None
-            if previous and previous.work == manifest.work:
-                # A repeat computes nothing, so what held for the recording still holds.
-                notices = list(dict.fromkeys(previous.notices + manifest.notices))
-                manifest = manifest.model_copy(update={"notices": notices, "libraries": previous.libraries})
-            else:
-                earlier = keep_earlier(self.path, self._manifest.name, _OUTPUTS)
+        earlier = previous = None
+        with suppress(InputError):
+            previous = self.manifest()
+        if previous and previous.has_same_results(manifest):
+            # A repeat computes nothing, so what held for the recording still holds.
+            notices = list(dict.fromkeys(previous.notices + manifest.notices))
+            kept = {"notices": notices, "libraries": previous.libraries, "work": previous.work}
+            manifest = manifest.model_copy(update=kept)
+        elif self._manifest.exists():
+            earlier = self.outputs().set_aside(self._manifest)
         write_atomically(self._manifest, manifest.model_dump_json())
         return earlier
 

@@ -1,11 +1,13 @@
 """The manifest's schema. It is part of the folder format, and stands apart from the config's schema."""
 
 import hashlib
+import re
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
+from pydantic_core import to_json
 
 from icgeom import graphs
 from icgeom.graphs import Graph
@@ -90,6 +92,7 @@ class ModelEntry(BaseModel):
     backend: str
     n_layers: int
     d_model: int
+    label: str | None = None
 
 
 class Manifest(BaseModel):
@@ -100,8 +103,23 @@ class Manifest(BaseModel):
     notices: list[str]
     libraries: dict[str, str]
     config: dict[str, Any]
+    # Options that had no effect. Unlike notices, they belong to the config and not to the recording.
+    ignored: list[str] = []
+    # The name by which sweeps know these results. Once stored, it is never worked out again.
+    work: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_work(cls, stored: Any) -> Any:
+        """From the values as they were stored, so that no change of schema can move it."""
+        if not isinstance(stored, dict) or "work" in stored:
+            return stored
+        decisive = to_json({key: stored.get(key) for key in ("model", "tasks")})
+        return stored | {"work": hashlib.sha256(decisive).hexdigest()}
 
     @property
-    def work(self) -> str:
-        """A digest of all that decides the results."""
-        return hashlib.sha256(self.model_dump_json(include={"model", "tasks"}).encode()).hexdigest()
+    def units(self) -> list[str]:
+        return re.findall(r'"([0-9a-f]{32})"', self.model_dump_json(include={"tasks"}))
+
+    def has_same_results(self, other: Self) -> bool:
+        return self.model_dump(include={"model", "tasks"}) == other.model_dump(include={"model", "tasks"})

@@ -73,6 +73,18 @@ class Task:
         return self.options.separator if self.options.sampler == "pairs" else ""
 
     @property
+    def ignored(self) -> list[str]:
+        """A sentence for each option that was given and has no effect."""
+        given, sampler = self.options.model_fields_set, self.options.sampler
+        needs = dict.fromkeys(("separator", "average") if sampler != "pairs" else (), '`sampler = "pairs"`')
+        if "example" not in self.conditions:
+            needs["example_prompts"] = "an `example`"
+        sentences = [f"`{key}` has no effect without {need}." for key, need in needs.items() if key in given]
+        if self.separator and not self.vocabulary.continuation(self.separator):
+            sentences.append(f"the tokenizer drops the separator {self.separator!r}, so the pairs run together.")
+        return sentences
+
+    @property
     def patched_conditions(self) -> list[str]:
         """Patching needs directions in the residual stream, which only a single draw has."""
         if self.options.causal is None:
@@ -121,4 +133,5 @@ class Task:
 
     def text(self, prompt: Prompt) -> str:
         words = [" " + prompt.words[node] for node in prompt.nodes]
-        return self.separator.join("".join(words[place : place + 2]) for place in range(0, len(words), 2))
+        separator = self.separator if self.vocabulary.continuation(self.separator) else ""
+        return separator.join("".join(words[place : place + 2]) for place in range(0, len(words), 2))

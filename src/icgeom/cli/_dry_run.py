@@ -4,9 +4,10 @@ from icgeom._config import Config
 from icgeom._plots.tables import Table
 from icgeom._recording.costs import REPORT_BYTES, readable_size, task_cost
 from icgeom._recording.engines import LocalEngine
+from icgeom._recording.recorder import ignored_options
 from icgeom._recording.sweeping import models_of, resolve_variants, variants_of
 from icgeom._tasks import Task, resolve_task
-from icgeom.cli._output import print_table
+from icgeom.cli._output import print_table, warn
 
 
 def print_run_needs(config: Config) -> None:
@@ -32,3 +33,5 @@ def _print_needs(engine: LocalEngine, tasks: list[Task]) -> None:
     print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.dtype}.")
     print(f"Memory: about {readable_size(memory)} for the weights and one prompt.")
     print_table(Table(["task", "words a prompt", "prompts, with controls", "tokens", "disk"], rows))
+    for text in ignored_options(tasks, engine):
+        warn(f"warning: {text}")
