@@ -16,7 +16,9 @@ from icgeom.geometry._intervals import Interval, jackknife, jackknife_interval, 
 from icgeom.geometry._means import class_means
 from icgeom.geometry._pca import PCA, gram, pca, pca_from_gram, pooled_pca
 from icgeom.geometry._planes import BestPlane, best_plane
+from icgeom.geometry._pooling import cross_gram, hop_profile, pooled_gram, squared_distances
 from icgeom.geometry._procrustes import align, procrustes_fit
+from icgeom.geometry._share import ShareGain, chance_share, gain_bar, share, share_gain
 from icgeom.geometry._significance import Significance, paired_test, permutation_test
 from icgeom.geometry._spectral import EigenspaceVariance, eigenspace_variance, principal_angles
 
@@ -25,14 +27,19 @@ __all__ = [
     "BestPlane",
     "EigenspaceVariance",
     "Interval",
+    "ShareGain",
     "Significance",
     "align",
     "best_plane",
+    "chance_share",
     "class_means",
+    "cross_gram",
     "dirichlet_energy",
     "edge_recovery",
     "eigenspace_variance",
+    "gain_bar",
     "gram",
+    "hop_profile",
     "jackknife",
     "jackknife_interval",
     "mean_interval",
@@ -42,9 +49,13 @@ __all__ = [
     "pca",
     "pca_from_gram",
     "permutation_test",
+    "pooled_gram",
     "pooled_pca",
     "principal_angles",
     "procrustes_fit",
+    "share",
+    "share_gain",
     "spectral_ceiling",
     "split_half_reliability",
+    "squared_distances",
 ]

@@ -14,7 +14,7 @@ from icgeom.geometry._pairs import (
     upper_triangle,
 )
 from icgeom.geometry._points import PerBatch, Points, on_graph, unit_norm
-from icgeom.geometry._scorers import Orders, Scorer, observed, scored_by
+from icgeom.geometry._scorers import CHUNK, Orders, Scorer, observed, scored_by
 from icgeom.graphs import Graph
 
 
@@ -48,8 +48,9 @@ def _correlation_scorer(layout: Points, graph: Graph, method: str = "pearson") -
     target[first, second] = target[second, first] = standardized(hops)
 
     def score(orders: Orders) -> Float[np.ndarray, "*batch order"]:
-        node = np.argsort(orders, axis=-1)
-        return np.clip(distances @ target[node[:, first], node[:, second]].T, -1.0, 1.0)
+        chunks = np.array_split(np.argsort(orders, axis=-1), 1 + len(orders) * target.size // CHUNK)
+        scores = [distances @ target[node[:, first], node[:, second]].T for node in chunks]
+        return np.clip(np.concatenate(scores, axis=-1), -1.0, 1.0)
 
     return score
 

@@ -42,9 +42,7 @@ def check_graph(graph: object) -> None:
         )
 
 
-def centered(points: Points, what: str, graph: Graph | None = None) -> Float[np.ndarray, "*batch n d"]:
-    """Three or more finite points that do not all coincide, less their mean."""
-    array = as_rows(points, what)
+def check_rows(array: Float[np.ndarray, "*batch n d"], what: str, graph: Graph | None) -> None:
     n = array.shape[-2]
     if n < 3:
         raise InputError(f"A shape needs at least three points, but there are only {n} rows in the {what}.")
@@ -57,6 +55,12 @@ def centered(points: Points, what: str, graph: Graph | None = None) -> Float[np.
         np.abs(array).max(axis=(-2, -1)) > _LARGEST,
         f"Values of the {what}{{where}} exceed {_LARGEST:g}, too large to square. Scale them down.",
     )
+
+
+def centered(points: Points, what: str, graph: Graph | None = None) -> Float[np.ndarray, "*batch n d"]:
+    """Three or more finite points that do not all coincide, less their mean."""
+    array = as_rows(points, what)
+    check_rows(array, what, graph)
     # Taking off one of the points first removes a large offset without rounding.
     shifted = array - array[..., :1, :]
     within_rounding = np.abs(shifted) <= 2 * EPSILON * np.abs(array[..., :1, :])

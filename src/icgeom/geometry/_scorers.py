@@ -21,6 +21,9 @@ Metric: TypeAlias = Callable[[Any, Graph], Any]
 Orders: TypeAlias = Int[np.ndarray, "order n"]
 Scorer: TypeAlias = Callable[[Orders], Float[np.ndarray, "*batch order"]]
 
+# Relabellings are scored in chunks of about this many numbers, which bounds memory.
+CHUNK = 2_000_000
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _BUILT_IN: dict[Callable[..., Any], tuple[Callable[..., Scorer], bool]] = {}
 

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from icgeom._arrays import as_rows
+from icgeom._arrays import as_float
 from icgeom._errors import InputError
 from icgeom.geometry._points import PerBatch, Points, as_samples, check_whole, per_batch
-from icgeom.geometry._scorers import Metric, Orders, direction, scorer_for
+from icgeom.geometry._scorers import CHUNK, Metric, Orders, direction, scorer_for
 from icgeom.graphs import Graph
 
-# Relabellings are scored in chunks of about this many numbers, which bounds memory.
-_CHUNK = 2_000_000
 # Up to these sizes, listing every relabelling costs too little to sample them.
 _EXACT_NODES = 7
 _EXACT_PAIRS = 16
@@ -59,7 +57,7 @@ def permutation_test(
     """
     check_whole("n_permutations", n_permutations, least=1)
     check_whole("The seed", seed, least=0)
-    points = as_rows(layout, "layout")
+    points = as_float(layout, "layout")
     scorer = scorer_for(metric, points, graph)
     sign = direction(metric, higher_is_better)
     n = graph.n_nodes
@@ -68,8 +66,8 @@ def permutation_test(
         scores = sign * scorer(orders)
         return scores.reshape(-1, len(orders)).max(axis=0) if search else scores
 
-    per_layout = max(2 * len(graph.edges), points.shape[-1] * graph.positions.shape[-1])
-    size = max(1, _CHUNK // max(n * n, prod(points.shape[:-2]) * per_layout))
+    per_layout = max(2 * len(graph.edges), max(n, points.shape[-1]) * graph.positions.shape[-1])
+    size = max(1, CHUNK // (prod(points.shape[:-2]) * per_layout))
     exact = n <= _EXACT_NODES or factorial(n) <= n_permutations
     if exact:
         chunks = _in_chunks(permutations(range(n)), size)
@@ -100,7 +98,7 @@ def paired_test(
         raise InputError(f"Paired values need equal shapes, not {list(first.shape)} and {list(second.shape)}.")
     differences = np.moveaxis(first - second, 0, -1)
     n = len(first)
-    size = max(1, _CHUNK // differences.size)
+    size = max(1, CHUNK // differences.size)
     exact = n <= _EXACT_PAIRS or 2**n <= n_permutations
     if exact:
         chunks = _in_chunks(product((1.0, -1.0), repeat=n), size)

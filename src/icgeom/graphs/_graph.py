@@ -83,6 +83,10 @@ class Graph:
     def _spectrum(self) -> Spectrum:
         return laplacian_spectrum(self.adjacency)
 
+    @cached_property
+    def _shape_basis(self) -> Float[np.ndarray, "n rank"]:
+        return self._spectrum.holding(self.positions)
+
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Graph)
