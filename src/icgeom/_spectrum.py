@@ -63,7 +63,7 @@ def laplacian_spectrum(adjacency: Float[np.ndarray, "n n"]) -> Spectrum:
     n = len(adjacency)
     degrees = adjacency.sum(axis=1)
     # Lifting the constant vector above every other eigenvalue separates it even in a disconnected graph.
-    lift = 2 * degrees.max() + 1
+    lift = 2 * degrees.max() + adjacency.max()
     values, vectors = np.linalg.eigh(np.diag(degrees) - adjacency + lift / n)
     values, vectors = np.maximum(values[:-1], 0), vectors[:, :-1]
     starts = np.flatnonzero(np.diff(values, prepend=-np.inf) > 1e-11 * lift)

@@ -161,7 +161,7 @@ def test_a_short_first_row_that_counts_up_can_be_data(saved):
         (read_matrix, "#DIV/0!,2,3\n4,5,6\n7,8,9", "line 1.*column 1"),
         (read_matrix, "7;2\n1,234;5", "line 2.*decimals or thousands"),
         (read_matrix, "0.5;2\n1,5;5", "line 2.*decimals or thousands"),
-        (lambda path: graphs.parse(str(path)), "0,1,0\n0,0,1\n1,0,0", "file.csv: Directed"),
+        (lambda path: graphs.parse(str(path)), "0,1,0\n0,0,1\n1,0,0", "file.csv: An edge.*`directed`"),
         (graphs.from_edge_list, "\n".join(f"{i} {i + 1}" for i in range(2000)), "2,000"),
     ],
     ids=lambda value: str(value)[:20] if isinstance(value, str | bytes) else "",

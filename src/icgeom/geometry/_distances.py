@@ -13,7 +13,7 @@ from icgeom.geometry._pairs import (
     standardized,
     upper_triangle,
 )
-from icgeom.geometry._points import PerBatch, Points, on_graph, unit_norm
+from icgeom.geometry._points import PerBatch, Points, check_graph, on_graph, unit_norm
 from icgeom.geometry._scorers import CHUNK, Orders, Scorer, observed, scored_by
 from icgeom.graphs import Graph
 
@@ -29,10 +29,10 @@ def _distances(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n n"]:
 
 
 def _sum_over_edges(
-    matrix: Float[np.ndarray, "*batch n n"], graph: Graph, orders: Orders
+    matrix: Float[np.ndarray, "*batch n n"], graph: Graph, orders: Orders, weights: Float[np.ndarray, " edge"] | int = 1
 ) -> Float[np.ndarray, "*batch order"]:
     first, second = graph.edges.T
-    return matrix[..., orders[:, first], orders[:, second]].sum(axis=-1)
+    return (weights * matrix[..., orders[:, first], orders[:, second]]).sum(axis=-1)
 
 
 def _correlation_scorer(layout: Points, graph: Graph, method: str = "pearson") -> Scorer:
@@ -121,13 +121,15 @@ def edge_recovery(layout: Points, graph: Graph) -> PerBatch:
 
 
 def _energy_scorer(points: Points, graph: Graph, normalize: bool = True) -> Scorer:
+    check_graph(graph)
+    weights = (graph.weights + graph.weights.T)[tuple(graph.edges.T)] / 2
     if normalize:
         squared = _distances(points, graph) ** 2
-        factor = 1 / (len(graph.edges) * upper_triangle(squared).mean(axis=-1, keepdims=True))
+        factor = 1 / (weights.sum() * upper_triangle(squared).mean(axis=-1, keepdims=True))
     else:
         squared = distance_matrix(on_graph(points, graph)) ** 2
         factor = 2.0
-    return lambda orders: factor * _sum_over_edges(squared, graph, orders)
+    return lambda orders: factor * _sum_over_edges(squared, graph, orders, weights)
 
 
 @scored_by(_energy_scorer, higher_is_better=False)

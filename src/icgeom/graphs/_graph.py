@@ -14,6 +14,7 @@ from icgeom._errors import InputError
 from icgeom._spectrum import Spectrum, laplacian_spectrum
 
 MAX_NODES = 2000
+_HEAVIEST = 1e150
 
 
 def check_size(n_nodes: int) -> None:
@@ -24,14 +25,37 @@ def check_size(n_nodes: int) -> None:
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Graph:
-    """An undirected, unweighted graph on nodes 0 to n − 1, each with an ideal position.
+    """A graph on nodes 0 to n − 1, each with an ideal position.
 
-    Without `positions` a graph gets its spectral embedding: the two smoothest non-constant eigenvectors of
-    its Laplacian, and more where the second shares its eigenvalue with others. `labels` are the nodes' names,
-    where the source had any. Arrays are read-only copies. Graphs are equal when edges and positions are.
+    Arrays are read-only copies. Graphs are equal when their weights and positions are.
+
+    Args:
+        adjacency: [node, node]. The weight of the step from a row's node to a column's: 0 for no edge, and 1 in
+            a plain graph. The two ways along an edge may differ in weight.
+        positions: [node, k]. The default is the spectral embedding: the two smoothest non-constant eigenvectors
+            of the Laplacian, and more where the second shares its eigenvalue with others.
+        name: What tables and messages call the graph.
+        labels: The nodes' names.
+        directed: Whether an edge may lead one way only.
+
+    Attributes:
+        adjacency: [node, node]. 1 where an edge leads either way, else 0. Edges, degrees and hops are its own.
+        weights: [node, node], as given. The Laplacian is that of their mean with their transpose.
+        positions: [node, k].
+        name: As given.
+        labels: A tuple of names, or None.
+
+    Raises:
+        ValueError: If the matrix is not square or has over 2,000 rows, a weight is negative or not finite, there
+            is a self-loop, no edge, or a one-way edge without `directed`, or positions or labels do not match.
+
+    >>> one_way = Graph([[0, 3, 1], [0, 0, 1], [1, 0, 0]], directed=True)
+    >>> one_way.degrees.tolist(), one_way.transitions[0].tolist()
+    ([2, 2, 2], [0.0, 0.75, 0.25])
     """
 
     adjacency: Float[np.ndarray, "n n"]
+    weights: Float[np.ndarray, "n n"]
     positions: Float[np.ndarray, "n k"]
     name: str
     labels: tuple[str, ...] | None
@@ -42,31 +66,57 @@ class Graph:
         positions: Float[Any, "n k"] | None = None,
         name: str = "graph",
         labels: Sequence[str] | None = None,
+        directed: bool = False,
     ) -> None:
         names = None if labels is None else tuple(str(label) for label in labels)
+        weights = _read_only(square_matrix(adjacency, names))
+        _check_edges(weights, names, directed)
+        support = ((weights > 0) | (weights.T > 0)).astype(np.float64)
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "labels", names)
-        object.__setattr__(self, "adjacency", _read_only(_checked_adjacency(adjacency, names)))
+        object.__setattr__(self, "weights", weights)
+        object.__setattr__(self, "adjacency", weights if np.array_equal(weights, support) else _read_only(support))
         if positions is None:
             positions = self._spectrum.embedding(2)
         object.__setattr__(self, "positions", _read_only(_checked_positions(positions, self.n_nodes)))
 
     @property
     def n_nodes(self) -> int:
+        """The number of nodes."""
         return len(self.adjacency)
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether every edge leads both ways with weight 1, so that `adjacency` says all."""
+        return np.array_equal(self.weights, self.adjacency)
+
+    @cached_property
+    def directed(self) -> bool:
+        """Whether some edge leads one way only."""
+        return not np.array_equal(self.weights > 0, self.adjacency)
+
+    @cached_property
+    def transitions(self) -> Float[np.ndarray, "n n"]:
+        """The chance of each step of a random walk, [from, to]. Raises `ValueError` if a node has no way out."""
+        leaving = self.weights.sum(axis=1, keepdims=True)
+        if not leaving.all():
+            node, _ = _first_pair(leaving == 0, self.labels)
+            raise InputError(f"Node {node} of {self.name} has no way out: no edge leads from it. Add one.")
+        return _read_only(self.weights / leaving)
+
+    @cached_property
     def edges(self) -> Int[np.ndarray, "edge 2"]:
-        """Each edge once, lower node first, in sorted order."""
+        """[edge, 2]: each edge once, lower node first, in sorted order."""
         return _read_only(np.argwhere(np.triu(self.adjacency)))
 
     @cached_property
     def degrees(self) -> Int[np.ndarray, " n"]:
+        """[node]: the number of each node's neighbours, whichever way their edges lead."""
         return _read_only(np.count_nonzero(self.adjacency, axis=1))
 
     @cached_property
     def hop_distances(self) -> Float[np.ndarray, "n n"]:
-        """The number of edges on the shortest path between two nodes. The graph must be connected."""
+        """[node, node]: the fewest edges between two nodes. Raises `ValueError` if the graph is disconnected."""
         from scipy.sparse import csr_array
         from scipy.sparse.csgraph import shortest_path
 
@@ -81,7 +131,7 @@ class Graph:
 
     @cached_property
     def _spectrum(self) -> Spectrum:
-        return laplacian_spectrum(self.adjacency)
+        return laplacian_spectrum((self.weights + self.weights.T) / 2)
 
     @cached_property
     def _shape_basis(self) -> Float[np.ndarray, "n rank"]:
@@ -90,7 +140,7 @@ class Graph:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Graph)
-            and np.array_equal(self.adjacency, other.adjacency)
+            and np.array_equal(self.weights, other.weights)
             and np.array_equal(self.positions, other.positions)
         )
 
@@ -99,7 +149,7 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Rebuilding keeps the arrays read-only in a copy that is sent to a worker.
-        return Graph, (self.adjacency, self.positions, self.name, self.labels)
+        return Graph, (self.weights, self.positions, self.name, self.labels, self.directed)
 
     def __repr__(self) -> str:
         return f"Graph({self.name!r}, {self.n_nodes} nodes, {len(self.edges)} edges)"
@@ -116,33 +166,39 @@ def _first_pair(mask: np.ndarray, labels: Sequence[str] | None) -> tuple[str, st
     return (repr(labels[row]), repr(labels[column])) if labels else (str(row), str(column))
 
 
-def _checked_adjacency(values: Any, labels: Sequence[str] | None) -> Float[np.ndarray, "n n"]:
+def square_matrix(values: Any, labels: Sequence[str] | None) -> Float[np.ndarray, "n n"]:
+    """A dense matrix of finite numbers, with a row and a column for each node."""
     check_size(max(getattr(values, "shape", ()), default=0))
-    matrix = as_rows(values.toarray() if hasattr(values, "toarray") else values, "adjacency matrix")
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+    matrix = as_float(values.toarray() if hasattr(values, "toarray") else values, "adjacency matrix")
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"An adjacency matrix must be square, but this one has shape {list(matrix.shape)}.")
     check_size(len(matrix))
     if labels is not None:
         _check_labels(labels, len(matrix))
-    weighted = (matrix != 0) & (matrix != 1)
-    if weighted.any():
-        first, second = _first_pair(weighted, labels)
-        raise InputError(
-            f"Weighted graphs are not supported: the edge from node {first} to node {second} has weight "
-            f"{matrix[weighted][0]:g}. Use 1 for an edge and 0 for none."
-        )
-    if (matrix > matrix.T).any():
-        first, second = _first_pair(matrix > matrix.T, labels)
-        raise InputError(
-            f"Directed graphs are not supported: an edge leads from node {first} to node {second} "
-            "but none leads back. Make the adjacency matrix symmetric."
-        )
-    if matrix.diagonal().any():
-        node, _ = _first_pair(np.diag(matrix.diagonal()), labels)
-        raise InputError(f"Node {node} has an edge to itself. Remove the self-loop.")
-    if not matrix.any():
-        raise InputError("The graph has no edges.")
+    _refuse_weights(~np.isfinite(matrix), matrix, labels, "Weights must be finite.")
     return matrix
+
+
+def _refuse_weights(bad: np.ndarray, weights: np.ndarray, labels: Sequence[str] | None, remedy: str) -> None:
+    if bad.any():
+        first, second = _first_pair(bad, labels)
+        raise InputError(f"The edge from node {first} to node {second} has weight {weights[bad][0]:g}. {remedy}")
+
+
+def _check_edges(weights: Float[np.ndarray, "n n"], labels: Sequence[str] | None, directed: bool) -> None:
+    _refuse_weights(weights < 0, weights, labels, "Weights cannot be negative. `ignore_weights` keeps the edges alone.")
+    _refuse_weights(weights > _HEAVIEST, weights, labels, "Scale the weights down.")
+    if weights.diagonal().any():
+        node, _ = _first_pair(np.diag(weights.diagonal()), labels)
+        raise InputError(f"Node {node} has an edge to itself. Remove the self-loop, or set `drop_self_loops`.")
+    if not directed and (one_way := (weights > 0) & (weights.T == 0)).any():
+        first, second = _first_pair(one_way, labels)
+        raise InputError(
+            f"An edge leads from node {first} to node {second} but none leads back. "
+            "Set `directed` to true to keep it so, or to false to make every edge lead both ways."
+        )
+    if not weights.any():
+        raise InputError("The graph has no edges.")
 
 
 def _check_labels(labels: Sequence[str], n_nodes: int) -> None:

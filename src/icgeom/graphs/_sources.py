@@ -1,16 +1,19 @@
 """Graphs from matrices, networkx and files."""
 
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 
 from icgeom import _files
-from icgeom._errors import InputError
-from icgeom.graphs._graph import MAX_NODES, Graph, check_size
+from icgeom._errors import InputError, did_you_mean
+from icgeom.graphs._graph import MAX_NODES, Graph, check_size, square_matrix
 
 
 def from_adjacency(
@@ -18,37 +21,121 @@ def from_adjacency(
     positions: Float[Any, "n k"] | None = None,
     name: str = "graph",
     labels: Sequence[str] | None = None,
+    *,
+    directed: bool | None = None,
+    ignore_weights: bool = False,
+    drop_self_loops: bool = False,
 ) -> Graph:
-    """A graph from a symmetric matrix of zeros and ones: a list, an array, a tensor or a sparse matrix."""
-    return Graph(matrix, positions, name, labels)
+    """A graph from a matrix of weights.
+
+    Args:
+        matrix: [node, node], as a list, an array, a tensor or a sparse matrix. An entry is the weight of the step
+            from its row to its column: 0 for no edge, and 1 in a plain graph.
+        positions: [node, k]. The default is the spectral embedding.
+        name: What tables and messages call the graph.
+        labels: The nodes' names.
+        directed: What becomes of an edge that leads one way only. True keeps it, False adds the way back, and
+            None refuses it.
+        ignore_weights: If true, every entry but 0 counts as 1.
+        drop_self_loops: If true, the diagonal is set to 0. Otherwise a self-loop is refused.
+
+    Returns:
+        The graph, with nodes in the order of the rows.
+
+    Raises:
+        ValueError: As `Graph` does.
+
+    >>> from_adjacency([[0, 1, 0], [0, 0, 1], [0, 0, 0]], directed=False).degrees.tolist()
+    [1, 2, 1]
+    """
+    weights = square_matrix(matrix, labels)
+    if ignore_weights:
+        weights = (weights != 0).astype(np.float64)
+    if drop_self_loops:
+        weights = weights - np.diag(weights.diagonal())
+    if directed is False:
+        weights = np.where(weights == 0, weights.T, weights)
+    return Graph(weights, positions, name, labels, bool(directed))
 
 
-def from_networkx(graph: Any, positions: Any = None, name: str | None = None) -> Graph:
-    """A graph from an undirected, unweighted networkx graph, with nodes in the order of `graph.nodes`.
+def from_networkx(
+    graph: Any,
+    positions: Any = None,
+    name: str | None = None,
+    *,
+    order: Literal["given", "sorted"] | None = None,
+    directed: bool | None = None,
+    ignore_weights: bool = False,
+    drop_self_loops: bool = False,
+) -> Graph:
+    """A graph from a networkx graph, with its edges' `weight` attributes.
 
-    `positions` is an array in that order, or a dictionary by node such as networkx's layouts return.
-    It defaults to the nodes' `pos` attributes if all have one, and else to the spectral embedding.
+    Args:
+        graph: Any networkx graph. Parallel edges count once, with their largest weight.
+        positions: [node, k] in the order of the result's nodes, or a dictionary by node such as networkx's
+            layouts return. The default is the nodes' `pos` attributes if all have one, else the spectral embedding.
+        name: What tables and messages call the graph. The default is its own name.
+        order: "given" keeps the order of `graph.nodes`, and "sorted" sorts them as a file's are. None keeps the
+            order too, and warns if the nodes are whole numbers that are not sorted.
+        directed: False makes a directed graph's edges lead both ways. None and True keep them as they are.
+        ignore_weights: As in `from_adjacency`.
+        drop_self_loops: As in `from_adjacency`.
+
+    Returns:
+        The graph. Its `labels` are the nodes as text, or None if they are 0 to n − 1 in order.
+
+    Raises:
+        ValueError: As `Graph` does, or if a node has no position, or `directed` is true of an undirected graph.
+
+    >>> import networkx as nx
+    >>> from_networkx(nx.path_graph("cab"), order="sorted").labels
+    ('a', 'b', 'c')
     """
     import networkx as nx
 
     if not isinstance(graph, nx.Graph):
         raise InputError(f"Expected a networkx graph, not {type(graph).__name__}.")
-    if graph.is_directed():
-        raise InputError("Directed graphs are not supported. Pass graph.to_undirected().")
+    if order not in (None, "given", "sorted"):
+        raise InputError(f"Unknown order {order!r}. {did_you_mean(str(order), ('given', 'sorted'))}")
+    if directed and not graph.is_directed():
+        raise InputError("`directed` is set, but this graph says that it is undirected.")
     check_size(len(graph))
-    nodes = list(graph)
     if graph.number_of_edges() == 0:
         raise InputError("The graph has no edges.")
+    nodes = in_natural_order(graph) if order == "sorted" else list(graph)
+    if order is None and all(isinstance(node, Integral) for node in nodes) and nodes != sorted(nodes):
+        warnings.warn(
+            f"The graph's nodes are numbers in the order {', '.join(map(str, nodes[:4]))}, …, and rows will meet "
+            'them in that order. Pass order="sorted" to sort them, or order="given" to keep it.',
+            stacklevel=2,
+        )
     if positions is None and len(stored := nx.get_node_attributes(graph, "pos")) == len(nodes):
         positions = stored
     if isinstance(positions, dict):
         if missing := [node for node in nodes if node not in positions]:
             raise InputError(f"Node {missing[0]!r} has no position.")
         positions = [positions[node] for node in nodes]
-    # Parallel edges count once, as a repeated line of an edge list does.
-    adjacency = nx.to_numpy_array(graph, nodelist=nodes, multigraph_weight=max)
-    labels = None if nodes == list(range(len(nodes))) else nodes
-    return Graph(adjacency, positions, name or graph.name or "graph", labels)
+    try:
+        weights = nx.to_numpy_array(graph, nodelist=nodes, multigraph_weight=max)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The edges' `weight` attributes must be numbers ({error}).") from None
+    return from_adjacency(
+        weights,
+        positions,
+        name or graph.name or "graph",
+        None if nodes == list(range(len(nodes))) else [str(node) for node in nodes],
+        directed=graph.is_directed() if directed is None else directed,
+        ignore_weights=ignore_weights,
+        drop_self_loops=drop_self_loops,
+    )
+
+
+def in_natural_order(nodes: Iterable[Any]) -> list[Any]:
+    """Numbers by their value. Other names ignoring case, and with n2 before n10."""
+    nodes = list(nodes)
+    if all(re.fullmatch(r"-?\d+(\.\d+)?", str(node)) for node in nodes):
+        return sorted(nodes, key=lambda node: (Decimal(str(node)), str(node)))
+    return sorted(nodes, key=lambda node: _natural_order(str(node)))
 
 
 def from_edge_list(path: str | Path) -> Graph:

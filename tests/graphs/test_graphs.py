@@ -2,6 +2,7 @@
 
 import dataclasses
 import pickle
+import warnings
 
 import networkx as nx
 import numpy as np
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 from scipy.linalg import subspace_angles
 from scipy.spatial.distance import pdist, squareform
 
-from icgeom import graphs
+from icgeom import geometry, graphs
 from icgeom._errors import InputError
 
 
@@ -89,17 +90,60 @@ def test_networkx_names_and_positions_are_kept():
     assert graphs.from_adjacency(nx.adjacency_matrix(nx.path_graph(3)), graph.positions) == graph
 
 
+def test_weights_set_the_walk_and_the_laplacian_but_not_the_hops():
+    source = nx.karate_club_graph()
+    graph, plain = graphs.from_networkx(source), graphs.from_networkx(source, ignore_weights=True)
+    assert (graph.is_plain, graph.directed, plain.is_plain) == (False, False, True)
+    assert graph != graphs.Graph(graph.adjacency, graph.positions)
+    np.testing.assert_array_equal(graph.adjacency, plain.weights)
+    np.testing.assert_array_equal(graph.hop_distances, nx.floyd_warshall_numpy(source, weight=None))
+    np.testing.assert_allclose(graph.transitions, nx.google_matrix(source, alpha=1))
+    expected = np.array(list(nx.spectral_layout(source).values()))
+    for scale in (1, 1e-15, 1e15):
+        assert subspace_angles(graphs.Graph(scale * graph.weights).positions, expected).max() < 1e-8
+    points = np.random.default_rng(0).normal(size=(34, 3))
+    energy = 2 * np.trace(points.T @ nx.laplacian_matrix(source) @ points)
+    assert geometry.dirichlet_energy(points, graph, normalize=False) == pytest.approx(energy)
+    assert geometry.permutation_test(geometry.dirichlet_energy, points, graph).null_mean == pytest.approx(1, abs=0.01)
+
+
+def test_a_one_way_ring_has_the_shape_of_a_ring():
+    source, ring = nx.cycle_graph(6, nx.DiGraph), graphs.ring(6)
+    graph = pickle.loads(pickle.dumps(graphs.from_networkx(source)))
+    assert graph.directed
+    np.testing.assert_array_equal(graph.transitions, np.roll(np.eye(6), 1, axis=1))
+    np.testing.assert_array_equal(graph.hop_distances, ring.hop_distances)
+    assert geometry.share(ring.positions, graph) == pytest.approx(1)
+    source.add_edge(2, 2)
+    assert graphs.from_networkx(source, ring.positions, directed=False, drop_self_loops=True) == ring
+
+
+def test_numbered_nodes_out_of_order_are_kept_with_a_warning_or_sorted():
+    source = nx.path_graph([2, 10, -1, 0])
+    with pytest.warns(UserWarning, match='order="sorted"'):
+        assert graphs.from_networkx(source).labels == ("2", "10", "-1", "0")
+    with warnings.catch_warnings(action="error"):
+        assert graphs.from_networkx(source, order="given").labels == ("2", "10", "-1", "0")
+        graph = graphs.from_networkx(source, order="sorted")
+    assert (graph.labels, graph.edges.tolist()) == (("-1", "0", "2", "10"), [[0, 1], [0, 3], [2, 3]])
+
+
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
-        (lambda: graphs.from_networkx(nx.DiGraph([(0, 1), (1, 2)])), "Directed"),
-        (lambda: graphs.from_networkx(nx.karate_club_graph()), "Weighted"),
+        (lambda: graphs.from_networkx(nx.DiGraph(["ab", "bc"])).transitions, "Node 'c' .* no way out"),
+        (lambda: graphs.from_networkx(nx.path_graph(3), directed=True), "says that it is undirected"),
+        (lambda: graphs.from_networkx(nx.path_graph(3), order="sort"), "Did you mean 'sorted'"),
+        (lambda: graphs.from_networkx(nx.Graph([(0, 1, {"weight": "far"})])), "must be numbers"),
         (lambda: graphs.from_networkx(nx.path_graph(2001)), "2,000"),
         (lambda: graphs.from_networkx(nx.path_graph(3), {0: (0, 0)}), "Node 1 has no position"),
-        (lambda: graphs.from_adjacency([[0, 1, 0], [0, 0, 1], [1, 0, 0]]), "Directed.*node 0 to node 1"),
-        (lambda: graphs.from_adjacency([[0, 2], [2, 0]]), "weight 2"),
+        (
+            lambda: graphs.from_adjacency([[0, 1, 0], [0, 0, 1], [1, 0, 0]]),
+            "node 0 to node 1 but none leads back.*`directed`",
+        ),
+        (lambda: graphs.from_adjacency([[0, 2], [-2, 0]]), "node 1 to node 0 has weight -2"),
         (lambda: graphs.from_adjacency([[0, 1], [1, 1]]), "Node 1 has an edge to itself"),
-        (lambda: graphs.from_adjacency([[0, 1], [1, np.nan]]), "row 1"),
+        (lambda: graphs.from_adjacency([[0, np.inf], [1, 0]], labels="ab"), "'a' to node 'b' has weight inf"),
         (lambda: graphs.from_adjacency(np.zeros((3, 3))), "no edges"),
         (lambda: graphs.from_adjacency(np.zeros((3, 2))), "square"),
         (lambda: graphs.from_adjacency(np.broadcast_to(0, (10**6, 10**6))), "2,000"),
