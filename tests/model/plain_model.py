@@ -1,6 +1,7 @@
 """The judge: plain transformers, one whole pass at a time, and naive loops."""
 
-from functools import cache
+from contextlib import ExitStack
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -51,28 +52,42 @@ def spy_on(module, see):
     module.__class__ = Spied
 
 
-def plain_pass(hf, ids, edits=(), change=None):
-    """Block outputs [layer, position, d] and logits. `change(layer, output)` edits in place."""
+# By model type: the modules whose outputs are attn_out and mlp_out, and the norm whose input is resid_mid.
+INSIDE = {
+    "gpt2": ("attn", "mlp", "ln_2"),
+    "llama": ("self_attn", "mlp", "post_attention_layernorm"),
+    "gpt_neox": ("attention", "mlp", None),
+    "gemma2": ("post_attention_layernorm", "post_feedforward_layernorm", "pre_feedforward_layernorm"),
+}
+
+
+def plain_pass(hf, ids, edits=(), change=None, site="resid_post"):
+    """Activations [layer, position, d] and logits. `change(layer, output)` edits a block's output in place."""
     outputs = []
 
-    def hook(module, inputs, output):
-        layer = len(outputs)
-        residual = (output[0] if isinstance(output, tuple) else output)[0]
+    def hook(here, layer, module, inputs, output=None):
+        # The norm's input is the very tensor that the MLP's output is added to.
+        values = inputs if output is None else output
+        residual = (values[0] if isinstance(values, tuple) else values)[0]
         for edit in edits:
-            if layer in edit.layers:
+            if layer in edit.layers and edit.site == here:
                 where = slice(None) if edit.at == "all" else -1
                 residual[where] = edit.apply(residual[where])
-        if change:
+        if change and here == "resid_post":
             change(layer, residual)
-        outputs.append(residual.clone())
+        if here == site:
+            outputs.append(residual.clone())
 
-    handles = [block.register_forward_hook(hook) for block in blocks_of(hf)]
-    try:
-        with torch.no_grad():
-            logits = hf(torch.tensor(np.array(ids))[None], use_cache=False).logits[0]
-    finally:
-        for handle in handles:
-            handle.remove()
+    with ExitStack() as stack, torch.no_grad():
+        for layer, block in enumerate(blocks_of(hf)):
+            stack.enter_context(block.register_forward_hook(partial(hook, "resid_post", layer)))
+            if {site, *(edit.site for edit in edits)} != {"resid_post"}:
+                attention, mlp, norm = (name and getattr(block, name) for name in INSIDE[hf.config.model_type])
+                stack.enter_context(attention.register_forward_hook(partial(hook, "attn_out", layer)))
+                stack.enter_context(mlp.register_forward_hook(partial(hook, "mlp_out", layer)))
+                if norm:
+                    stack.enter_context(norm.register_forward_pre_hook(partial(hook, "resid_mid", layer)))
+        logits = hf(torch.tensor(np.array(ids))[None], use_cache=False).logits[0]
     return torch.stack(outputs).double().numpy(), logits.double()
 
 

@@ -8,8 +8,8 @@ from edit_samples import mixed_probes
 from plain_model import CANDIDATES, assert_records_like, plain_probes, request_for, spy_on, token_ids
 from tiny_models import as_bridge, tiny_model
 
-from icgeom.model import Model
-from icgeom.model._devices import choose_device, choose_dtype
+from icgeom.model import Model, Probe
+from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def machine(monkeypatch):
     ("hardware", "device", "dtype"),
     [
         ({}, "cpu", "float32"),
-        ({"mps": True}, "mps", "float32"),
+        ({"mps": True}, "cpu", "float32"),
         ({"gpus": [(9, 0)]}, "cuda", "bfloat16"),
         ({"gpus": [(7, 5)]}, "cuda", "float32"),
     ],
@@ -35,6 +35,48 @@ def machine(monkeypatch):
 def test_automatic_choices(machine, hardware, device, dtype):
     machine(**hardware)
     assert (choose_device(), choose_dtype()) == (device, dtype)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "instructions", "fast"),
+    [
+        ([], {"avx2": True, "avx512_bf16": False}, "float32"),
+        ([], {"avx512_bf16": True}, "bfloat16"),
+        ([], {"amx_bf16": True}, "bfloat16"),
+        ([], {"bf16": True}, "bfloat16"),
+        ([(7, 5)], {"avx512_bf16": True}, "float32"),
+        ([(8, 0)], {}, "bfloat16"),
+    ],
+)
+def test_fast_is_bfloat16_where_the_device_has_it_in_hardware(machine, monkeypatch, gpus, instructions, fast):
+    machine(gpus)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: instructions)
+    assert choose_dtype("fast") == fast
+    assert choose_dtype("auto", "cpu") == "float32"
+
+
+def test_a_gpu_that_is_left_idle_is_a_notice(machine, monkeypatch, tmp_path, llama_folder):
+    machine(mps=True)
+    assert 'set device "mps"' in idle_gpu_notices("auto")[0]
+    machine()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert idle_gpu_notices("auto") == []
+    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA A100, 535.104'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    assert "cannot use the NVIDIA A100 with driver 535.104" in Model.load(llama_folder).notices[0]
+    assert idle_gpu_notices("cpu") == []
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert idle_gpu_notices("auto") == []
+
+
+def test_weights_that_leave_no_room_for_a_first_pass_say_what_to_change(llama_folder, monkeypatch):
+    def fail(*args, **kwargs):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    monkeypatch.setattr("icgeom.model._runner.Runner.cached", fail)
+    with pytest.raises(ValueError, match=r"leave no room.*smaller model"):
+        Model.load(llama_folder)
 
 
 def test_named_choices_are_kept(machine):
@@ -110,8 +152,9 @@ def with_room_for(tokens, error, **sizes):
         torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB"),
         RuntimeError("MPS backend out of memory (MPS allocated: 9.00 GB)"),
         RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes."),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
     ],
-    ids=["cuda", "mps", "cpu"],
+    ids=["cuda", "mps", "cpu", "cublas"],
 )
 def test_out_of_memory_halves_the_batch_and_then_the_chunk(error):
     model = with_room_for(40, error, batch=4, chunk=128)
@@ -127,7 +170,7 @@ def test_out_of_memory_halves_the_batch_and_then_the_chunk(error):
 
 def test_probes_go_on_after_running_out_of_memory():
     model = with_room_for(40, torch.OutOfMemoryError(), chunk=128)
-    prefix, probes = token_ids(30), mixed_probes() * 4
+    prefix, probes = token_ids(30), [*mixed_probes(), *(Probe([first, 5]) for first in range(30))]
     found = model.probe(prefix, probes, CANDIDATES)
     np.testing.assert_allclose(found, plain_probes(tiny_model(), prefix, probes), rtol=1e-4)
     assert "Out of memory" in model.notices[0]

@@ -1,8 +1,8 @@
 """Running a language model: the only part of icgeom that knows TransformerLens, nnsight or hooks."""
 
 from icgeom.model._info import ModelInfo, describe
-from icgeom.model._interface import Probe, Recording, Request
+from icgeom.model._interface import Cut, Probe, Probed, Recording, Request
 from icgeom.model._model import Model
 from icgeom.model._nnsight import NnsightModel
 
-__all__ = ["Model", "ModelInfo", "NnsightModel", "Probe", "Recording", "Request", "describe"]
+__all__ = ["Cut", "Model", "ModelInfo", "NnsightModel", "Probe", "Probed", "Recording", "Request", "describe"]

@@ -1,4 +1,4 @@
-"""Recording several prompts in one pass."""
+"""Recording several prompts in one pass, and then the lines that branch off each."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +9,10 @@ from jaxtyping import Float, Int
 
 from icgeom.model._info import FULLY_CACHED, ModelInfo
 from icgeom.model._interface import Recording, Request
+from icgeom.model._layout import Layout
+from icgeom.model._packing import longest
 from icgeom.model._patches import untouched_blocks
+from icgeom.model._probing import Branches
 from icgeom.model._runner import Pass, Runner
 from icgeom.model._tally import Tally
 
@@ -39,35 +42,48 @@ class LastPrompt:
 
 
 def record_batch(
-    runner: Runner, info: ModelInfo, requests: Sequence[Request], chunk: int, last: LastPrompt, few_rows: bool = True
+    runner: Runner, info: ModelInfo, layouts: Sequence[Layout], chunk: int, last: LastPrompt, few_rows: bool = True
 ) -> list[Recording]:
-    tallies = [Tally(request, info.n_layers) for request in requests]
-    longest = max(len(request.ids) for request in requests)
-    kept = _averaged_tokens(tallies) if few_rows and runner.paths.few_rows and longest > FULLY_CACHED else None
-    replay = last.turn_to(requests[0] if len(requests) == 1 and runner.paths.replay else None)
-    prompts = [(request.ids, request.edits) for request in requests]
-    for start, done in runner.run_in_chunks(prompts, chunk, replay=replay, kept=kept):
+    """The layouts share their site and their ablated heads."""
+    tallies = [_tally(runner, info, layout) for layout in layouts]
+    site, length = layouts[0].site, max(len(layout.request.ids) for layout in layouts)
+    lines = [line for layout in layouts for line in layout.lines]
+    cache = runner.lens.new_cache(len(layouts)) if lines and runner.can_cache(max(length, longest(lines))) else None
+    kept = _averaged_tokens(layouts) if few_rows and runner.paths.few_rows and length > FULLY_CACHED else None
+    # Replayed blocks fill no cache, and show nothing of their insides.
+    replays = len(layouts) == 1 and runner.paths.replay and cache is None and site == "resid_post"
+    replay = last.turn_to(layouts[0].request if replays else None)
+    needed = cache is not None or any(len(layout.request.positions) for layout in layouts)
+    passes = runner.run_in_chunks([layout.prompt for layout in layouts], chunk, cache, replay, kept, site)
+    for start, done in passes if needed else ():
         if kept is not None and not done.final.isfinite().all():
-            return record_batch(runner, info, requests, chunk, last, few_rows=False)  # To name the first bad layer.
-        _tally_chunk(runner, tallies, start, done, np.arange(longest) if kept is None else kept)
-        if done.final.shape[1] == longest:
+            return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.
+        _tally_chunk(tallies, start, done, np.arange(length) if kept is None else kept)
+        if done.final.shape[1] == length:
             last.learn(done)
         del done  # Or this chunk's residuals would live through the next.
+    for row, tally in enumerate(tallies):
+        past = None if cache is None else runner.lens.past_of(cache, row)
+        branches = Branches(runner, tally.layout.prompt, past, site, chunk)
+        for numbers, (*residuals, final) in branches.answers(tally.layout.lines):
+            tally.add_lines(numbers, residuals, final)
     return [tally.finish(runner.dtype) for tally in tallies]
 
 
-def _averaged_tokens(tallies: Sequence[Tally]) -> Int[np.ndarray, " token"]:
-    return np.unique(np.concatenate([tally.averaged_tokens for tally in tallies]))
+def _tally(runner: Runner, info: ModelInfo, layout: Layout) -> Tally:
+    unembed = partial(runner.logits, candidates=layout.spelling.tokens, normalised=layout.spelling.normalised)
+    return Tally(layout, unembed, info.n_layers, info.d_model, runner.device)
 
 
-def _tally_chunk(
-    runner: Runner, tallies: Sequence[Tally], start: int, done: Pass, tokens: Int[np.ndarray, " token"]
-) -> None:
+def _averaged_tokens(layouts: Sequence[Layout]) -> Int[np.ndarray, " token"]:
+    return np.unique(np.concatenate([layout.rows.numpy() for layout in layouts]))
+
+
+def _tally_chunk(tallies: Sequence[Tally], start: int, done: Pass, tokens: Int[np.ndarray, " token"]) -> None:
     """Hand each prompt its own row of the pass, less the padding. `tokens` are those that passes keep."""
     for row, tally in enumerate(tallies):
-        end = min(len(tally.request.ids), start + done.final.shape[1])
+        end = min(len(tally.layout.request.ids), start + done.final.shape[1])
         if start < end:
             own = torch.from_numpy(tokens[(tokens >= start) & (tokens < end)])
             tally.add_residuals(own, [residual[row, : len(own)] for residual in done.residuals])
-            unembed = partial(runner.logits, candidates=tally.request.candidates)
-            tally.add_logits(start, done.final[row, : end - start], unembed)
+            tally.add_scores(start, done.final[row, : end - start])

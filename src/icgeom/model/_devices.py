@@ -1,5 +1,8 @@
 """Where a model runs, and in which number type."""
 
+import os
+import subprocess
+
 import torch
 
 from icgeom._errors import InputError, did_you_mean
@@ -8,9 +11,9 @@ DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch
 
 
 def choose_device(device: str = "auto") -> str:
-    """CUDA if there is one, then Apple's MPS, then the CPU. A named device is checked and returned."""
+    """CUDA if there is one, else the CPU. A named device is checked and returned."""
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        return "cuda" if torch.cuda.is_available() else "cpu"
     kind, colon, index = str(device).partition(":")
     if kind not in ("cpu", "cuda", "mps") or (colon and not (kind == "cuda" and index.isdecimal())):
         hint = did_you_mean(str(device), ["auto", "cpu", "cuda", "cuda:0", "mps"])
@@ -26,24 +29,53 @@ def choose_device(device: str = "auto") -> str:
     return str(device)
 
 
-def choose_dtype(dtype: str = "auto", device: str = "auto") -> str:
-    """bfloat16 on a CUDA GPU that has it in hardware, otherwise float32. A named type is checked.
+def idle_gpu_notices(device: str) -> list[str]:
+    """Why "auto" takes the CPU, on a machine that has a GPU."""
+    if device != "auto" or torch.cuda.is_available():
+        return []
+    if torch.backends.mps.is_available():
+        return [
+            'This runs on the CPU, since Apple\'s GPU can give wrong results silently. To use it, set device "mps".'
+        ]
+    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):  # Hidden on purpose.
+        return []
+    try:
+        query = ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"]
+        listed = subprocess.run(query, capture_output=True, text=True, check=True, timeout=10).stdout
+        name, driver = listed.splitlines()[0].rsplit(", ", 1)
+    except (OSError, subprocess.SubprocessError, IndexError, ValueError):
+        return []
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
+    return [
+        f"This runs on the CPU: torch {torch.__version__}, built for {build}, cannot use the {name} with driver "
+        f"{driver}. Install a build of torch that suits the driver, from https://pytorch.org."
+    ]
 
-    float16 is never chosen unasked, because many models' residual streams overflow it.
+
+def choose_dtype(dtype: str = "auto", device: str = "auto") -> str:
+    """A named type is checked. "fast" is bfloat16 where the device has it in hardware, and "auto" only on a GPU.
+
+    Otherwise both are float32. float16 is never chosen unasked, because many models' residual streams overflow it.
     """
     name = str(dtype).removeprefix("torch.")
     if name in DTYPES:
         return name
-    if name != "auto":
-        raise InputError(f"Unknown dtype {dtype!r}. {did_you_mean(name, ['auto', *DTYPES])}")
+    if name not in ("auto", "fast"):
+        raise InputError(f"Unknown dtype {dtype!r}. {did_you_mean(name, ['auto', 'fast', *DTYPES])}")
     chosen = choose_device(device)
-    native_bfloat16 = chosen.startswith("cuda") and torch.cuda.get_device_capability(chosen) >= (8, 0)
-    return "bfloat16" if native_bfloat16 else "float32"
+    on_gpu = chosen.startswith("cuda") and torch.cuda.get_device_capability(chosen) >= (8, 0)
+    return "bfloat16" if on_gpu or (name == "fast" and chosen == "cpu" and _cpu_has_bfloat16()) else "float32"
+
+
+def _cpu_has_bfloat16() -> bool:
+    if not hasattr(torch.cpu, "get_capabilities"):  # An older torch, which can tell only of x86.
+        return torch.cpu._is_avx512_bf16_supported()
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # Only CUDA has a type for it: MPS and the CPU allocator raise a plain RuntimeError.
-    phrases = ("out of memory", "can't allocate memory", "not enough memory", "invalid buffer size")
+    # Only CUDA has a type for it: MPS, cuBLAS, cuDNN and the CPU allocator raise a plain RuntimeError.
+    phrases = ("out of memory", "can't allocate memory", "not enough memory", "invalid buffer size", "_alloc_failed")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
         isinstance(error, RuntimeError) and any(phrase in str(error).lower() for phrase in phrases)
     )

@@ -1,21 +1,29 @@
 """Each fast path is tried on the loaded model, and kept only if it gives the plain path's numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
+from jaxtyping import Int
 
 from icgeom import causal
+from icgeom._errors import InputError
+from icgeom.model._float32 import InFloat32
 from icgeom.model._info import ModelInfo, first_line, not_causal
-from icgeom.model._interface import Probe
-from icgeom.model._patches import Span, lay_out
-from icgeom.model._probing import probe_logits
+from icgeom.model._interface import Backend, Recording, Request, every_edit
+from icgeom.model._packing import Line
+from icgeom.model._patches import Span, Text, lay_out
+from icgeom.model._probing import Branches
 from icgeom.model._runner import Paths, Runner
 from icgeom.model._validate import check_finite
 
 _TOKENS = 12
+_PARTS = ("resid_post", "attn_out", "mlp_out")
 _LOOSEST = 1e-2  # However sensitive a model is to rounding, a larger difference is taken for a mistake.
+_UNRELATED = 1.0  # Results this far apart in half precision get no second hearing in float32.
 
 _FALLBACKS = {
     "few_logits": "Unembedding only the task's words is off, so the whole vocabulary is unembedded",
@@ -27,22 +35,18 @@ _FALLBACKS = {
 }
 
 
-def verified_paths(runner: Runner, info: ModelInfo, dtype: str) -> tuple[Paths, list[str]]:
+def verified_paths(runner: Runner, info: ModelInfo) -> tuple[Paths, list[str]]:
     """The paths that are exact on this model, and a notice for each that is not."""
-    paths, notices, largest = Paths(), [], 0.0
-    with runner.session(paths):
-        trial = _Trial(runner, info, dtype)
-        # In Pythia, rounding alone exceeds the tolerance, so no path could meet it, not even the plain one.
-        allowed = max(tolerance(dtype), min(10 * trial.rounding, _LOOSEST))
-        if trial.looking_ahead() > allowed:
-            raise not_causal(info.name, type(runner.lens.weights).__name__)
-    differences: dict[str, Callable[[], float]] = {
-        "few_logits": trial.few_logits,
-        "cache": trial.chunks_and_probes,
-        "fused": trial.chunks_and_probes,
-        "replay": trial.replay,
-        "packed": trial.probes,
-        "few_rows": trial.few_rows,
+    paths, notices, judge = Paths(), [], _Judge(runner, info)
+    if judge.mistake(_Trial.looking_ahead, paths):
+        raise not_causal(info.name, type(runner.lens.weights).__name__)
+    differences = {
+        "few_logits": _Trial.few_logits,
+        "cache": _Trial.chunks_and_probes,
+        "fused": _Trial.chunks_and_probes,
+        "replay": _Trial.replay,
+        "packed": _Trial.probes,
+        "few_rows": _Trial.few_rows,
     }
     for name, difference in differences.items():
         if name in ("replay", "packed", "few_rows") and not (paths.fused and paths.cache):
@@ -52,21 +56,49 @@ def verified_paths(runner: Runner, info: ModelInfo, dtype: str) -> tuple[Paths, 
             reason = "this model has none"
         else:
             try:
-                with runner.session(candidate):
-                    found = difference()
-                reason = "" if found <= allowed else f"it differs from the plain path by {found:.1e}"
+                found = judge.mistake(difference, candidate)
+                reason = f"it differs from the plain path by {found:.1e}" if found else ""
             except Exception as error:  # An unofficial path can fail in any way on a new architecture.
                 reason = f"it fails on this model ({first_line(error)})"
         if reason:
             notices.append(f"{_FALLBACKS[name]}: {reason}. Results are the same, but slower.")
         else:
-            paths, largest = candidate, max(largest, found)
-    if largest > tolerance(dtype):
+            paths = candidate
+    if judge.largest > tolerance(runner.dtype):
         notices.append(
             f"{info.name} amplifies rounding: one rounding error in layer 0 moves later activations by "
-            f"{trial.rounding:.0e} (relative). The fast paths differ from the plain one by {largest:.0e}, and stay on."
+            f"{judge.trial(False).rounding:.0e} (relative). The fast paths differ from the plain one by "
+            f"{judge.largest:.0e}, and stay on."
         )
     return paths, notices
+
+
+class _Judge:
+    """Tells rounding from a mistake: of a difference in half precision, only a mistake is left in float32."""
+
+    def __init__(self, runner: Runner, info: ModelInfo) -> None:
+        self._runner, self.largest = runner, 0.0
+        self.trial = cache(lambda widened: _Trial(runner, info, "float32" if widened else runner.dtype))
+        # accelerate would leave offloaded weights in the wider type.
+        offloaded = any(weight.is_meta for weight in runner.lens.weights.parameters())
+        self._can_widen = runner.dtype in ("bfloat16", "float16") and not offloaded
+
+    def mistake(self, difference: Callable[["_Trial"], float], paths: Paths) -> float:
+        """The size of the difference under these paths, or 0 if rounding explains it."""
+        found, allowed = self._measure(difference, paths, widened=False)
+        if found <= allowed:
+            self.largest = max(self.largest, found)
+            return 0.0
+        if self._can_widen and found < _UNRELATED:
+            with suppress(Exception):  # A kernel may exist only in half precision. The first verdict then stands.
+                found, allowed = self._measure(difference, paths, widened=True)
+        return 0.0 if found <= allowed else found
+
+    def _measure(self, difference: Callable[["_Trial"], float], paths: Paths, widened: bool) -> tuple[float, float]:
+        with self._runner.session(Paths()), InFloat32() if widened else nullcontext():
+            trial = self.trial(widened)
+            with self._runner.session(paths):
+                return difference(trial), trial.allowed
 
 
 class _Trial:
@@ -88,6 +120,8 @@ class _Trial:
         nudge = causal.shift(error * generator.standard_normal(info.d_model), layers=0, at="all")
         nudged = runner.run(self._row, lay_out([Span([nudge], range(len(self._ids)))]))
         self.rounding = relative_difference(nudged.residuals, self._plain)
+        # In Pythia, rounding alone exceeds the tolerance, so no path could meet it, not even the plain one.
+        self.allowed = max(tolerance(dtype), min(10 * self.rounding, _LOOSEST))
 
     def looking_ahead(self) -> float:
         """How much the first half's activations depend on the second half's tokens."""
@@ -99,12 +133,12 @@ class _Trial:
         return relative_difference([self._runner.logits(self._plain[-1][0], self._candidates)], [self._logits])
 
     def chunks_and_probes(self) -> float:
-        chunks = [done.residuals for _, done in self._runner.run_in_chunks([(self._ids, ())], _TOKENS // 2 + 1)]
+        chunks = [done.residuals for _, done in self._runner.run_in_chunks([Text.of(self._ids)], _TOKENS // 2 + 1)]
         joined = [torch.cat(pieces, dim=1) for pieces in zip(*chunks, strict=True)]
         return max(relative_difference(joined, self._plain), self.probes())
 
     def replay(self) -> float:
-        interventions = lay_out([Span([self._edit], range(len(self._ids)))])
+        interventions = lay_out([Span([self._edit], [len(self._ids) - 1])])
         whole = self._runner.run(self._row, interventions)
         replayed = self._runner.run(self._row, interventions, replay=whole.unedited)
         return relative_difference(replayed.residuals, whole.residuals)
@@ -116,15 +150,53 @@ class _Trial:
         return relative_difference([*done.residuals, done.final], expected)
 
     def probes(self) -> float:
-        # The prompt's own ending comes last, so that it would see the others if the mask leaked.
-        split = len(self._ids) // 3
-        probes = [Probe(self._ids[split:][::-1]), Probe(self._ids[split:])]
-        logits, _ = probe_logits(self._runner, self._ids[:split], probes, self._candidates, 2 * _TOKENS + 8)
-        return relative_difference([logits[-1]], [self._logits[-1]])
+        runner, prompt = self._runner, Text.of(self._ids)
+        cache = runner.lens.new_cache(1)
+        runner.run(self._row, cache=cache)
+        lines = trial_lines(self._ids)
+        branches = Branches(runner, prompt, runner.lens.past_of(cache, 0), "resid_post", 4 * _TOKENS)
+        finals = {
+            number: final
+            for numbers, each in branches.answers(lines)
+            for number, final in zip(numbers, each[-1], strict=True)
+        }
+        found = runner.logits(torch.stack([finals[1], finals[2]]), self._candidates)
+        return relative_difference([found], [self._logits[[-1, -1]]])
+
+
+def trial_lines(ids: Int[np.ndarray, " token"]) -> list[Line]:
+    """A decoy, which the others would see if a mask leaked, and then the prompt's own ending from two places."""
+    early, late, tokens = len(ids) // 3, len(ids) // 2, tuple(ids.tolist())
+    return [Line(early, (0, *tokens[:early:-1])), Line(early, tokens[early:]), Line(late, tokens[late:])]
+
+
+class SiteCheck:
+    """Sites inside blocks are found by name, so before one is first used the parts must add up to the whole."""
+
+    def __init__(self) -> None:
+        self._passed = False
+
+    def before(
+        self, model: Backend, requests: Sequence[Request], record: Callable[[list[Request]], list[Recording]]
+    ) -> None:
+        edits = (edit for request in requests for edit in every_edit(request))
+        if self._passed or {getattr(each, "site", "resid_post") for each in (*requests, *edits)} <= {"resid_post"}:
+            return
+        ids = np.random.default_rng(0).integers(model.info._vocabulary, size=min(_TOKENS, model.info.context))
+        requests = [Request(ids, [len(ids) - 1], [0], 1, [(0, 1)], [], site=site) for site in _PARTS]
+        post, attention, mlp = (torch.from_numpy(each.sums[0, :, 0]) for each in record(requests))
+        if len(post) > 1 and relative_difference([(post[:-1] + attention[1:] + mlp[1:])], [post[1:]]) > tolerance(
+            model.dtype
+        ):
+            raise InputError(
+                f"In {model.info.name} a block's output is not its input plus what its attention and its MLP "
+                "write, so only the site resid_post can be used."
+            )
+        self._passed = True
 
 
 def tolerance(dtype: str) -> float:
-    """Half precision differs this much from one order of summing to another; a wrong path, by far more."""
+    """How much most models differ from one order of summing to another."""
     return {"bfloat16": 1e-1, "float16": 2e-2}.get(dtype, 1e-4)
 
 

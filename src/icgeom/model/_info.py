@@ -10,8 +10,10 @@ from typing import Any
 import torch
 
 from icgeom._errors import InputError
+from icgeom.causal._edits import known_site
 from icgeom.model._devices import DTYPES, choose_dtype
 from icgeom.model._quiet import quietly
+from icgeom.model._sites import blocks_path, sites_of
 
 # Tokens in one fused pass. Smaller chunks need a mask, which is slower, and a key-value cache, which
 # takes about as much memory as they save.
@@ -42,6 +44,17 @@ class ModelInfo:
     n_parameters: int
     _vocabulary: int = field(repr=False)
     _key_width: int = field(repr=False)
+    sites: tuple[str, ...] = ("resid_post",)
+
+    def require_site(self, site: str) -> None:
+        """Raise a `ValueError` unless activations can be read and edited at this site."""
+        if known_site(site) not in self.sites:
+            why = (
+                "its attention and MLP run side by side"
+                if "mlp_out" in self.sites
+                else "its blocks do not simply add the outputs of an attention and an MLP"
+            )
+            raise InputError(f"{self.name} has no site {site}, since {why}. It has {', '.join(self.sites)}.")
 
     def memory_bytes(self, tokens: int, dtype: str) -> int:
         """An estimate of the weights plus the working memory that one prompt of `tokens` needs."""
@@ -76,6 +89,7 @@ def describe(
     n_heads = getattr(text, "num_attention_heads", 0)
     head_width = getattr(text, "head_dim", None) or text.hidden_size // max(n_heads, 1)
     limits = (getattr(text, key, None) for key in _CONTEXT_FIELDS)
+    path = blocks_path(skeleton, text.num_hidden_layers)
     return ModelInfo(
         name=name,
         revision=resolved,
@@ -88,10 +102,11 @@ def describe(
         n_parameters=sum(parameter.numel() for parameter in skeleton.parameters()),
         _vocabulary=text.vocab_size,
         _key_width=head_width * (getattr(text, "num_key_value_heads", None) or n_heads),
+        sites=sites_of(list(skeleton.get_submodule(path)) if path else [], text),
     )
 
 
-def describe_loaded(lens: Any, weights: torch.nn.Module) -> ModelInfo:
+def describe_loaded(lens: Any, weights: torch.nn.Module, sites: tuple[str, ...]) -> ModelInfo:
     """Describe a TransformerLens model that is already in memory."""
     digest = hashlib.sha256()
     for parameter in weights.parameters():
@@ -111,6 +126,7 @@ def describe_loaded(lens: Any, weights: torch.nn.Module) -> ModelInfo:
         n_parameters=getattr(lens, "n_params_total", None) or sum(p.numel() for p in weights.parameters()),
         _vocabulary=cfg.d_vocab,
         _key_width=cfg.d_head * (cfg.n_key_value_heads or cfg.n_heads),
+        sites=sites,
     )
 
 

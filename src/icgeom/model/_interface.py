@@ -1,5 +1,6 @@
 """What a model is asked, and what it answers: data, never hooks."""
 
+import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,20 +13,112 @@ from numpy.typing import ArrayLike
 from icgeom._errors import InputError
 from icgeom.causal import Edit, HeadAblation
 from icgeom.causal._arrays import frozen, whole_numbers
+from icgeom.causal._edits import known_site
 from icgeom.model._info import ModelInfo
+from icgeom.model._spelling import telling_tokens
 
 Integers = ArrayLike | torch.Tensor
+Candidates = Integers | Sequence[Sequence[int]]
 AnyEdit = Edit | HeadAblation
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Probe:
+    """One or more tokens that follow a shared prefix, and the edits that they are read under.
+
+    Args:
+        ids: The token ids. The probe is read at the last.
+        edits: From `icgeom.causal`. One at "probe" acts on the last token, and one at "all" on the prefix too.
+
+    Raises:
+        ValueError: There is no token, or an edit is not from `icgeom.causal`.
+    """
+
+    ids: tuple[int, ...]
+    edits: tuple[AnyEdit, ...]
+
+    def __init__(self, ids: Integers, edits: Iterable[AnyEdit] = ()) -> None:
+        vars(self).update(ids=whole_numbers(ids, "A probe's token ids"), edits=as_edits(edits))
+        if not self.ids:
+            raise InputError("A probe needs at least one token.")
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Cut:
+    """Probes that each follow the first tokens of a request's prompt, which runs only once.
+
+    Probes that start alike share those tokens' computation, and edits of one probe the blocks below them.
+
+    Args:
+        at: How many of the prompt's tokens come before each probe.
+        probes: They run under the request's edits at "all" positions, and may add edits at "probe".
+        labels: For each probe, the class whose mean its last token goes into, or −1 for none.
+            With no labels, only probabilities are read.
+
+    Raises:
+        ValueError: There is not one label for each probe, or a class has no probe.
+
+    Example:
+        Each of two words after each of the two, averaged over the word before it:
+
+        >>> cut = Cut(100, [Probe([a, b]) for a in (7, 8) for b in (7, 8)], labels=[0, 1, 0, 1])
+        >>> cut.counts.tolist()
+        [2, 2]
+    """
+
+    at: int
+    probes: tuple[Probe, ...]
+    labels: Int[np.ndarray, " probe"] | None
+
+    def __init__(self, at: int, probes: Iterable[Probe], labels: Integers | None = None) -> None:
+        vars(self).update(
+            at=whole_numbers([at], "A cut's place")[0],
+            probes=tuple(probes),
+            labels=None if labels is None else as_integers(labels, "A cut's labels"),
+        )
+        if not all(isinstance(probe, Probe) for probe in self.probes):
+            raise InputError("A cut takes probes, each made by Probe(ids, edits).")
+        if self.labels is not None and len(self.labels) != len(self.probes):
+            raise InputError(f"A cut has {len(self.probes)} probes but {len(self.labels)} labels: give one per probe.")
+        if self.labels is not None and ((self.labels < -1).any() or not self.counts.all()):
+            raise InputError("A cut's labels must be −1 or classes counted from 0, with a probe in every class.")
+
+    @property
+    def counts(self) -> Int[np.ndarray, " class"]:
+        """The probes in each class."""
+        return np.bincount(np.empty(0, dtype=int) if self.labels is None else self.labels[self.labels >= 0])
+
+    @property
+    def n_classes(self) -> int:
+        """How many means the cut gives at each layer."""
+        return len(self.counts)
 
 
 @dataclass(frozen=True, eq=False, init=False)
 class Request:
     """One prompt to record.
 
-    `ids` are run as given, with no BOS added. Word w ends at token `positions[w]` and belongs to
-    class `labels[w]`, or is not averaged if that is −1. `windows` are half-open (start, end) ranges
-    of word indices, and may overlap. `candidates` are the token ids whose probabilities are read.
-    `layers` are kept in the order given; None means all.
+    Args:
+        ids: Run as given, with no BOS added.
+        positions: The token at which each word ends.
+        labels: Each word's class, or −1 if it is not averaged.
+        n_classes: How many classes there are.
+        windows: Half-open (start, end) ranges of word indices. They may overlap.
+        candidates: What may come next: token ids, or each candidate's sequence of ids. A sequence is
+            scored up to the first token that tells it from the others, given the tokens that it shares.
+        layers: Kept in the order given. None means all.
+        edits: From `icgeom.causal`.
+        site: Where activations are read: "resid_post", "resid_mid", "attn_out" or "mlp_out".
+        whole_vocabulary: Whether to unembed every token, so as to give the candidates' total probability.
+        cuts: Probes that branch off the prompt.
+
+    Raises:
+        ValueError: A position, label, window or cut does not fit the prompt, or a candidate begins another.
+
+    Example:
+        >>> request = Request([0, 7, 8, 7], [1, 2, 3], [0, 1, 0], 2, windows=[(0, 3)], candidates=[[7], [8, 5]])
+        >>> request.candidates.tolist()
+        [7, 8]
     """
 
     ids: Int[np.ndarray, " token"]
@@ -33,9 +126,12 @@ class Request:
     labels: Int[np.ndarray, " word"]
     n_classes: int
     windows: tuple[tuple[int, int], ...]
-    candidates: Int[np.ndarray, " candidate"]
+    candidates: Int[np.ndarray, " candidate *token"]
     layers: tuple[int, ...] | None
     edits: tuple[AnyEdit, ...]
+    site: str
+    whole_vocabulary: bool
+    cuts: tuple[Cut, ...]
 
     def __init__(
         self,
@@ -44,9 +140,13 @@ class Request:
         labels: Integers,
         n_classes: int,
         windows: Iterable[tuple[int, int]],
-        candidates: Integers,
+        candidates: Candidates,
         layers: Iterable[int] | None = None,
         edits: Iterable[AnyEdit] = (),
+        *,
+        site: str = "resid_post",
+        whole_vocabulary: bool = False,
+        cuts: Iterable[Cut] = (),
     ) -> None:
         vars(self).update(
             ids=as_token_ids(ids, "A prompt"),
@@ -54,9 +154,12 @@ class Request:
             labels=as_integers(labels, "Labels"),
             n_classes=whole_numbers([n_classes], "The number of classes")[0],
             windows=tuple(whole_numbers(window, "A window's ends") for window in windows),
-            candidates=as_integers(candidates, "Candidates"),
+            candidates=_as_candidates(candidates),
             layers=None if layers is None else whole_numbers(layers, "Layers"),
             edits=as_edits(edits),
+            site=known_site(site),
+            whole_vocabulary=bool(whole_vocabulary),
+            cuts=tuple(cuts),
         )
         n_words = len(self.positions)
         if len(self.labels) != n_words:
@@ -68,34 +171,58 @@ class Request:
         for window in self.windows:
             if len(window) != 2 or not 0 <= window[0] < window[1] <= n_words:
                 raise InputError(f"Window {window} is not a (start, end) range of the prompt's {n_words} words.")
+        for cut in self.cuts:
+            if not 0 <= cut.at <= len(self.ids):
+                raise InputError(f"A cut at token {cut.at} lies outside the prompt's {len(self.ids)} tokens.")
+            if {_reach(probe.edits) for probe in cut.probes} - {(), _reach(self.edits)}:
+                raise InputError('An edit at "all" positions changes the prompt: give it to the request, not a probe.')
+
+    @property
+    def additions(self) -> str:
+        """A hex digest of `site`, `whole_vocabulary` and `cuts`, or "" if none of them is used."""
+        cuts = [
+            (cut.at, np.asarray(cut.labels).tolist(), [(each.ids, _fingerprints(each.edits)) for each in cut.probes])
+            for cut in self.cuts
+        ]
+        content = (self.site, self.whole_vocabulary, cuts)
+        return "" if content == ("resid_post", False, []) else hashlib.sha256(repr(content).encode()).hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Probed:
+    """What the probes of one `Cut` yield.
+
+    Attributes:
+        means: The mean activation at the last token of each class's probes, at the request's layers and site.
+        probabilities: What follows each probe, renormalised over the candidates.
+        mass: The candidates' total probability after each probe. None without `whole_vocabulary`.
+    """
+
+    means: Float32[np.ndarray, "layer class d"]
+    probabilities: Float32[np.ndarray, "probe candidate"]
+    mass: Float32[np.ndarray, " probe"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Recording:
     """What one pass over a prompt yields.
 
-    `probabilities` are the next token's, renormalised over the candidates, at each word's position.
-    `outsized` counts the averaged positions whose norm is over five times the median of those in
-    their window.
+    Attributes:
+        sums: The activations of each class's words in each window, added up.
+        counts: How many words each sum holds.
+        probabilities: What follows each word, renormalised over the candidates.
+        outsized: How many averaged words have over five times the median norm of those in their window.
+        mass: The candidates' total probability after each word, so that `probabilities * mass[:, None]`
+            is not renormalised. None without `whole_vocabulary`.
+        cuts: One result for each of the request's cuts.
     """
 
     sums: Float32[np.ndarray, "window layer class d"]
     counts: Int[np.ndarray, "window class"]
     probabilities: Float32[np.ndarray, "word candidate"]
     outsized: Int[np.ndarray, "window layer"]
-
-
-@dataclass(frozen=True, eq=False, init=False)
-class Probe:
-    """One or more tokens that follow a shared prefix, and the edits that they are read under."""
-
-    ids: tuple[int, ...]
-    edits: tuple[AnyEdit, ...]
-
-    def __init__(self, ids: Integers, edits: Iterable[AnyEdit] = ()) -> None:
-        vars(self).update(ids=whole_numbers(ids, "A probe's token ids"), edits=as_edits(edits))
-        if not self.ids:
-            raise InputError("A probe needs at least one token.")
+    mass: Float32[np.ndarray, " word"] | None = None
+    cuts: tuple[Probed, ...] = ()
 
 
 class Backend(Protocol):
@@ -114,8 +241,54 @@ class Backend(Protocol):
     def record(self, requests: Sequence[Request]) -> list[Recording]: ...
 
     def probe(
-        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Integers
+        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
     ) -> Float32[np.ndarray, "probe candidate"]: ...
+
+
+def probe_by_recording(
+    model: Backend, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
+) -> Float32[np.ndarray, "probe candidate"]:
+    """An edit at all positions changes the prefix, so only probes with the same such edits share a request."""
+    prefix, chosen = as_integers(prefix_ids, "The prefix's ids"), _as_candidates(candidates)
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for number, probe in enumerate(probes):
+        groups.setdefault(_reach(probe.edits), []).append(number)
+    requests = []
+    for numbers in groups.values():
+        cut, first = Cut(len(prefix), [probes[number] for number in numbers]), probes[numbers[0]]
+        ids = prefix if len(prefix) else first.ids[:1]  # A prompt needs a token, which a cut at 0 leaves out.
+        requests.append(Request(ids, [], [], 1, [], chosen, [], everywhere(first.edits), cuts=[cut]))
+    probabilities = np.empty((len(probes), len(chosen)), dtype=np.float32)
+    for numbers, recording in zip(groups.values(), model.record(requests), strict=True):
+        probabilities[numbers] = recording.cuts[0].probabilities
+    return probabilities
+
+
+def every_edit(request: Request) -> list[AnyEdit]:
+    return [*request.edits, *(edit for cut in request.cuts for probe in cut.probes for edit in probe.edits)]
+
+
+def everywhere(edits: Iterable[AnyEdit]) -> tuple[AnyEdit, ...]:
+    """The edits that reach a probe's prefix too."""
+    return tuple(edit for edit in edits if isinstance(edit, HeadAblation) or edit.at == "all")
+
+
+def _fingerprints(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
+    return tuple(edit.fingerprint for edit in edits)
+
+
+def _reach(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
+    return _fingerprints(everywhere(edits))
+
+
+def _as_candidates(values: Candidates) -> Int[np.ndarray, " candidate *token"]:
+    rows = values.tolist() if isinstance(values, torch.Tensor | np.ndarray) else values
+    if not isinstance(rows, Sequence) or not any(np.ndim(row) for row in rows):
+        return as_integers(values, "Candidates")
+    words = [tuple(token for token in whole_numbers(row, "Candidates") if token != -1) for row in rows]
+    if not all(words):
+        raise InputError("A candidate needs at least one token.")
+    return frozen(telling_tokens(words))
 
 
 def as_integers(values: Integers, what: str) -> Int[np.ndarray, " n"]:

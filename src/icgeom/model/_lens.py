@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from icgeom._errors import InputError
 from icgeom.model._info import not_causal
 from icgeom.model._packing import Limits
-from icgeom.model._tensors import cache_holding, past_in
+from icgeom.model._tensors import cache_holding, first_tokens, past_in
 
 Past = list[tuple[torch.Tensor, torch.Tensor]]  # Each layer's keys and values, batch first.
 
@@ -28,8 +28,23 @@ class Lens(ABC):
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         """A key-value cache, empty or with one prompt's past in every row."""
 
+    def past_of(self, cache: Any, row: int) -> Past:
+        return [(keys[row, None], values[row, None]) for keys, values in self._entries(cache)]
+
     @abstractmethod
-    def past_of(self, cache: Any) -> Past: ...
+    def _entries(self, cache: Any) -> Past: ...
+
+    @abstractmethod
+    def first_tokens(self, past: Past, count: int) -> Past: ...
+
+    @property
+    def blocks(self) -> list[torch.nn.Module]:
+        """The blocks whose children compute, on the plain path and the fused one alike."""
+        return [getattr(block, "original_component", block) for block in self.model.blocks]
+
+    @property
+    def config(self) -> Any:
+        return self.model.cfg
 
     @abstractmethod
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]: ...
@@ -86,8 +101,15 @@ class _Bridge(Lens):
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         return cache_holding(past or [], batch)
 
-    def past_of(self, cache: Any) -> Past:
+    def _entries(self, cache: Any) -> Past:
         return past_in(cache)
+
+    def first_tokens(self, past: Past, count: int) -> Past:
+        return first_tokens(past, count)
+
+    @property
+    def config(self) -> Any:
+        return self._config
 
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
         return {"past_key_values": cache, "use_cache": cache is not None, "output_attentions": False}
@@ -147,8 +169,11 @@ class _Hooked(Lens):
             cache.previous_attention_mask = cache.previous_attention_mask.new_ones(batch, past[0][0].shape[1])
         return cache
 
-    def past_of(self, cache: Any) -> Past:
+    def _entries(self, cache: Any) -> Past:
         return [(entry.past_keys, entry.past_values) for entry in cache.entries]
+
+    def first_tokens(self, past: Past, count: int) -> Past:
+        return [(keys[:, :count], values[:, :count]) for keys, values in past]
 
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
         # Given no mask, it may hide tokens that look like padding.

@@ -16,26 +16,27 @@ from jaxtyping import Float, Float32
 from icgeom._errors import InputError
 from icgeom.model import _validate
 from icgeom.model._batch import LastPrompt, record_batch
-from icgeom.model._devices import choose_device, choose_dtype, is_out_of_memory
-from icgeom.model._fast_paths import verified_paths
+from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices, is_out_of_memory
+from icgeom.model._fast_paths import SiteCheck, verified_paths
 from icgeom.model._info import CHUNK, ModelInfo, describe, describe_loaded
 from icgeom.model._interface import (
     AnyEdit,
+    Candidates,
     Integers,
     Probe,
     Recording,
     Request,
     as_edits,
-    as_integers,
     as_token_ids,
+    probe_by_recording,
 )
+from icgeom.model._layout import Layout
 from icgeom.model._lens import Lens, lens_for
 from icgeom.model._loading import load_bridge
-from icgeom.model._packing import PACKED_TOKENS
-from icgeom.model._patches import ablated_heads
-from icgeom.model._probing import probe_logits
+from icgeom.model._patches import Text, ablated_heads
 from icgeom.model._quiet import quietly
 from icgeom.model._runner import Paths, Runner
+from icgeom.model._sites import sites_of
 from icgeom.model._watch import Watch
 
 _EAGER_CHUNK = 256  # Eager attention holds heads × chunk × context scores, and wastes half of a long chunk.
@@ -61,7 +62,9 @@ class Model:
     def __init__(self, model: Any, *, chunk: int | None = None, batch: int | None = None) -> None:
         _check_sizes(chunk, batch)
         lens = lens_for(model)
-        self._set_up(lens, describe_loaded(model, lens.weights), chunk, batch, ours=False)
+        self._set_up(
+            lens, describe_loaded(model, lens.weights, sites_of(lens.blocks, lens.config)), chunk, batch, ours=False
+        )
 
     @classmethod
     def load(
@@ -80,7 +83,7 @@ class Model:
         _check_sizes(chunk, batch)
         if device_map is not None and device != "auto":
             raise InputError(f"Set device or device_map, not both: got {device!r} and {device_map!r}.")
-        device = choose_device(device)
+        notices, device = idle_gpu_notices(device), choose_device(device)
         dtype = choose_dtype(dtype, device)
         info = describe(name, revision=revision, trust_remote_code=trust_remote_code)
         bridge = load_bridge(
@@ -88,6 +91,7 @@ class Model:
         )
         model = cls.__new__(cls)
         model._set_up(lens_for(bridge), info, chunk, batch, ours=True)
+        model.notices[:0] = notices
         return model
 
     def _set_up(self, lens: Lens, info: ModelInfo, chunk: int | None, batch: int | None, ours: bool) -> None:
@@ -97,6 +101,7 @@ class Model:
         self.batch = batch or (1 if self.device == "cpu" else _GPU_BATCH)
         self._chunk_limit = chunk
         self._verified: Paths | None = None
+        self._sites = SiteCheck()
         self._paths()
 
     @property
@@ -126,12 +131,11 @@ class Model:
     ) -> Float[torch.Tensor, "layer position d_model"]:
         """Every block's output for one prompt's ids, as given (no BOS is added), in float32 on the CPU."""
         ids, edits = as_token_ids(token_ids, "A prompt"), as_edits(edits)
-        _validate.check_prompt(self.info, ids)
-        _validate.check_edits(self.info, edits)
+        self._check([Request(ids, [], [], 1, [], [], edits=edits)])
         residuals = torch.empty(self.info.n_layers, len(ids), self.info.d_model, dtype=torch.float32)
 
         def fill() -> None:
-            for start, done in self._runner.run_in_chunks([(ids, edits)], self._chunk):
+            for start, done in self._runner.run_in_chunks([Text.of(ids, edits)], self._chunk):
                 for layer, residual in enumerate(done.residuals):
                     residuals[layer, start : start + residual.shape[1]] = residual[0]
 
@@ -142,38 +146,61 @@ class Model:
         return residuals
 
     def record(self, requests: Sequence[Request]) -> list[Recording]:
-        """One pass over each prompt gives every window's word sums and the candidates' probabilities."""
+        """Run each prompt once, and then the probes of its cuts.
+
+        Args:
+            requests: The prompts, and what to read of each. Up to `batch` of them run together.
+
+        Returns:
+            One recording for each request, in order.
+
+        Raises:
+            ValueError: A request does not fit this model, activations are not finite, or memory runs out
+                even in the smallest chunks.
+        """
+        self._check(requests)
+        return self._record(requests)
+
+    def _check(self, requests: Sequence[Request]) -> None:
         for request in requests:
             _validate.check_request(self.info, request)
+        self._sites.before(self, requests, self._record)
+
+    def _record(self, requests: Sequence[Request]) -> list[Recording]:
+        layouts = [Layout(request, self.info.n_layers) for request in requests]
         recordings: dict[int, Recording] = {}
         with self._session():
             # Heads are zeroed in a whole batch, and padding must not push a prompt past a rescaling.
             groups = defaultdict(list)
             limit = self._runner.lens.limits.rescaling
-            for number, request in enumerate(requests):
-                groups[ablated_heads(request.edits), len(request.ids) > limit].append(number)
+            for number, (request, layout) in enumerate(zip(requests, layouts, strict=True)):
+                groups[ablated_heads(request.edits), len(request.ids) > limit, layout.site].append(number)
             for numbers in groups.values():
                 while numbers:
-                    waiting = [requests[number] for number in numbers[: self.batch]]
-                    tokens = max(len(request.ids) for request in waiting)
+                    waiting = [layouts[number] for number in numbers[: self.batch]]
+                    tokens = max(max(len(each.request.ids), len(each.lines)) for each in waiting)
                     done = self._within_memory(partial(self._record_batch, waiting), tokens, len(waiting))
                     recordings.update(zip(numbers, done, strict=False))
                     del numbers[: len(done)]
         return [recordings[number] for number in range(len(requests))]
 
     def probe(
-        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Integers
+        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
     ) -> Float32[np.ndarray, "probe candidate"]:
-        """Next-token probabilities, renormalised over the candidates, after the prefix plus each probe."""
-        prefix, chosen = as_integers(prefix_ids, "The prefix's ids"), as_integers(candidates, "Candidates")
-        _validate.check_probes(self.info, prefix, probes, chosen)
-        with self._session():
-            logits, finite = self._within_memory(
-                lambda: probe_logits(self._runner, prefix, probes, chosen, self._chunk),
-                max(len(prefix), PACKED_TOKENS),
-            )
-        _validate.check_finite(finite, bool(logits.isfinite().all()), self.dtype)
-        return logits.softmax(dim=-1).numpy()
+        """Run one prefix, and each probe after it.
+
+        Args:
+            prefix_ids: Run as given, with no BOS added. It may be empty.
+            probes: The continuations, each with its own edits.
+            candidates: As in a `Request`.
+
+        Returns:
+            The probabilities of what follows each probe, renormalised over the candidates.
+
+        Raises:
+            ValueError: As `record`.
+        """
+        return probe_by_recording(self, prefix_ids, probes, candidates)
 
     def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
         """Each head's mean attention to the previous token, and to the token after the earlier copy.
@@ -206,8 +233,16 @@ class Model:
             self._notice(f"The model {change}, so fast paths are off and prompts run whole.")
             return Paths(to_logits=True)
         if self._verified is None:
-            with quietly():
-                self._verified, notices = verified_paths(self._runner, self.info, self.dtype)
+            try:
+                with quietly():
+                    self._verified, notices = verified_paths(self._runner, self.info)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                raise InputError(
+                    f"The weights of {self.info.name} leave no room on {self.device} to run even a few tokens. "
+                    'Free some memory, or use dtype bfloat16, device_map "auto" or a smaller model.'
+                ) from error
             self.notices += notices
         return self._verified
 
@@ -225,7 +260,7 @@ class Model:
         if text not in self.notices:
             self.notices.append(text)
 
-    def _record_batch(self, waiting: Sequence[Request]) -> list[Recording]:
+    def _record_batch(self, waiting: Sequence[Layout]) -> list[Recording]:
         # The batch and the chunk are read here, since they halve between tries.
         return record_batch(self._runner, self.info, waiting[: self.batch], self._chunk, self._last_prompt)
 

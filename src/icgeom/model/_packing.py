@@ -1,18 +1,24 @@
-"""Probes arranged into forward passes, for either back end."""
+"""Short continuations of a prompt, arranged into forward passes for either back end."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Bool, Int
 
-from icgeom.model._interface import AnyEdit, Probe
-from icgeom.model._patches import Span, everywhere
+from icgeom.model._interface import AnyEdit
+from icgeom.model._patches import Span, Text
 
-# Packed tokens attend over each other too, masked or not, so a longer pack wastes work.
-PACKED_TOKENS = 384
 EXPANDED_CACHE_BYTES = 2**29
+
+Token = tuple[int, tuple[int, ...]]  # Where a line leaves the prompt, and its ids up to this one.
+
+
+def pack_size(device: torch.device) -> int:
+    """Packed tokens attend over each other too, masked or not. But a GPU idles through a short pass."""
+    return 2048 if device.type == "cuda" else 384
 
 
 class Limits(NamedTuple):
@@ -32,72 +38,103 @@ class Limits(NamedTuple):
         return limits
 
 
-class Arrangement(NamedTuple):
-    """Probes in one pass. When packed, `hidden[i, j]` says that token i must not see token j."""
+class Line(NamedTuple):
+    """Tokens that follow the prompt's first `at`, read at the last of them and added to sum `slot`, if any.
 
+    Token number `edited` gets `edits`, if there are any, in place of those that every token gets.
+    """
+
+    at: int
+    ids: tuple[int, ...]
+    edits: tuple[AnyEdit, ...] = ()
+    edited: int = 0
+    slot: int = -1
+
+    def after(self, prompt: Text) -> Text:
+        local = {token: edits for token, edits in prompt.local.items() if token < self.at}
+        local |= {self.at + self.edited: self.edits} if self.edits else {}
+        return Text(np.concatenate([prompt.ids[: self.at], self.ids]), prompt.everywhere, local)
+
+
+class Packing(NamedTuple):
+    """The arguments of `packed_keywords`. `hidden[i, j]` says that token i must not see token j."""
+
+    hidden: Bool[torch.Tensor, "token token"]
+    at: Int[torch.Tensor, " token"]
+    positions: Int[torch.Tensor, " token"]
+
+
+class Arrangement(NamedTuple):
+    """Some lines in one pass, after the prompt's first `at` tokens. Line `numbers[i]` ends in `last_rows[i]`."""
+
+    numbers: list[int]
+    last_rows: list[int]
+    at: int
     ids: Int[torch.Tensor, "batch token"]
     spans: list[Span]
-    hidden: Bool[torch.Tensor, "token token"] | None = None
-    offsets: Int[torch.Tensor, "1 token"] | None = None  # Each packed token's place after the prefix.
-
-    @property
-    def last_rows(self) -> list[int]:
-        return [span.rows[-1] for span in self.spans]
+    packing: Packing | None = None
+    tokens: Sequence[Token] = ()
 
 
-def by_prefix_edits(probes: Sequence[Probe]) -> Iterator[tuple[tuple[AnyEdit, ...], dict[int, Probe]]]:
-    """An edit at all positions changes the prefix, so only probes with the same such edits share one."""
-    groups: dict[tuple[str, ...], dict[int, Probe]] = defaultdict(dict)
-    for number, probe in enumerate(probes):
-        groups[tuple(edit.fingerprint for edit in everywhere(probe.edits))][number] = probe
-    for group in groups.values():
-        yield everywhere(next(iter(group.values())).edits), group
+def longest(lines: Iterable[Line]) -> int:
+    return max(line.at + len(line.ids) for line in lines)
 
 
-def packs(probes: dict[int, Probe], size: int) -> Iterator[list[int]]:
-    """The probes' numbers, in packs of about equal length and about `size` tokens at most."""
-    total = sum(len(probe.ids) for probe in probes.values())
-    target = total / -(-total // size)
-    pack: list[int] = []
-    filled = 0
-    for number, probe in probes.items():
-        pack.append(number)
-        filled += len(probe.ids)
-        if filled >= target:
-            yield pack
-            pack, filled = [], 0
-    if pack:
-        yield pack
+def packs(lines: dict[int, Line], size: int, everywhere: tuple[AnyEdit, ...] = ()) -> Iterator[Arrangement]:
+    """Trees of about `size` tokens at most, and of about equal size."""
+    ordered = sorted(lines, key=lambda number: lines[number][:2])
+    whole = _Tree()
+    for number in ordered:
+        whole.add(number, lines[number])
+    if len(whole.tokens) <= size:
+        yield whole.arranged(everywhere)
+        return
+    target, tree = len(whole.tokens) / -(-len(whole.tokens) // size), _Tree()
+    for number in ordered:
+        tree.add(number, lines[number])
+        if len(tree.tokens) > target or number == ordered[-1]:
+            yield tree.arranged(everywhere)
+            tree = _Tree()
 
 
-def batches(probes: dict[int, Probe], size: int) -> Iterator[list[int]]:
-    """The probes' numbers, in batches of equally long probes."""
-    by_length = defaultdict(list)
-    for number, probe in probes.items():
-        by_length[len(probe.ids)].append(number)
-    for numbers in by_length.values():
-        for start in range(0, len(numbers), size):
-            yield numbers[start : start + size]
+def batches(lines: dict[int, Line], size: int, everywhere: tuple[AnyEdit, ...]) -> Iterator[Arrangement]:
+    """One row each, so each needs its own copy of the prompt's keys and values."""
+    alike = defaultdict(list)
+    for number, line in lines.items():
+        alike[line.at, len(line.ids)].append(number)
+    for (at, width), members in alike.items():
+        for start in range(0, len(members), size):
+            numbers = members[start : start + size]
+            texts = [lines[number]._replace(at=0).after(Text(np.empty(0, int), everywhere, {})) for number in numbers]
+            spans = [span for row, text in enumerate(texts) for span in text.spans(0, width, row * width)]
+            ids = torch.tensor([lines[number].ids for number in numbers])
+            yield Arrangement(numbers, list(range(width - 1, ids.numel(), width)), at, ids, spans)
 
 
-def packed(probes: Sequence[Probe]) -> Arrangement:
-    """End to end in one row, with a mask that lets each see only the prefix and itself."""
-    lengths = torch.tensor([len(probe.ids) for probe in probes])
-    own_start = (lengths.cumsum(0) - lengths).repeat_interleave(lengths)
-    token = torch.arange(len(own_start))
-    hidden = (token[None] < own_start[:, None]) | (token[None] > token[:, None])
-    ids = torch.tensor([[token_id for probe in probes for token_id in probe.ids]])
-    return Arrangement(ids, _spans(probes), hidden, (token - own_start)[None])
+class _Tree:
+    """Lines in one row. Those that start alike share those tokens, and each sees only its own and the prompt's."""
 
+    def __init__(self) -> None:
+        self.tokens: list[Token] = []
+        self._rows: dict[tuple[int, Token, tuple[AnyEdit, ...]], int] = {}  # By parent's row, token and edits.
+        self._last_rows: dict[int, int] = {}
 
-def batched(probes: Sequence[Probe]) -> Arrangement:
-    """One row each, so each needs its own copy of the prefix's keys and values."""
-    return Arrangement(torch.tensor([probe.ids for probe in probes]), _spans(probes))
+    def add(self, number: int, line: Line) -> None:
+        row = -1
+        for depth in range(len(line.ids)):
+            token = (line.at, line.ids[: depth + 1])
+            row = self._rows.setdefault((row, token, line.edits if depth == line.edited else ()), len(self._rows))
+            if row == len(self.tokens):
+                self.tokens.append(token)
+        self._last_rows[number] = row
 
-
-def _spans(probes: Sequence[Probe]) -> list[Span]:
-    spans, start = [], 0
-    for probe in probes:
-        spans.append(Span(probe.edits, range(start, start + len(probe.ids))))
-        start += len(probe.ids)
-    return spans
+    def arranged(self, everywhere: tuple[AnyEdit, ...]) -> Arrangement:
+        seen, spans = np.eye(len(self.tokens), dtype=bool), []
+        for (parent, _, edits), row in self._rows.items():
+            if parent >= 0:
+                seen[row] |= seen[parent]
+            spans.append(Span(edits or everywhere, [row]))
+        at, depths, ids = torch.tensor([(at, len(ids) - 1, ids[-1]) for at, ids in self.tokens]).T.contiguous()
+        packing = Packing(torch.from_numpy(~seen), at, at + depths)
+        numbers, last_rows = list(self._last_rows), list(self._last_rows.values())
+        return Arrangement(numbers, last_rows, int(at.max()), ids[None], spans, packing, self.tokens)

@@ -1,112 +1,91 @@
-"""Many short continuations of one prefix, by the fastest way that is exact for the model."""
+"""The lines that branch off a prompt, by the fastest way that is exact for the model."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import numpy as np
 import torch
 from einops import rearrange
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float
 
 from icgeom.model import _packing
-from icgeom.model._interface import Probe
 from icgeom.model._lens import Past
-from icgeom.model._patches import lay_out, untouched_blocks
+from icgeom.model._packing import Arrangement, Line
+from icgeom.model._patches import Text, lay_out, untouched_blocks
 from icgeom.model._runner import Runner
 from icgeom.model._tensors import packed_keywords
 
-# Some probes' numbers, and at the last token of each every block's output, then the pass's `final`.
-Answer = tuple[list[int], list[Float[torch.Tensor, "probe d"]]]
+# Some lines' numbers, and at the last token of each every layer's activations, then the pass's `final`.
+Answer = tuple[list[int], Sequence[Float[torch.Tensor, "line d"]]]
 
 
-def probe_logits(
-    runner: Runner,
-    prefix: Int[np.ndarray, " token"],
-    probes: Sequence[Probe],
-    candidates: Int[np.ndarray, " candidate"],
-    chunk: int,
-) -> tuple[Float[torch.Tensor, "probe candidate"], Bool[np.ndarray, " layer"]]:
-    """The candidates' logits after each probe, and which layers stayed finite."""
-    logits = torch.empty(len(probes), len(candidates), dtype=torch.float32)
-    finite = np.ones(runner.n_layers, dtype=bool)
-    for numbers, (*residuals, final) in _answers(runner, prefix, probes, chunk):
-        logits[numbers] = runner.logits(final, candidates).cpu()
-        if not residuals[-1].isfinite().all():
-            finite &= [bool(residual.isfinite().all()) for residual in residuals]
-    return logits, finite
+class Branches:
+    """Runs lines off one prompt. `past` is the prompt's keys and values, or None if they cannot be kept."""
 
-
-def _answers(
-    runner: Runner, prefix: Int[np.ndarray, " token"], probes: Sequence[Probe], chunk: int
-) -> Iterator[Answer]:
-    for prefix_edits, group in _packing.by_prefix_edits(probes):
-        length = len(prefix) + max(len(probe.ids) for probe in group.values())
-        if not len(prefix) or not runner.can_cache(length):
-            yield from _one_by_one(runner, prefix, group, chunk)
-            continue
-        past = runner.past(prefix, prefix_edits, chunk)
+    def __init__(self, runner: Runner, prompt: Text, past: Past | None, site: str, chunk: int) -> None:
+        self._runner, self._prompt, self._past, self._site, self._chunk = runner, prompt, past, site, chunk
         # The chunk halves when memory runs out, and takes packs and batches down with it.
-        if not runner.paths.packed or length > runner.lens.limits.attention_window:
-            copy_bytes = sum(keys.nbytes + values.nbytes for keys, values in past)
-            size = max(1, min(_packing.EXPANDED_CACHE_BYTES // copy_bytes, chunk // 16))
-            for numbers in _packing.batches(group, size):
-                yield numbers, _run(runner, past, _packing.batched([group[number] for number in numbers]))
-            continue
-        size = min(chunk, _packing.PACKED_TOKENS)
-        repeated = 2 * len({probe.ids for probe in group.values()}) <= len(group)
-        if runner.paths.replay and repeated and not prefix_edits:
-            yield from _sharing_lower_blocks(runner, past, group, size)
+        self._pack = min(chunk, _packing.pack_size(runner.device))
+
+    def answers(self, every_line: Sequence[Line]) -> Iterator[Answer]:
+        runner = self._runner
+        lines = {number: line for number, line in enumerate(every_line) if self._past and line.at}
+        for number, line in enumerate(every_line):
+            if number not in lines:
+                yield [number], self._whole(line)
+        if not self._past or not lines:
+            return
+        if not runner.paths.packed or _packing.longest(lines.values()) > runner.lens.limits.attention_window:
+            copy_bytes = sum(keys.nbytes + values.nbytes for keys, values in self._past)
+            size = max(1, min(_packing.EXPANDED_CACHE_BYTES // copy_bytes, self._chunk // 16))
+            arrangements = _packing.batches(lines, size, self._prompt.everywhere)
+        elif self._can_replay and 2 * len({(line.at, line.ids) for line in lines.values()}) <= len(lines):
+            yield from self._sharing_lower_blocks(lines)
+            return
         else:
-            for numbers in _packing.packs(group, size):
-                yield numbers, _run(runner, past, _packing.packed([group[number] for number in numbers]))
+            arrangements = _packing.packs(lines, self._pack, self._prompt.everywhere)
+        for arrangement in arrangements:
+            yield self._answer(arrangement)
 
+    @property
+    def _can_replay(self) -> bool:
+        return self._runner.paths.replay and not self._prompt.everywhere and self._site == "resid_post"
 
-def _one_by_one(
-    runner: Runner, prefix: Int[np.ndarray, " token"], probes: dict[int, Probe], chunk: int
-) -> Iterator[Answer]:
-    for number, probe in probes.items():
-        for _, done in runner.run_in_chunks([(np.concatenate([prefix, probe.ids]), probe.edits)], chunk):
+    def _whole(self, line: Line) -> list[Float[torch.Tensor, "1 d"]]:
+        for _, done in self._runner.run_in_chunks([line.after(self._prompt)], self._chunk, site=self._site):
             last = [residual[:, -1].clone() for residual in (*done.residuals, done.final)]
-        yield [number], last
+        return last
 
+    def _sharing_lower_blocks(self, lines: dict[int, Line]) -> Iterator[Answer]:
+        """Below its first edit a line is like any other with its tokens, so those blocks run once for all."""
+        alike: dict[Line, list[int]] = defaultdict(list)
+        for number, line in lines.items():
+            alike[Line(line.at, line.ids)].append(number)
+        distinct = list(alike)
+        for plain in _packing.packs(dict(enumerate(distinct)), self._pack):
+            *unedited, _ = self._run(plain)
+            row_of = {token: row for row, token in enumerate(plain.tokens)}
+            by_depth: dict[int, dict[int, Line]] = defaultdict(dict)
+            for number in (number for index in plain.numbers for number in alike[distinct[index]]):
+                by_depth[untouched_blocks(lines[number].edits, self._runner.n_layers)][number] = lines[number]
+            for depth, members in by_depth.items():
+                for edited in _packing.packs(members, self._pack):
+                    source = torch.tensor([[row_of[token] for token in edited.tokens]]).to(self._runner.device)
+                    yield self._answer(edited, [each[source.to(each.device)] for each in unedited[:depth]])
 
-def _sharing_lower_blocks(runner: Runner, past: Past, probes: dict[int, Probe], size: int) -> Iterator[Answer]:
-    """Below its first edit a probe is like any other with its tokens, so those blocks run once for all."""
-    by_ids: dict[tuple[int, ...], dict[int, Probe]] = defaultdict(dict)
-    for number, probe in probes.items():
-        by_ids[probe.ids][number] = probe
-    distinct = dict(enumerate(Probe(ids) for ids in by_ids))
-    for indices in _packing.packs(distinct, size):
-        arrangement = _packing.packed([distinct[index] for index in indices])
-        unedited = _run(runner, past, arrangement, every_token=True)
-        rows = {distinct[index].ids: span.rows for index, span in zip(indices, arrangement.spans, strict=True)}
-        finite = bool(unedited[-1].isfinite().all())  # If not, run every block to find where it starts.
-        by_depth: dict[int, dict[int, Probe]] = defaultdict(dict)
-        for ids in rows:
-            for number, probe in by_ids[ids].items():
-                by_depth[untouched_blocks(probe.edits, runner.n_layers) if finite else 0][number] = probe
-        for depth, members in by_depth.items():
-            for numbers in _packing.packs(members, size):
-                chosen = [members[number] for number in numbers]
-                source = [row for probe in chosen for row in rows[probe.ids]]
-                # Only the last replayed block's output is read, so it stands in for those below.
-                replay = [unedited[depth - 1][None, source]] * depth
-                yield numbers, _run(runner, past, _packing.packed(chosen), replay)
+    def _answer(self, arrangement: Arrangement, replay: Sequence[Float[torch.Tensor, "1 token d"]] = ()) -> Answer:
+        flat = self._run(arrangement, replay)
+        if arrangement.last_rows != list(range(len(flat[0]))):
+            rows = torch.tensor(arrangement.last_rows).to(self._runner.device)
+            flat = [each[rows.to(each.device)] for each in flat]
+        return arrangement.numbers, flat
 
-
-def _run(
-    runner: Runner,
-    past: Past,
-    arrangement: _packing.Arrangement,
-    replay: Sequence[Float[torch.Tensor, "1 token d"]] = (),
-    every_token: bool = False,
-) -> list[Float[torch.Tensor, "row d"]]:
-    """Every block's output and then `final`, at each probe's last token or at every token."""
-    ids, spans, hidden, offsets = arrangement
-    keywords = {} if hidden is None or offsets is None else packed_keywords(hidden, offsets, past)
-    done = runner.run(ids, lay_out(spans), runner.lens.new_cache(len(ids), past), replay, **keywords)
-    flat = [rearrange(each, "batch token d -> (batch token) d") for each in (*done.residuals, done.final)]
-    if every_token or len(spans) == ids.numel():
-        return flat
-    last_rows = torch.tensor(arrangement.last_rows)
-    return [residual[last_rows] for residual in flat]
+    def _run(
+        self, arrangement: Arrangement, replay: Sequence[Float[torch.Tensor, "1 token d"]] = ()
+    ) -> list[Float[torch.Tensor, "row d"]]:
+        assert self._past is not None
+        lens, ids = self._runner.lens, arrangement.ids
+        past = lens.first_tokens(self._past, arrangement.at)
+        keywords = {} if arrangement.packing is None else packed_keywords(*arrangement.packing, past)
+        cache = lens.new_cache(len(ids), past)
+        done = self._runner.run(ids, lay_out(arrangement.spans), cache, replay, site=self._site, **keywords)
+        return [rearrange(each, "batch token d -> (batch token) d") for each in (*done.residuals, done.final)]

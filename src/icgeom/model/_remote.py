@@ -4,77 +4,117 @@ The server has neither icgeom nor jaxtyping, so this module's source travels wit
 job is plain lists, dicts and tensors. Each pass of a job is a dict:
 
 ids          [batch, token]
-patches      by layer, the arguments of `apply_patches`
-cache        None, "fill" to keep this pass's keys and values, or "follow" to come after them
-packing      None, or the (hidden, offsets) of packed probes
-sums         None, or (layers, n_slots, rows, slots) as `add_to_sums` takes them
-rows         the flat rows whose logits are wanted
-candidates   the token ids whose logits are wanted
+patches      by (site, layer), the arguments of `apply_patches`
+cache        None, "fill" to keep this pass's keys and values, or how many of the kept tokens to come after
+packing      None, or the (hidden, at, positions) of packed tokens
+site         where activations are read
+sums         (layers, n_slots, rows, slots) as `add_to_sums` takes them
+rows         the flat rows whose scores are wanted
+candidates   the token ids whose scores are wanted
+normalised   whether those are log-probabilities, not logits
+
+`anatomy` says of the model: `blocks`, their path; `writers`, each one's names of its attention and its
+MLP; and `few_rows`, whether it can unembed only some positions.
 """
 
 from typing import Any
 
 import torch
 
-from icgeom.causal._affine import apply_patches
-from icgeom.model._tensors import add_to_sums, cache_holding, norms, packed_keywords, past_in
+from icgeom.model._tensors import (
+    add_to_sums,
+    after_attention,
+    cache_holding,
+    chosen_scores,
+    first_of,
+    first_tokens,
+    norms,
+    packed_keywords,
+    past_in,
+    patched,
+    with_first,
+)
 
 
-def run_job(model: Any, blocks_path: str, passes: list, **where: Any) -> list:
+def run_job(model: Any, anatomy: dict, passes: list, **where: Any) -> list:
     """Each pass's results, as a dict. `where` is the session's `remote` or `backend`."""
     import nnsight
 
     with model.session(**where):
         results = nnsight.save([])
-        past: list = []
+        kept: dict = {}
         for work in passes:
-            keywords = _forward_keywords(work, past, model.device)
+            keywords = _forward_keywords(work, kept.get("past", []), anatomy)
             with torch.no_grad(), model.trace(**keywords) as tracer:
-                results.append(_read_blocks(model.get(blocks_path), work))
-                if len(work["rows"]) and len(work["candidates"]):
-                    results[-1]["logits"] = _chosen_logits(model.output.logits, work)
+                results.append(_read_blocks(model.get(anatomy["blocks"]), anatomy, work))
+                wants_scores = len(work["rows"]) and len(work["candidates"])
+                if wants_scores or work["cache"] == "fill":
+                    output = model.output
+                    if wants_scores:
+                        results[-1]["scores"] = _scores(output.logits, work, keywords.get("logits_to_keep"))
+                    if work["cache"] == "fill":  # In a sandbox, the pass fills a copy of the cache that it is given.
+                        kept["past"] = past_in(output.past_key_values)
                 else:
                     tracer.stop()
-            if work["cache"] == "fill":
-                past = past_in(keywords["past_key_values"])
     return results
 
 
-def _forward_keywords(work: dict, past: list, device: torch.device) -> dict:
-    keywords = {"input_ids": work["ids"].to(device), "use_cache": work["cache"] is not None}
-    if work["cache"] is not None:
-        keywords["past_key_values"] = cache_holding(past if work["cache"] == "follow" else [], len(work["ids"]))
+def _forward_keywords(work: dict, past: list, anatomy: dict) -> dict:
+    # Tensors stay on the CPU: in a sandbox, `model.device` is that of a copy with no weights.
+    ids, cache = work["ids"], work["cache"]
+    keywords = {"input_ids": ids, "use_cache": cache is not None}
+    if cache is not None:
+        past = [] if cache == "fill" else first_tokens(past, cache)
+        keywords["past_key_values"] = cache_holding(past, len(ids))
     if work["packing"] is not None:
-        hidden, offsets = work["packing"]
-        keywords.update(packed_keywords(hidden, offsets, past))
+        hidden, at, positions = work["packing"]
+        keywords.update(packed_keywords(hidden, at, positions, past))
+    if anatomy["few_rows"]:
+        keywords["logits_to_keep"] = (work["rows"] % ids.shape[1]).unique()
     return keywords
 
 
-def _read_blocks(blocks: Any, work: dict) -> dict:
-    """Patch each block's output and reduce it at once, so that no activation is kept."""
+def _read_blocks(blocks: Any, anatomy: dict, work: dict) -> dict:
+    """Patch each block and reduce its activations at once, so that none is kept."""
     sums, lengths = {}, []
+    layers, n_slots, rows, slots = work["sums"]
     for layer, block in enumerate(blocks):
+        values = _inside(block, anatomy["writers"][layer], layer, work)
         output = block.output
-        residual = output if isinstance(output, torch.Tensor) else output[0]
-        if layer in work["patches"]:
-            residual = apply_patches(residual, work["patches"][layer])
-            block.output = residual if isinstance(output, torch.Tensor) else (residual, *output[1:])
-        flat = residual.flatten(0, -2)
-        if work["sums"] is None:  # Only whether the layer is finite.
-            lengths.append(norms(flat).sum(dim=0, keepdim=True))
-            continue
+        values["resid_post"] = patched(first_of(output), work["patches"], "resid_post", layer)
+        if ("resid_post", layer) in work["patches"]:
+            block.output = with_first(output, values["resid_post"])
+        flat = values[work["site"]].flatten(0, -2)
         lengths.append(norms(flat))
-        layers, n_slots, rows, slots = work["sums"]
-        if layer in layers:
+        if layer in layers and len(rows):
             sums[layer] = add_to_sums(flat.new_zeros(n_slots, flat.shape[-1], dtype=torch.float32), flat, rows, slots)
     return {
         "sums": {layer: total.cpu() for layer, total in sums.items()},
         "norms": torch.stack([length.cpu() for length in lengths]),
-        "logits": torch.zeros(len(work["rows"]), len(work["candidates"])),
-        "dtype": str(residual.dtype).removeprefix("torch."),
+        "scores": torch.zeros(len(work["rows"]), len(work["candidates"])),
+        "dtype": str(flat.dtype).removeprefix("torch."),
     }
 
 
-def _chosen_logits(logits: torch.Tensor, work: dict) -> torch.Tensor:
-    rows, candidates = work["rows"].to(logits.device), work["candidates"].to(logits.device)
-    return logits.flatten(0, 1)[rows[:, None], candidates].float().cpu()
+def _inside(block: Any, writers: Any, layer: int, work: dict) -> dict:
+    """The sites inside a block, patched, if any of them is read or edited."""
+    sites, values = {work["site"], *(site for site, at in work["patches"] if at == layer)}, {}
+    if sites & {"attn_out", "resid_mid"}:
+        before, attention = block.input, getattr(block, writers[0])
+        output = attention.output
+        values = after_attention(before, first_of(output), work["patches"], layer)
+        attention.output = with_first(output, values["added"])
+    if "mlp_out" in sites:
+        mlp = getattr(block, writers[1])
+        output = mlp.output
+        values["mlp_out"] = patched(first_of(output), work["patches"], "mlp_out", layer)
+        mlp.output = with_first(output, values["mlp_out"])
+    return values
+
+
+def _scores(logits: torch.Tensor, work: dict, unembedded: torch.Tensor | None) -> torch.Tensor:
+    batch, position = work["rows"] // work["ids"].shape[1], work["rows"] % work["ids"].shape[1]
+    if unembedded is not None:
+        position = torch.searchsorted(unembedded, position)
+    scores = chosen_scores(logits.flatten(0, 1), work["candidates"], work["normalised"]).cpu()
+    return scores[batch * logits.shape[1] + position]

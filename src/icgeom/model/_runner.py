@@ -12,10 +12,10 @@ from einops import rearrange
 from jaxtyping import Float, Int
 
 from icgeom._errors import InputError
-from icgeom.causal._affine import apply_patches
-from icgeom.model._interface import AnyEdit
-from icgeom.model._lens import Lens, Past
-from icgeom.model._patches import Interventions, Span, lay_out
+from icgeom.model._lens import Lens
+from icgeom.model._patches import Interventions, Text, lay_out
+from icgeom.model._sites import writers_in
+from icgeom.model._tensors import after_attention, chosen_scores, first_of, patched, with_first
 from icgeom.model._watch import modules_in
 
 _FULL_LOGIT_ROWS = 256  # Bounds the memory of logits over the whole vocabulary.
@@ -36,7 +36,7 @@ class Paths:
 
 
 class Pass(NamedTuple):
-    """Every block's output at the positions kept, and the leading blocks' before any edit.
+    """Every layer's activations at the site and positions asked for, and the leading blocks' unedited outputs.
 
     `final` is what `Runner.logits` reads: all of the last block's output, or under `to_logits` all logits.
     """
@@ -94,6 +94,7 @@ class Runner:
         cache: Any = None,
         replay: Sequence[Float[torch.Tensor, "batch position d"]] = (),
         kept: Int[np.ndarray, " kept"] | None = None,
+        site: str = "resid_post",
         **keywords: Any,
     ) -> Pass:
         """One pass. `replay` holds the leading blocks' unedited outputs, where these are known.
@@ -101,45 +102,63 @@ class Runner:
         Given `kept`, only those positions are cached, so each block's whole output is freed as the pass goes on.
         """
         interventions = interventions or Interventions()
-        if self.paths.to_logits:
-            return self._run_to_logits(ids, interventions)
+        with self._without_heads(interventions.heads), self._inside_blocks(interventions, site, kept) as inner:
+            if self.paths.to_logits:
+                done = self._run_to_logits(ids, interventions)
+            else:
+                # At another site, no block's output is wanted but the last.
+                rows = kept if site == "resid_post" else np.empty(0, dtype=np.int64)
+                done = self._run_blocks(ids, interventions, cache, replay, rows, **keywords)
+        if site == "resid_post":
+            return done
+        if len(inner) != self.n_layers:
+            raise InputError(f"TransformerLens gives no {site} for this model.")
+        return Pass(inner, [], done.final)
+
+    def _run_blocks(
+        self,
+        ids: Int[torch.Tensor, "batch position"],
+        interventions: Interventions,
+        cache: Any,
+        replay: Sequence[Float[torch.Tensor, "batch position d"]],
+        kept: Int[np.ndarray, " kept"] | None,
+        **keywords: Any,
+    ) -> Pass:
         before_patch: dict[int, torch.Tensor] = {}
 
         def patch(layer: int, module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
             if not before_patch:
                 before_patch[layer] = output
-            return apply_patches(output, interventions.patches[layer])
+            return patched(output, interventions.patches, "resid_post", layer)
 
         with ExitStack() as stack:
             if self.paths.fused:
                 stack.enter_context(self.lens.fused())
             if replay:
                 stack.enter_context(self.lens.replaying(replay))
-            for layer in interventions.patches:
-                stack.enter_context(self._outputs[layer].register_forward_hook(partial(patch, layer)))
-            stack.enter_context(self._without_heads(interventions.heads))
+            for site, layer in interventions.patches:
+                if site == "resid_post":
+                    stack.enter_context(self._outputs[layer].register_forward_hook(partial(patch, layer)))
             if kept is not None:
                 final: list[torch.Tensor] = []
                 stack.enter_context(self._outputs[-1].register_forward_hook(lambda _, __, out: final.append(out)))
                 return Pass(self.cached(self._names, ids, cache, pos_slice=kept, **keywords), [], final.pop())
             residuals = self.cached(self._names, ids, cache, **keywords)
-        first_patch = min(interventions.patches, default=self.n_layers)
         unedited = [before_patch.get(layer, residual) for layer, residual in enumerate(residuals)]
-        return Pass(residuals, unedited[: min([first_patch + 1, *interventions.heads])], residuals[-1])
+        first_edited = [layer + (site == "resid_post") for site, layer in interventions.patches]
+        return Pass(residuals, unedited[: min([self.n_layers, *first_edited, *interventions.heads])], residuals[-1])
 
     def _run_to_logits(self, ids: Int[torch.Tensor, "batch position"], interventions: Interventions) -> Pass:
         """Reads the blocks themselves, since a torch hook on one acts after its `hook_resid_post`."""
         residuals = []
 
         def read(layer: int, module: Any, inputs: Any, output: Any) -> Any:
-            bare = isinstance(output, torch.Tensor)
-            residual = output if bare else output[0]
             # A copy even with no patch, which a later hook that works in place cannot reach.
-            residuals.append(apply_patches(residual, interventions.patches.get(layer, [])))
-            return residuals[-1].clone() if bare else (residuals[-1].clone(), *output[1:])
+            residuals.append(patched(first_of(output), interventions.patches, "resid_post", layer))
+            return with_first(output, residuals[-1].clone())
 
         ids = ids.to(self.device)
-        with self._without_heads(interventions.heads), ExitStack() as stack:
+        with ExitStack() as stack:
             for layer, block in enumerate(self.lens.model.blocks):
                 stack.enter_context(block.register_forward_hook(partial(read, layer)))
             logits = self.lens.model(ids, **self.lens.forward_keywords(ids, None))
@@ -147,17 +166,53 @@ class Runner:
             raise InputError(f"The model ran {len(residuals)} blocks, but its config has {self.n_layers}.")
         return Pass(residuals, [], logits)
 
+    @contextmanager
+    def _inside_blocks(
+        self, interventions: Interventions, site: str, kept: Int[np.ndarray, " kept"] | None
+    ) -> Iterator[list[Float[torch.Tensor, "batch kept d"]]]:
+        """Patches the sites inside blocks, and collects `site` if it is one of them.
+
+        Fused blocks fire none of TransformerLens's inner hooks, so these are torch's, on the blocks' children.
+        """
+        patches, collected = interventions.patches, []
+        entering: list[torch.Tensor] = []
+
+        def collect(values: dict[str, torch.Tensor]) -> None:
+            if site in values:
+                collected.append(values[site] if kept is None else values[site][:, kept])
+
+        def enter(module: Any, inputs: Any, keywords: Any) -> None:
+            entering[:] = [inputs[0] if inputs else keywords["hidden_states"]]
+
+        def attention(layer: int, module: Any, inputs: Any, output: Any) -> Any:
+            collect(values := after_attention(entering.pop(), first_of(output), patches, layer))
+            return with_first(output, values["added"])
+
+        def mlp(layer: int, module: Any, inputs: Any, output: Any) -> Any:
+            collect(values := {"mlp_out": patched(first_of(output), patches, "mlp_out", layer)})
+            return with_first(output, values["mlp_out"])
+
+        layers = {layer for each, layer in patches if each != "resid_post"}
+        with ExitStack() as stack:
+            for layer, block in enumerate(self.lens.blocks if layers or site != "resid_post" else ()):
+                if (layer in layers or site != "resid_post") and (names := writers_in(block)):
+                    stack.enter_context(block.register_forward_pre_hook(enter, with_kwargs=True))
+                    children = dict(block.named_children())
+                    for name, hook in zip(names, (attention, mlp), strict=True):
+                        stack.enter_context(children[name].register_forward_hook(partial(hook, layer)))
+            yield collected
+
     def run_in_chunks(
         self,
-        prompts: Sequence[tuple[Int[np.ndarray, " token"], Sequence[AnyEdit]]],
+        prompts: Sequence[Text],
         chunk: int,
         cache: Any = None,
         replay: Sequence[Float[torch.Tensor, "batch position d"]] = (),
         kept: Int[np.ndarray, " kept"] | None = None,
+        site: str = "resid_post",
     ) -> Iterator[tuple[int, Pass]]:
         """Each chunk's start and pass. Padding goes on the right, where no real token attends to it."""
-        rows = [torch.tensor(ids) for ids, _ in prompts]
-        padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        padded = torch.nn.utils.rnn.pad_sequence([torch.tensor(prompt.ids) for prompt in prompts], batch_first=True)
         length = padded.shape[1]
         if not self.can_cache(length):
             chunk = length
@@ -167,19 +222,9 @@ class Runner:
         for start in range(0, length, chunk):
             ids = padded[:, start : start + chunk]
             width = ids.shape[1]
-            spans = [
-                Span(edits, range(row * width, row * width + min(left, width)), has_last_token=left <= width)
-                for row, (left, edits) in enumerate((len(prompt) - start, edits) for prompt, edits in prompts)
-            ]
+            spans = [span for row, prompt in enumerate(prompts) for span in prompt.spans(start, width, row * width)]
             inside = None if kept is None else kept[(kept >= start) & (kept < start + width)] - start
-            yield start, self.run(ids, lay_out(spans), cache, replay, inside)
-
-    def past(self, ids: Int[np.ndarray, " token"], edits: Sequence[AnyEdit], chunk: int) -> Past:
-        cache = self.lens.new_cache(1)
-        for _, done in self.run_in_chunks([(ids, edits)], chunk, cache):
-            done.residuals.clear()
-            done.unedited.clear()
-        return self.lens.past_of(cache)
+            yield start, self.run(ids, lay_out(spans), cache, replay, inside, site)
 
     def cached(
         self, names: list[str], ids: Int[torch.Tensor, "batch position"], cache: Any = None, **keywords: Any
@@ -202,33 +247,32 @@ class Runner:
         return [activations.pop(name) for name in names]
 
     def logits(
-        self, final: Float[torch.Tensor, "n d"], candidates: Int[np.ndarray, " candidate"]
+        self, final: Float[torch.Tensor, "n d"], candidates: Int[np.ndarray, " candidate"], normalised: bool = False
     ) -> Float[torch.Tensor, "n candidate"]:
-        """The candidates' logits, given rows of a pass's `final`."""
+        """The candidates' logits, or their log-probabilities if `normalised`, given rows of a pass's `final`."""
         if not len(final) or not len(candidates):
             return torch.zeros(len(final), len(candidates), device=final.device)
-        chosen = torch.tensor(candidates)
-        if self.paths.to_logits:
-            return final[:, chosen].float()
-        if not self.paths.few_logits:
-            return torch.cat([self._own_logits(rows, chosen) for rows in final.split(_FULL_LOGIT_ROWS)])
-        model = self.lens.model
+        chosen, model = torch.tensor(candidates), self.lens.model
+        if normalised or not self.paths.few_logits:
+            pieces = final.split(_FULL_LOGIT_ROWS)
+            return torch.cat([chosen_scores(self._all_logits(rows), chosen, normalised) for rows in pieces])
         unembedding, bias = model.W_U, model.b_U
         normed = model.ln_final(final[None])[0].to(unembedding.device, torch.float32)
-        logits = normed @ unembedding[:, chosen].float() + bias[chosen].to(normed)
-        return self.lens.transform_logits(logits).to(final.device)
+        return self.lens.transform_logits(normed @ unembedding[:, chosen].float() + bias[chosen].to(normed))
 
-    def _own_logits(
-        self, final: Float[torch.Tensor, "n d"], chosen: Int[torch.Tensor, " candidate"]
-    ) -> Float[torch.Tensor, "n candidate"]:
-        """Whatever follows the last block, by running the model with that block's output replaced."""
+    def _all_logits(self, final: Float[torch.Tensor, "n d"]) -> Float[torch.Tensor, "n vocabulary"]:
+        model = self.lens.model
+        if self.paths.to_logits:
+            return final
+        if self.paths.few_logits:
+            return self.lens.transform_logits(model.unembed(model.ln_final(final[None]))[0].float())
+        # Whatever follows the last block, by running the model with that block's output replaced.
         ids = torch.zeros(len(final), 1, dtype=torch.long, device=self.device)
         with ExitStack() as stack:
             if self.paths.replay:
                 stack.enter_context(self.lens.replaying([final[:, None]] * self.n_layers))
-            hook = self._outputs[-1].register_forward_hook(lambda _, __, out: final.reshape(out.shape))
-            stack.callback(hook.remove)
-            return self.lens.model(ids)[:, 0, chosen].to(final.device, torch.float32)
+            stack.enter_context(self._outputs[-1].register_forward_hook(lambda _, __, out: final.reshape(out.shape)))
+            return model(ids)[:, 0]
 
     @contextmanager
     def _without_heads(self, heads: dict[int, list[int]]) -> Iterator[None]:

@@ -1,12 +1,14 @@
 """The tensor work that both back ends do beside the model.
 
-NDIF's server runs this module's source, so it imports only torch and transformers, and gives shapes
-in prose.
+NDIF's server runs this module's source, so it imports only torch, transformers and `_affine`, and
+gives shapes in prose.
 """
 
 from typing import Any
 
 import torch
+
+from icgeom.causal._affine import apply_patches
 
 
 def add_to_sums(sums: torch.Tensor, residual: torch.Tensor, rows: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
@@ -19,14 +21,53 @@ def norms(residual: torch.Tensor) -> torch.Tensor:
     return torch.linalg.vector_norm(residual.float(), dim=-1)
 
 
-def packed_keywords(hidden: torch.Tensor, offsets: torch.Tensor, past: list) -> dict:
-    """The mask and positions of packed probes that follow `past`, each layer's (keys, values)."""
+def chosen_scores(logits: torch.Tensor, chosen: torch.Tensor, normalised: bool) -> torch.Tensor:
+    """The float32 logits, or log-probabilities, of the chosen tokens in logits [row, vocabulary]."""
+    scores = logits[:, chosen.to(logits.device)].float()
+    if not normalised:
+        return scores
+    return scores - torch.cat([rows.float().logsumexp(dim=-1, keepdim=True) for rows in logits.split(256)])
+
+
+def after_attention(before: torch.Tensor, written: torch.Tensor, patches: dict, layer: int) -> dict:
+    """Both sites that follow attention, patched, from the block's input and what its attention writes.
+
+    The block itself adds attn_out to its input, so "added" also carries any patch of resid_mid.
+    """
+    attn_out = added = patched(written, patches, "attn_out", layer)
+    plain = before.to(attn_out.device) + attn_out
+    resid_mid = patched(plain, patches, "resid_mid", layer)
+    if resid_mid is not plain:
+        added = attn_out + (resid_mid - plain)
+    return {"attn_out": attn_out, "resid_mid": resid_mid, "added": added}
+
+
+def patched(values: torch.Tensor, patches: dict, site: str, layer: int) -> torch.Tensor:
+    return apply_patches(values, patches[site, layer]) if (site, layer) in patches else values
+
+
+def first_of(output: Any) -> torch.Tensor:
+    """A module's output is a tensor, or a tuple that starts with one."""
+    return output if isinstance(output, torch.Tensor) else output[0]
+
+
+def with_first(output: Any, first: torch.Tensor) -> Any:
+    return first if isinstance(output, torch.Tensor) else (first, *output[1:])
+
+
+def packed_keywords(hidden: torch.Tensor, at: torch.Tensor, positions: torch.Tensor, past: list) -> dict:
+    """The mask and positions of packed tokens, each of which follows the first at[i] tokens of `past`."""
     keys = past[0][0]
-    prefix_length = keys.shape[-2]
+    later = torch.arange(keys.shape[-2], device=keys.device) >= at.to(keys.device)[:, None]
+    hidden = torch.cat([later, hidden.to(keys.device)], dim=1)
     # Additive, because some architectures misread a boolean mask without complaint.
-    mask = keys.new_zeros(len(hidden), prefix_length + len(hidden))
-    mask[:, prefix_length:].masked_fill_(hidden.to(keys.device), torch.finfo(keys.dtype).min)
-    return {"attention_mask": mask[None, None], "position_ids": prefix_length + offsets.to(keys.device)}
+    mask = keys.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(keys.dtype).min)
+    return {"attention_mask": mask[None, None], "position_ids": positions.to(keys.device)[None]}
+
+
+def first_tokens(past: list, count: int) -> list:
+    """Each layer's (keys, values) [batch, head, position, d] of a prompt's first tokens."""
+    return [(keys[:, :, :count], values[:, :, :count]) for keys, values in past]
 
 
 def cache_holding(past: list, batch: int) -> Any:

@@ -1,6 +1,6 @@
 """Checks of a request against a model, made before it runs, and of what comes out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -8,27 +8,21 @@ from jaxtyping import Bool, Int
 from icgeom._errors import InputError
 from icgeom.causal import HeadAblation
 from icgeom.model._info import ModelInfo
-from icgeom.model._interface import AnyEdit, Probe, Request
+from icgeom.model._interface import AnyEdit, Request, every_edit
 
 
 def check_request(info: ModelInfo, request: Request) -> None:
     check_prompt(info, request.ids)
-    _check_vocabulary(info, request.candidates)
+    candidates = request.candidates
+    _check_vocabulary(info, candidates if candidates.ndim == 1 else candidates[candidates != -1])
     _check_layers(info, request.layers or ())
-    check_edits(info, request.edits)
-
-
-def check_probes(
-    info: ModelInfo,
-    prefix: Int[np.ndarray, " token"],
-    probes: Sequence[Probe],
-    candidates: Int[np.ndarray, " candidate"],
-) -> None:
-    _check_length(info, len(prefix) + max((len(probe.ids) for probe in probes), default=0))
-    for ids in (prefix, candidates, np.array([token for probe in probes for token in probe.ids])):
-        _check_vocabulary(info, ids)
-    for probe in probes:
-        check_edits(info, probe.edits)
+    info.require_site(request.site)
+    check_edits(info, every_edit(request))
+    ends = [int(request.positions.max(initial=0)) + 1]
+    for cut in request.cuts:
+        ends += [cut.at + len(probe.ids) for probe in cut.probes]
+        _check_vocabulary(info, np.array([token for probe in cut.probes for token in probe.ids]))
+    _check_length(info, max(ends) + (candidates.shape[1] - 1 if candidates.ndim == 2 else 0))
 
 
 def check_prompt(info: ModelInfo, ids: Int[np.ndarray, " token"]) -> None:
@@ -45,6 +39,7 @@ def check_edits(info: ModelInfo, edits: Iterable[AnyEdit]) -> None:
                     raise InputError(f"There is no head {head}: {info.name} has heads 0 to {info.n_heads - 1}.")
             continue
         _check_layers(info, edit.layers)
+        info.require_site(edit.site)
         # One hub model can go by two names, so only the revision decides.
         if edit.model is not None and edit.model.rpartition("@")[2] != info.revision:
             raise InputError(

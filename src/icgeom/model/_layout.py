@@ -1,0 +1,120 @@
+"""A request as the rows to run and read, and what is read as its recording. The same for both back ends."""
+
+import numpy as np
+import torch
+from einops import rearrange
+from jaxtyping import Bool, Float, Int
+
+from icgeom.model._interface import Probe, Probed, Recording, Request
+from icgeom.model._packing import Line
+from icgeom.model._patches import Text, local_edits
+from icgeom.model._spelling import Spelling
+from icgeom.model._validate import check_finite
+
+_OUTSIZED = 5.0  # Times the window's median norm.
+
+
+class Layout:
+    """What a back end must compute.
+
+    It runs `prompt` and then the `lines` that branch off it. Token `rows[i]` of the prompt is added to
+    sum `slots[i]`, and each line's last token to its own slot. Scores are read at the prompt's `scored`
+    tokens and after every line.
+    """
+
+    def __init__(self, request: Request, n_layers: int) -> None:
+        self.request, self.prompt = request, Text.of(request.ids, request.edits)
+        self.layers = tuple(range(n_layers)) if request.layers is None else request.layers
+        self.spelling = Spelling(request.candidates, request.whole_vocabulary)
+        self._words = [start + np.flatnonzero(request.labels[start:end] >= 0) for start, end in request.windows]
+        words = np.concatenate([np.empty(0, dtype=np.int64), *self._words])
+        windows = np.repeat(np.arange(len(self._words)), [len(chosen) for chosen in self._words])
+        self.rows = torch.from_numpy(request.positions[words])
+        self.slots = torch.from_numpy(windows * request.n_classes + request.labels[words])
+        sizes = [len(request.windows) * request.n_classes, *(cut.n_classes for cut in request.cuts)]
+        self._ends = np.cumsum(sizes).tolist()  # Of the windows' slots, and then of each cut's.
+        self.n_slots = self._ends[-1]
+        self.site = request.site if self.n_slots and self.layers else "resid_post"
+
+        self.lines: list[Line] = []
+        stems = self.spelling.stems
+        places = [np.stack([self._after_words(stem) for stem in stems], axis=1)]
+        for cut, first_slot in zip(request.cuts, self._ends, strict=False):
+            labels = [-1] * len(cut.probes) if cut.labels is None else cut.labels.tolist()
+            slots = [first_slot + label if label >= 0 else -1 for label in labels]
+            after = [self._after_probe(cut.at, probe, slot) for probe, slot in zip(cut.probes, slots, strict=True)]
+            places.append(np.array(after, dtype=np.int64).reshape(-1, len(stems)))
+        # So far a place is a token of the prompt, or past them a line. Now it becomes a row of the scores.
+        every, length = np.concatenate(places), len(request.ids)
+        self.scored = np.unique(every[every < length])
+        self._places = np.where(every < length, np.searchsorted(self.scored, every), every - length + len(self.scored))
+
+    def _line(self, line: Line) -> int:
+        self.lines.append(line)
+        return len(self.request.ids) + len(self.lines) - 1
+
+    def _after_words(self, stem: tuple[int, ...]) -> Int[np.ndarray, " word"]:
+        """Where the prompt itself goes on with the stem, unedited, nothing more needs to run."""
+        positions = self.request.positions
+        if not stem:
+            return positions
+        ids = tuple(self.request.ids[: min(self.prompt.local, default=None)].tolist())
+        places = [
+            at + len(stem) - 1 if ids[at : at + len(stem)] == stem else self._line(Line(at, stem))
+            for at in (positions + 1).tolist()
+        ]
+        return np.array(places, dtype=np.int64)
+
+    def _after_probe(self, at: int, probe: Probe, slot: int) -> list[int]:
+        edits, stems = local_edits(self.prompt.everywhere, probe.edits), self.spelling.stems
+        if slot >= 0 and () not in stems:
+            self._line(Line(at, probe.ids, edits, len(probe.ids) - 1, slot))
+        return [
+            self._line(Line(at, probe.ids + stem, edits, len(probe.ids) - 1, -1 if stem else slot)) for stem in stems
+        ]
+
+    def recording(
+        self,
+        sums: Float[torch.Tensor, "layer slot d"],
+        norms: Float[torch.Tensor, "every_layer token"],
+        scores: Float[torch.Tensor, "scored_then_line token"],
+        finite_lines: Bool[torch.Tensor, " every_layer"],
+        dtype: str,
+    ) -> Recording:
+        request, lengths, scores = self.request, norms.cpu().numpy(), scores.cpu()
+        finite = np.isfinite(lengths).all(axis=1) & finite_lines.cpu().numpy()
+        check_finite(finite, bool(scores.isfinite().all()), dtype)
+        ends = np.cumsum([len(request.positions), *(len(cut.probes) for cut in request.cuts)])[:-1]
+        probabilities, masses = (np.split(each, ends) for each in self.spelling.probabilities(scores[self._places]))
+        mass = [each if request.whole_vocabulary else None for each in masses]
+        cuts = []
+        for number, cut in enumerate(request.cuts, start=1):
+            own = sums[:, self._ends[number - 1] : self._ends[number]]
+            cuts.append(
+                Probed(_on_host(own / torch.tensor(cut.counts)[:, None].to(own)), probabilities[number], mass[number])
+            )
+        axes = {"window": len(request.windows), "label": request.n_classes}
+        windows = rearrange(sums[:, : self._ends[0]], "layer (window label) d -> window layer label d", **axes)
+        counts = np.bincount(self.slots.numpy(), minlength=self._ends[0])
+        return Recording(
+            sums=_on_host(windows.contiguous()),
+            counts=rearrange(counts, "(window label) -> window label", **axes),
+            probabilities=probabilities[0],
+            outsized=self._outsized(lengths[list(self.layers)]),
+            mass=mass[0],
+            cuts=tuple(cuts),
+        )
+
+    def _outsized(self, lengths: Float[np.ndarray, "layer token"]) -> Int[np.ndarray, "window layer"]:
+        counts = np.zeros((len(self._words), len(self.layers)), dtype=np.int64)
+        for window, words in enumerate(self._words):
+            inside = lengths[:, self.request.positions[words]]
+            if inside.size:
+                counts[window] = (inside > _OUTSIZED * np.median(inside, axis=1, keepdims=True)).sum(axis=1)
+        return counts
+
+
+def _on_host(sums: Float[torch.Tensor, "*shape"]) -> Float[np.ndarray, "*shape"]:
+    if not sums.is_cuda:
+        return sums.cpu().numpy()
+    return torch.empty_like(sums, device="cpu", pin_memory=True).copy_(sums).numpy()
