@@ -51,3 +51,30 @@ def chromium():
         pytest.skip("Chromium is not installed")
     assert path, "CI must install Chromium"
     return path
+
+
+_tokenizers = {}
+
+
+@pytest.fixture(autouse=True)
+def load_each_tokenizer_once(monkeypatch, request):
+    """Loading one takes a third of a tiny run's time. The tests of the model layer load it for real."""
+    if "tiny_folder" not in request.fixturenames or request.path.parent.name == "model":
+        return
+    from icgeom.model import _info
+
+    load = _info._tokenizer
+
+    def remembered(source):
+        name = source["pretrained_model_name_or_path"]
+        if name not in _tokenizers:
+            _tokenizers[name] = load(source)
+        return _tokenizers[name]
+
+    monkeypatch.setattr(_info, "_tokenizer", remembered)
+
+
+@pytest.fixture(autouse=True)
+def let_studies_raise(monkeypatch):
+    """A run survives a study's fault, but a test must not."""
+    monkeypatch.setattr("icgeom._engine.hooks.FORGIVEN", ())

@@ -1,19 +1,24 @@
 """Run folders recorded from a made-up model whose geometry and behaviour a test plants."""
 
+import runpy
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import torch
 import xarray as xr
 
-from icgeom._analysis import RunResult
-from icgeom._config import config_and_folder
-from icgeom._recording.progress import Progress
-from icgeom._recording.recorder import record
-from icgeom._recording.units import Probing, Reading, Sentences
-from icgeom._store import RunFolder
-from icgeom._tasks import resolve_task
+from icgeom._engine.config import config_and_folder
+from icgeom._engine.recording.progress import Progress
+from icgeom._engine.recording.recorder import record
+from icgeom._engine.recording.units import Reading
+from icgeom._engine.store import RunFolder
+from icgeom._engine.tasks import resolve_task
+from icgeom.analysis._run import RunResult
 from icgeom.model import Recording
+from icgeom.studies import _with_built_ins
+from icgeom.studies.patching._work import Probing
+from icgeom.studies.priors._work import Sentences
 
 WIDTH, LAYERS = 32, 3
 
@@ -64,14 +69,15 @@ class World:
     notices: tuple = ()
     ignored, label, is_owned = (), None, True
 
-    def record(self, path, seed=0, **options):
+    def record(self, path, seed=0, studies=(), **options):
+        studies = _with_built_ins(studies)
         self.info = replace(self.info, n_layers=LAYERS, d_model=WIDTH)
         options = {"length": 400, "window": 200, "contexts": [200], "prompts": 8} | options
-        config, _ = config_and_folder({"tasks": {"it": options}, "figures": {"formats": []}}, {})
-        self.task = resolve_task("it", config.tasks["it"], seed, self.info)
+        config, _ = config_and_folder({"tasks": {"it": options}, "figures": {"formats": []}}, {}, studies.schema)
+        self.task = resolve_task("it", config.tasks["it"], seed, self.info, studies)
         path.mkdir(exist_ok=True)
-        record(RunFolder(path), config, [self.task], self, Progress(quiet=True))
-        return RunResult(RunFolder(path))
+        record(RunFolder(path), config, [self.task], studies, self, Progress(quiet=True))
+        return RunResult(RunFolder(path), studies)
 
     def means(self, case):
         points = self.points(case)
@@ -81,7 +87,10 @@ class World:
         for job in jobs:
             unit, name = job.make(), job.label.split()[-1]
             condition = self.task.conditions.get(name, self.task.conditions["control"])
-            case, rng = Case(name, condition.graph, condition.shuffled), np.random.default_rng(int(job.key, 16))
+            case, rng = (
+                Case(name, condition.graph, condition.role == "control"),
+                np.random.default_rng(int(job.key, 16)),
+            )
             make = {Reading: self.reading, Sentences: self.sentences, Probing: self.probing}[type(unit)]
             yield job, make(unit, case, rng)
 
@@ -113,3 +122,11 @@ class World:
             rows.append(activation.numpy()[self.read])
         weights = np.array(rows) @ np.linalg.pinv(means[:, self.read], rtol=1e-9) + 1 / len(means)
         return xr.Dataset({"probabilities": (("probe", "node"), weights @ self.predict(case, np.arange(len(means))))})
+
+
+def resolved(info, seed=0, **options):
+    studies = _with_built_ins(())
+    return resolve_task("it", studies.schema(tasks={"it": options}).tasks["it"], seed, info, studies)
+
+
+Typos = runpy.run_path(str(Path(__file__).parents[1] / "analyses" / "typos.py"))["Typos"]

@@ -8,6 +8,10 @@ class InputError(ValueError):
     """Bad input. The message names the cause and, where there is one, the remedy."""
 
 
+class DamagedUnit(InputError):
+    """A unit's file is missing, or is not what was written."""
+
+
 def did_you_mean(given: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all when none is near."""
     names = list(known)

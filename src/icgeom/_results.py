@@ -1,51 +1,77 @@
 """The folder of a run or a sweep, opened."""
 
 import copy
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import plotly.graph_objects as go
 import xarray as xr
 
-from icgeom._analysis import RunResult, SweepResult, pooled_means, summarise
+from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
+from icgeom._engine.store.outputs import Outputs
 from icgeom._errors import InputError, did_you_mean
-from icgeom._plots.canvas import Chart, as_figure
-from icgeom._plots.catalogue import catalogue
-from icgeom._plots.export import figure_files
-from icgeom._plots.report import report_html, summary_html, sweep_html, sweep_summary_html
-from icgeom._plots.sweeps import sweep_charts
-from icgeom._plots.tables import csv_text
-from icgeom._store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
-from icgeom._store.outputs import Outputs
+from icgeom._report.canvas import Chart, as_figure
+from icgeom._report.export import figure_files
+from icgeom._report.report import report_html, summary_html, sweep_html, sweep_summary_html
+from icgeom._report.sweeps import sweep_charts
+from icgeom._report.tables import csv_text
+from icgeom.analysis import Claim
+from icgeom.analysis._pooling import pooled_means
+from icgeom.analysis._run import RunResult
+from icgeom.analysis._sweep import SweepResult
+from icgeom.studies import _with_built_ins
 
 
 class Results:
     """A run's numbers and figures, computed from its folder on demand and with no model.
 
     In a notebook it displays as the summary and claims tables.
+
+    Args:
+        path: A folder that `icgeom.run` wrote.
+        studies: Your own studies. A folder never loads code, so without them their part is left out, with a warning.
+
+    Raises:
+        ValueError: The folder holds no finished run, or one of a newer format.
     """
 
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
-        self._run = RunResult(RunFolder(path))
+        self._run = RunResult(RunFolder(path), _with_built_ins(studies))
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        return summarise(self._run)
+        return self._run.summary
+
+    @property
+    def claims(self) -> dict[str, Claim]:
+        """Each claim by its id, such as `"shape.grid"`, with its `verdict`, `value` and `requirements`."""
+        return {claim.id: claim for claim in self._run.claims}
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The error of each study that has raised one, by the study's name."""
+        self.summary  # noqa: B018 (a study can fail only once it is asked)
+        return dict(self._run.studies.failures)
 
     @property
     def figure_names(self) -> list[str]:
-        return list(catalogue(self._run))
+        """The names that `figure` takes, in the report's order."""
+        return list(self._run.figures)
 
     def figure(self, name: str | None = None) -> go.Figure:
-        """A figure by its name, with or without its number: "fig01", "grid_layout". Unnamed, the first."""
-        charts = catalogue(self._run)
+        """A figure by its name, with or without its number: "fig01", "grid_layout". Unnamed, the first.
+
+        Raises:
+            ValueError: The run has no figure of that name.
+        """
+        charts = self._run.figures
         by_alias = {alias: full for full in charts for alias in (*_halves_of(full), full)}
         if name is not None and name not in by_alias:
             raise InputError(f"There is no figure {name!r}. {did_you_mean(name, charts)}")
-        return as_figure(charts[next(iter(charts)) if name is None else by_alias[name]]().spec)
+        return as_figure(charts[next(iter(charts)) if name is None else by_alias[name]][1]().spec)
 
     def metrics(self, task: str) -> xr.Dataset:
         """The fit, correlation and p for every plane × context × layer, and accuracy by prompt and word."""
@@ -65,7 +91,12 @@ class Results:
             return self._write_report()
 
     def _write_report(self) -> list[str]:
-        charts = [draw() for draw in catalogue(self._run).values()]
+        charts: dict[str, Chart] = {}
+        for name, (study, draw) in self._run.figures.items():
+            with self._run.studies.guard(study):
+                chart = draw()
+                charts[name] = Chart(chart.title, chart.caption, chart.spec)
+        self.summary["warnings"] = self._run.warnings  # Drawing may have added a failure.
         files: dict[str, str | bytes] = {
             "summary.json": json_text(self.summary),
             "report.html": report_html(self._run, self.summary, charts),
@@ -86,11 +117,19 @@ class Results:
 
 
 class SweepResults:
-    """A sweep's comparison of models, computed from its folder on demand and with no model."""
+    """A sweep's comparison of models, computed from its folder on demand and with no model.
 
-    def __init__(self, path: str | Path) -> None:
+    Args:
+        path: A folder that `icgeom.sweep` wrote.
+        studies: Your own studies, as for `Results`.
+
+    Raises:
+        ValueError: The folder holds no finished sweep, or one of a newer format.
+    """
+
+    def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
-        self._sweep = SweepResult(SweepFolder(path))
+        self._sweep = SweepResult(SweepFolder(path), _with_built_ins(studies))
 
     @property
     def failures(self) -> dict[str, str]:
@@ -107,7 +146,7 @@ class SweepResults:
         runs = self._sweep.runs
         if model not in runs:
             raise InputError(f"The sweep has no results for {model!r}. {did_you_mean(model, runs)}")
-        return Results(runs[model].folder.path)
+        return Results(runs[model].folder.path, runs[model].studies.outside)
 
     def write_report(self) -> list[str]:
         """Write the tables, `figures/` and `report.html`. Returns notices for the user."""
@@ -133,9 +172,9 @@ class SweepResults:
         return sweep_summary_html(self._sweep)
 
 
-def _write(outputs: Outputs, files: dict[str, str | bytes], charts: list[Chart], formats: list[str]) -> list[str]:
+def _write(outputs: Outputs, files: dict[str, str | bytes], charts: dict[str, Chart], formats: list[str]) -> list[str]:
     notices = outputs.write(files)  # Before the images, which take a while.
-    figures, problem = figure_files({chart.name: chart.spec for chart in charts}, formats)
+    figures, problem = figure_files({name: chart.spec for name, chart in charts.items()}, formats)
     notices += outputs.write({f"figures/{name}": content for name, content in figures.items()})
     return [*notices, problem] if problem else notices
 

@@ -1,22 +1,26 @@
 """`icgeom.run` and `icgeom.sweep`: record, analyse, draw."""
 
 import os
-from collections.abc import Mapping
+import textwrap
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from icgeom._config import Config, ModelOptions, Source, config_and_folder
+from icgeom._engine.config import Config, ModelOptions, Source, config_and_folder
+from icgeom._engine.config.template import task_help
+from icgeom._engine.hooks import Studies
+from icgeom._engine.recording.cluster import ClusterEngine, connect
+from icgeom._engine.recording.engines import LocalEngine
+from icgeom._engine.recording.progress import Progress
+from icgeom._engine.recording.recorder import check_backend, check_folder, record
+from icgeom._engine.recording.sweeping import record_sweep
+from icgeom._engine.store import RunFolder, SweepFolder, hold
+from icgeom._engine.tasks import resolve_task
 from icgeom._errors import InputError
-from icgeom._recording.cluster import ClusterEngine, connect
-from icgeom._recording.engines import LocalEngine
-from icgeom._recording.progress import Progress
-from icgeom._recording.recorder import check_backend, check_folder, record
-from icgeom._recording.sweeping import record_sweep
 from icgeom._results import Results, SweepResults
-from icgeom._store import RunFolder, SweepFolder, hold
-from icgeom._tasks import resolve_task
+from icgeom.studies import _with_built_ins
 
 
 def run(
@@ -27,38 +31,62 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     quiet: bool = False,
     label: str | None = None,
+    studies: Sequence[object] = (),
     **task_options: Any,
 ) -> Results:
     """Record what the folder `out` still lacks, then analyse it and write its report.
 
-    `config` is a TOML file, a shipped config's name, or a mapping of the same shape. `task_options`,
-    such as `graph` and `words`, apply to all its tasks, or with no config make one task. `overrides`
-    maps dotted keys to values. `model` is a name or a folder, or a loaded `TransformerBridge`,
-    `HookedTransformer` or `icgeom.model.Model`, which is handed back as it came. A model that icgeom
-    did not load may have changed, so it is recorded afresh, unless you vouch for it with a `label`.
+        Args:
+            config: A TOML file, a shipped config's name, or a mapping of the same shape. Without it,
+                `task_options` describe one task.
+            model: A name or a folder, or a loaded `TransformerBridge`, `HookedTransformer` or `icgeom.model.Model`,
+                which is handed back as it came.
+            out: The run's folder. Default: `results/<config>`.
+            overrides: Values by dotted key, such as `{"tasks.grid.window": 300}`.
+            quiet: Whether to print nothing.
+            label: Vouches that a loaded model is the one that had this label before. Without it, a model that icgeom
+                did not load may have changed, so it is recorded afresh.
+            studies: Your own studies, beside the built-in ones: see `icgeom.studies.Study`.
+            **task_options: These apply to every task. `sampler` may also be an `icgeom.samplers.Sampler`.
+
+    {task_options}
+
+        Returns:
+            The run's numbers, claims and figures.
+
+        Raises:
+            ValueError: The config, the model or the folder cannot be used. The message names the cause.
     """
     changes = {**task_options, **(overrides or {})}
     if isinstance(model, str | os.PathLike):
         changes["model.name"], model = os.fspath(model), None
     if label is not None and model is None:
         raise InputError("`label` vouches for a loaded model. One given by name is known by its revision.")
-    settings, default_folder = config_and_folder(config, changes)
-    return run_config(settings, Path(out or default_folder), Progress(quiet), model, label)
+    every = _with_built_ins(studies)
+    settings, default_folder = config_and_folder(config, changes, every.schema)
+    return run_config(settings, every, Path(out or default_folder), Progress(quiet), model, label)
 
 
-def run_config(config: Config, out: Path, progress: Progress, model: Any = None, label: str | None = None) -> Results:
+run.__doc__ = run.__doc__ and run.__doc__.replace(
+    "{task_options}", textwrap.indent(task_help(_with_built_ins(()).schema), " " * 12)
+)
+
+
+def run_config(
+    config: Config, studies: Studies, out: Path, progress: Progress, model: Any = None, label: str | None = None
+) -> Results:
     if any(config.sweep.model_dump().values()):
         progress.say("This runs one model and leaves [sweep] aside. `icgeom sweep` runs all of it.")
     folder, engine = RunFolder(out), LocalEngine(config.model, model, label)
     if model is not None:
         loaded = {"name": engine.info.name, "dtype": engine.dtype, "backend": engine.backend}
         config = config.model_copy(update={"model": ModelOptions().model_copy(update=loaded)})
-    check_backend(config)
-    tasks = [resolve_task(name, options, config.seed, engine.info) for name, options in config.tasks.items()]
-    check_folder(folder, tasks, engine)
+    check_backend(config, studies)
+    tasks = [resolve_task(name, options, config.seed, engine.info, studies) for name, options in config.tasks.items()]
+    check_folder(folder, tasks, studies)
     with hold(folder.path):
-        record(folder, config, tasks, engine, progress)
-        return _reported(Results(out), progress)
+        record(folder, config, tasks, studies, engine, progress)
+        return _reported(Results(out, studies.outside), progress)
 
 
 def sweep(
@@ -68,29 +96,49 @@ def sweep(
     scheduler: str | None = None,
     overrides: Mapping[str, Any] | None = None,
     quiet: bool = False,
+    studies: Sequence[object] = (),
 ) -> SweepResults:
-    """Run a config's tasks on each of its models, word sets and seeds, here or on a Dask `scheduler`.
+    """Run a config's tasks on each of its models, word sets and seeds.
 
-    A model that fails does not stop the rest, and is named in the result's `failures`.
+    Args:
+        config: As for `run`, with a `[sweep]` table.
+        out: The sweep's folder. Default: `results/<config>`.
+        scheduler: The address of a Dask scheduler. Default: run here.
+        overrides: Values by dotted key, as for `run`.
+        quiet: Whether to print nothing.
+        studies: Your own studies, as for `run`. The workers need no copy of them.
+
+    Returns:
+        The models side by side. One that fails does not stop the rest, and is named in `failures`.
+
+    Raises:
+        ValueError: The config or the folder cannot be used, or no scheduler answers.
     """
-    settings, default_folder = config_and_folder(config, overrides or {})
-    return sweep_config(settings, Path(out or default_folder), Progress(quiet), scheduler)
+    every = _with_built_ins(studies)
+    settings, default_folder = config_and_folder(config, overrides or {}, every.schema)
+    return sweep_config(settings, every, Path(out or default_folder), Progress(quiet), scheduler)
 
 
-def sweep_config(config: Config, out: Path, progress: Progress, scheduler: str | None) -> SweepResults:
+def sweep_config(
+    config: Config, studies: Studies, out: Path, progress: Progress, scheduler: str | None
+) -> SweepResults:
     folder = SweepFolder(out)
     folder.check_writable()
     # On a cluster it is the workers that need the back end's extra and key.
-    check_backend(config, runs_here=scheduler is None)
+    check_backend(config, studies, runs_here=scheduler is None)
     with ExitStack() as stack:
         client = stack.enter_context(connect(scheduler, progress)) if scheduler else None
         stack.enter_context(hold(folder.path))
-        record_sweep(folder, config, partial(ClusterEngine, client=client) if client else LocalEngine, progress)
-        return _reported(SweepResults(out), progress)
+        record_sweep(
+            folder, config, studies, partial(ClusterEngine, client=client) if client else LocalEngine, progress
+        )
+        return _reported(SweepResults(out, studies.outside), progress)
 
 
 def _reported(results: Any, progress: Progress) -> Any:
     progress.say("Analysing and drawing.")
     for notice in results._write_report():
         progress.say(notice)
+    for name, why in results.failures.items() if isinstance(results, Results) else ():
+        progress.say(f"The study {name} failed, and the others are reported: {why}")
     return results

@@ -1,5 +1,6 @@
-"""Figures of your own layouts. A run's figures come from `Results.figure`."""
+"""Figures of your own layouts and studies. A run's figures come from `Results.figure`."""
 
-from icgeom._plots.layouts import layout_figure
+from icgeom._report.canvas import Chart
+from icgeom._report.layouts import layout_figure
 
-__all__ = ["layout_figure"]
+__all__ = ["Chart", "layout_figure"]

@@ -5,12 +5,16 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from icgeom import __version__
 from icgeom._errors import InputError
+
+if TYPE_CHECKING:
+    from icgeom._engine.config import Config
+    from icgeom._engine.hooks import Studies
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -54,11 +58,14 @@ def _word_source(text: str) -> str | list[str]:
     return text.split(",") if "," in text and not os.path.isfile(text) else text
 
 
-def _changes(flags: dict[str, Any], overrides: list[str] | None) -> dict[str, Any]:
-    from icgeom._config import parse_override
+def _configured(
+    config: str | None, flags: dict[str, Any], overrides: list[str] | None
+) -> tuple["Config", Path, "Studies"]:
+    from icgeom._engine.config import config_and_folder, parse_override
+    from icgeom.studies import _with_built_ins
 
-    given = {key: value for key, value in flags.items() if value is not None}
-    return given | dict(map(parse_override, overrides or ()))
+    given, studies = {key: value for key, value in flags.items() if value is not None}, _with_built_ins(())
+    return *config_and_folder(config, given | dict(map(parse_override, overrides or ())), studies.schema), studies
 
 
 @app.command()
@@ -80,20 +87,18 @@ def run(
     dry_run: DryRun = False,
 ) -> None:
     """Record, analyse and draw. The same command resumes an interrupted run."""
-    from icgeom._config import config_and_folder
-
     flags = {"model.name": model, "model.device": device, "model.dtype": dtype, "graph": graph}
-    settings, folder = config_and_folder(config, _changes(flags | {"words": words and _word_source(words)}, overrides))
+    settings, folder, studies = _configured(config, flags | {"words": words and _word_source(words)}, overrides)
 
-    from icgeom._recording.progress import Progress
+    from icgeom._engine.recording.progress import Progress
     from icgeom._running import run_config
     from icgeom.cli._dry_run import print_run_needs
     from icgeom.cli._output import print_results
 
     if dry_run:
-        print_run_needs(settings)
+        print_run_needs(settings, studies)
     else:
-        print_results(run_config(settings, out or folder, Progress(quiet=False)))
+        print_results(run_config(settings, studies, out or folder, Progress(quiet=False)))
 
 
 @app.command()
@@ -109,19 +114,17 @@ def sweep(
     dry_run: DryRun = False,
 ) -> None:
     """Compare models, word sets and seeds. Exits with 1 if a model failed."""
-    from icgeom._config import config_and_folder
+    settings, folder, studies = _configured(config, {"model.device": device, "model.dtype": dtype}, overrides)
 
-    settings, folder = config_and_folder(config, _changes({"model.device": device, "model.dtype": dtype}, overrides))
-
-    from icgeom._recording.progress import Progress
+    from icgeom._engine.recording.progress import Progress
     from icgeom._running import sweep_config
     from icgeom.cli._dry_run import print_sweep_needs
     from icgeom.cli._output import print_sweep
 
     if dry_run:
-        print_sweep_needs(settings)
+        print_sweep_needs(settings, studies)
         return
-    results = sweep_config(settings, out or folder, Progress(quiet=False), scheduler)
+    results = sweep_config(settings, studies, out or folder, Progress(quiet=False), scheduler)
     print_sweep(results)
     if results.failures:
         raise typer.Exit(1)
@@ -132,8 +135,8 @@ def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
 ) -> None:
     """Analyse and draw a folder again, with no model."""
+    from icgeom._engine.store import SweepFolder
     from icgeom._results import Results, SweepResults
-    from icgeom._store import SweepFolder
     from icgeom.cli._output import print_results, print_sweep, warn
 
     results = SweepResults(folder) if SweepFolder(folder).record_path.exists() else Results(folder)
@@ -170,8 +173,8 @@ def score(
     named = _word_source(words) if words else None
     result = score_file(means, shape, labels=labels, words=named, key=key, components=plane, layer=layer, seed=seed)
     if figure:
-        from icgeom._plots.export import write_figure
-        from icgeom._plots.layouts import layout_figure, variance_note
+        from icgeom._report.export import write_figure
+        from icgeom._report.layouts import layout_figure, variance_note
 
         title = f"{shape.name}: {variance_note(plane, result.explained_variance)}"
         write_figure(figure, layout_figure(result.layout, shape, result.words, title=title))
@@ -186,12 +189,13 @@ def score(
 @app.command()
 def init(path: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("icgeom.toml")) -> None:
     """Write a config with every option explained."""
-    from icgeom._config import commented_config
+    from icgeom._engine.config import commented_config
+    from icgeom.studies import _with_built_ins
 
     if path.exists():
         raise InputError(f"{path} exists already and was left as it is. Give another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(commented_config(), encoding="utf-8")
+    path.write_text(commented_config(_with_built_ins(()).schema), encoding="utf-8")
     print(f"Wrote {path}. Edit it, then run: icgeom run {path}")
 
 

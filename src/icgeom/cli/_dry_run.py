@@ -1,28 +1,33 @@
 """`--dry-run`: what a config needs, from the model's description alone."""
 
-from icgeom._config import Config
-from icgeom._plots.tables import Table
-from icgeom._recording.costs import REPORT_BYTES, readable_size, task_cost
-from icgeom._recording.engines import LocalEngine
-from icgeom._recording.recorder import ignored_options
-from icgeom._recording.sweeping import models_of, resolve_variants, variants_of
-from icgeom._tasks import Task, resolve_task
+from icgeom._engine.config import Config
+from icgeom._engine.hooks import Studies
+from icgeom._engine.recording.costs import REPORT_BYTES, readable_size, task_cost
+from icgeom._engine.recording.engines import LocalEngine
+from icgeom._engine.recording.recorder import ignored_options
+from icgeom._engine.recording.sweeping import models_of, resolve_variants, variants_of
+from icgeom._engine.tasks import Task, resolve_task
+from icgeom._report.tables import Table
 from icgeom.cli._output import print_table, warn
 
 
-def print_run_needs(config: Config) -> None:
+def print_run_needs(config: Config, studies: Studies) -> None:
     engine = LocalEngine(config.model)
-    _print_needs(engine, [resolve_task(name, each, config.seed, engine.info) for name, each in config.tasks.items()])
+    _print_needs(
+        engine,
+        studies,
+        [resolve_task(name, each, config.seed, engine.info, studies) for name, each in config.tasks.items()],
+    )
 
 
-def print_sweep_needs(config: Config) -> None:
+def print_sweep_needs(config: Config, studies: Studies) -> None:
     for options in models_of(config).values():
         engine = LocalEngine(options)
-        _print_needs(engine, resolve_variants(variants_of(config), engine))
+        _print_needs(engine, studies, resolve_variants(variants_of(config), studies, engine))
 
 
-def _print_needs(engine: LocalEngine, tasks: list[Task]) -> None:
-    info, costs = engine.info, [task_cost(task, engine.info) for task in tasks]
+def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> None:
+    info, costs = engine.info, [task_cost(task, studies) for task in tasks]
     rows = [
         [task.name, f"{task.length:,}", f"{cost.prompts:,}", f"{cost.tokens:,}", readable_size(cost.disk)]
         for task, cost in zip(tasks, costs, strict=True)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rich import box, table
 from rich.console import Console
 
-from icgeom._plots.tables import Table, claim_table, sweep_claim_table, sweep_task_table, task_table
+from icgeom._report.tables import Table, claim_table, sweep_claim_table, sweep_task_table, task_table
 
 if TYPE_CHECKING:
     from icgeom._results import Results, SweepResults
@@ -39,11 +39,13 @@ def print_results(results: "Results") -> None:
     summary = results.summary
     print_table(_narrow_claims(summary))
     print_table(task_table(summary))
-    for name, study in summary["causal"].items():
-        print(f"{name}: {study['sentence']}\n")
+    for sentence in results._run.sentences("findings"):
+        print(f"{sentence}\n")
     for warning in summary["warnings"]:
         warn(f"warning: {warning}")
     print(f"Each claim's figure: {results.path / 'report.html'}")
+    if results.failures:
+        sys.exit(1)
 
 
 def print_sweep(results: "SweepResults") -> None:

@@ -1,0 +1,1 @@
+"""Config, tasks, the store and recording: all that a run needs, whichever studies it has."""

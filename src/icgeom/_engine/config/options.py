@@ -1,0 +1,191 @@
+"""The options. Their descriptions feed `icgeom init`, and a test holds the docs to them."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, create_model, field_serializer, field_validator
+
+from icgeom._errors import InputError
+from icgeom.graphs import Graph
+from icgeom.samplers import BUILT_IN, Sampler
+
+MAX_PROMPTS = 100_000
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+Positive = Annotated[int, Field(ge=1)]
+Index = Annotated[int, Field(ge=0)]
+# Two is the least that fills both halves.
+PromptCount = Annotated[int, Field(ge=2, le=MAX_PROMPTS)]
+
+
+def option(default: Any, description: str, example: Any = None, *, paths: bool = False, **limits: Any) -> Any:
+    """With `paths`, the value may name files, which are found beside the config."""
+    examples = None if example is None else [example]
+    return Field(default, description=description, examples=examples, json_schema_extra={"paths": paths}, **limits)
+
+
+def sampler_name(sampler: Sampler) -> str:
+    return getattr(sampler, "name", type(sampler).__name__)
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class ModelOptions(Options):
+    name: str = option(DEFAULT_MODEL, "A Hugging Face name or a local folder.", min_length=1)
+    revision: str | None = option(None, "A branch, tag or commit on the hub.", "main")
+    backend: Literal["transformer-lens", "nnsight", "ndif"] = option(
+        "transformer-lens", "`transformer-lens`, `nnsight` (local) or `ndif` (hosted)."
+    )
+    device: str = option("auto", "`auto`, `cpu`, `mps`, `cuda` or `cuda:N`.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = option(
+        "auto", "`auto`, `float32`, `bfloat16` or `float16`."
+    )
+    device_map: str | None = option(None, "Spreads the model over several GPUs.", "auto")
+    chunk: Positive | None = option(None, "Tokens per forward pass. Unset: chosen for the device.", 512)
+    batch: Positive | None = option(None, "Prompts per forward pass. Unset: chosen for the device.", 4)
+    trust_remote_code: bool = option(False, "Lets the model's repository run its own code.")
+
+
+class TaskOptions(Options):
+    graph: str | InstanceOf[Graph] = option(
+        "grid:4x4", "A built-in graph, or the path of an edge list or adjacency matrix.", paths=True
+    )
+    words: str | list[str] = option("objects", "A built-in set, a list, or the path of a word list.", paths=True)
+    sampler: Literal[*BUILT_IN] | InstanceOf[Sampler] = option(  # type: ignore[valid-type]
+        "walk", "`walk`, `pairs`, or `balanced`: a walk that visits all nodes equally."
+    )
+    separator: str = option("\n", 'For `pairs`: the text between pairs. The paper has none: `""`.')
+    average: Literal["first", "second", "both"] = option(
+        "first", "For `pairs`: which word is averaged, `first`, `second` or `both`."
+    )
+    length: Annotated[int, Field(ge=4)] | None = option(
+        None, "Words per prompt. Unset: all that fit in 1,400 tokens and in the model's context.", 1000
+    )
+    prompts: PromptCount = option(16, "Prompts per condition.")
+    draws: Positive | None = option(
+        None, "Word draws, used in turn. Unset: one per prompt for unrelated built-in words, else one.", 8
+    )
+    window: Annotated[int, Field(ge=2)] | None = option(
+        None, "Words averaged. Unset: 200 for walks, 100 for pairs, and 12 per node at least.", 200
+    )
+    contexts: list[Annotated[int, Field(ge=2)]] | None = option(
+        None, "Where windows end, in words. The prompt's end is always one. Unset: five.", [200, 500]
+    )
+    layers: Annotated[list[Index], Field(min_length=1)] | None = option(
+        None, "Layers to record, counted from 0. Unset: all.", [0, 10, 20]
+    )
+    components: Annotated[list[Positive], Field(min_length=2)] | None = option(
+        None, "Where to look for the graph. Unset: the first, or those after PC2 against a prior.", [1, 2]
+    )
+    example: str | list[str] | None = option(
+        None, "With several draws: one word order to show and to patch, as a list or a path.", "order.txt", paths=True
+    )
+    example_prompts: PromptCount = option(6, "Prompts for the example.")
+    prior: list[str] | None = option(
+        None,
+        "The words in their natural cyclic order. Unset: known for weekdays and months. `[]`: none.",
+        ["spring", "summer", "autumn", "winter"],
+    )
+
+    @field_serializer("graph")
+    def _graph_by_name(self, graph: str | Graph) -> str:
+        return graph if isinstance(graph, str) else graph.name
+
+    @field_serializer("sampler")
+    def _sampler_by_name(self, _: object) -> str:
+        return sampler_name(self.sampling)
+
+    @property
+    def sampling(self) -> Sampler:
+        return BUILT_IN[self.sampler] if isinstance(self.sampler, str) else self.sampler
+
+    @property
+    def in_pairs(self) -> bool:
+        return getattr(self.sampling, "in_pairs", False)
+
+    @property
+    def needs_one_draw(self) -> bool:
+        """A study's options say so if it needs directions in the residual stream, which pooled draws lack."""
+        return False
+
+
+class FigureOptions(Options):
+    formats: list[Literal["png", "svg", "pdf"]] = option(
+        ["png"], "Files beside each figure's HTML: any of `png`, `svg` and `pdf`."
+    )
+
+
+class SweepModel(Options):
+    name: str = Field(min_length=1)
+    revision: str | None = None
+
+
+class SweepOptions(Options):
+    models: list[SweepModel] = option(
+        [],
+        "Names, or tables with `name` and `revision`. Empty: the one in `[model]`.",
+        ["openai-community/gpt2"],
+    )
+    word_sets: list[str] = option(
+        [],
+        "Built-in sets or paths, each replacing a task's unrelated built-in words.",
+        ["objects", "verbs"],
+        paths=True,
+    )
+    seeds: list[Index] = option([], "Seeds. Empty: `seed`.", [0, 1, 2])
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _accept_bare_names(cls, models: Any) -> Any:
+        if not isinstance(models, list):
+            return models
+        return [{"name": model} if isinstance(model, str) else model for model in models]
+
+
+class Config(Options):
+    seed: Index = option(0, "Seeds every draw, prompt and control.")
+    model: ModelOptions = ModelOptions()
+    tasks: dict[str, TaskOptions] = Field(min_length=1)
+    figures: FigureOptions = FigureOptions()
+    sweep: SweepOptions = SweepOptions()
+
+    @field_validator("tasks")
+    @classmethod
+    def _names_are_safe_in_paths(cls, tasks: dict[str, TaskOptions]) -> dict[str, TaskOptions]:
+        for name in tasks:
+            if not re.fullmatch(r"\w[\w-]{0,47}", name):
+                raise ValueError(f"the name {name!r} goes into file names, so use 1 to 48 letters, digits, '_' and '-'")
+        if len({name.casefold() for name in tasks}) < len(tasks):
+            raise ValueError("two names differ only in case, so their files could overwrite each other")
+        return tasks
+
+
+@cache
+def config_schema(*tables: type[BaseModel]) -> type[Config]:
+    """`Config`, with the studies' options in each task's table."""
+    bases: tuple[type[BaseModel], ...] = (*reversed(tables), TaskOptions)
+    keys = [key for table in bases for key in table.model_fields]
+    if taken := next((key for key in keys if keys.count(key) > 1 or key in Config.model_fields), None):
+        raise InputError(f"A study's option {taken!r} is an option already. Choose another name.")
+    task = create_model("TaskOptions", __base__=bases)
+    return create_model("Config", __base__=Config, tasks=(dict[str, task], Field(min_length=1)))  # type: ignore[valid-type]
+
+
+def nested_options(annotation: Any) -> type[Options] | None:
+    """The table of options that a field holds, if it holds one."""
+    for kind in (annotation, *get_args(annotation)):
+        if isinstance(kind, type) and issubclass(kind, Options):
+            return kind
+    return None
+
+
+def tables_of(table: type[Options], header: str = "") -> Iterator[tuple[str, type[Options]]]:
+    """Each table with its header, for a config whose one task is called `grid`."""
+    yield header, table
+    for key, field in table.model_fields.items():
+        if not field.examples and (nested := nested_options(field.annotation)):
+            yield from tables_of(nested, "tasks.grid" if key == "tasks" else f"{header}.{key}".lstrip("."))

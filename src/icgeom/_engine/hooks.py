@@ -1,0 +1,76 @@
+"""Calling whichever hooks the studies have, so that one study's fault costs nothing of the others'."""
+
+import errno
+import json
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from icgeom._engine.config import Config, config_schema
+from icgeom._errors import DamagedUnit, InputError
+
+FORGIVEN: tuple[type[Exception], ...] = (Exception,)
+
+
+def study_name(study: object) -> str:
+    return getattr(study, "name", None) or getattr(study, "__name__", type(study).__name__).rpartition(".")[2]
+
+
+@dataclass(frozen=True)
+class Studies:
+    built_in: Sequence[object]
+    outside: Sequence[object] = ()
+    failures: dict[str, str] = field(default_factory=dict, init=False)
+
+    @property
+    def schema(self) -> type[Config]:
+        return config_schema(*(table for _, table in self.having("options")))
+
+    def having(self, hook: str) -> list[tuple[object, Any]]:
+        return [(study, getattr(study, hook)) for study in (*self.built_in, *self.outside) if hasattr(study, hook)]
+
+    @contextmanager
+    def guard(self, study: object) -> Iterator[None]:
+        """Note a study's exception and go on, unless the fault is the user's config, folder or disk."""
+        try:
+            yield
+        except FORGIVEN as error:
+            is_refusal = isinstance(error, InputError) and any(study is each for each in self.built_in)
+            if is_refusal or isinstance(error, DamagedUnit) or getattr(error, "errno", None) == errno.ENOSPC:
+                raise
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [frame for frame in frames if not Path(frame.filename).is_relative_to(Path(__file__).parents[1])]
+            frame = next((frame for frame in own if Path(frame.filename).name != "contextlib.py"), frames[-1])
+            place = f"{Path(frame.filename).name}, line {frame.lineno}"
+            self.failures.setdefault(study_name(study), f"{type(error).__name__}: {error} ({place})")
+
+    def listed(self, hook: str, *arguments: object) -> list[Any]:
+        items = []
+        for study, function in self.having(hook):
+            with self.guard(study):
+                items += list(function(*arguments) or ())
+        return items
+
+    def merged(self, hook: str, *arguments: object, into: Mapping[str, Any] = {}) -> dict[str, Any]:
+        entries = dict(into)
+        for study, function in self.having(hook):
+            with self.guard(study):
+                more = function(*arguments) or {}
+                json.dumps(more, default=lambda array: array.tolist())  # Or the summary could not be written.
+                entries = _joined(entries, more)
+        return entries
+
+
+def _joined(entries: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {key for key, value in more.items() if isinstance(value, dict) and isinstance(entries.get(key), dict)}
+    unclaimed({key: more[key] for key in more.keys() - tables}, entries)
+    return {**entries, **more, **{key: _joined(entries[key], more[key]) for key in tables}}
+
+
+def unclaimed(entries: Mapping[str, Any], taken: Mapping[str, Any]) -> Mapping[str, Any]:
+    if clashes := sorted(entries.keys() & taken.keys()):
+        raise InputError(f"The name {clashes[0]!r} is taken. Choose another.")
+    return entries

@@ -1,0 +1,53 @@
+"""What a run will need, worked out without weights."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from icgeom._engine.hooks import Studies
+from icgeom._engine.store import RunFolder
+from icgeom._engine.tasks import Task
+from icgeom._errors import InputError
+
+_FILE_OVERHEAD = 20_000
+REPORT_BYTES = 30_000_000
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`prompts` counts passes over a prompt, controls and interventions included."""
+
+    prompts: int
+    tokens: int
+    longest: int
+    disk: int
+
+
+def task_cost(task: Task, studies: Studies) -> Cost:
+    nodes, main = task.graph.n_nodes, task.conditions["task"]
+    tokens = len(task.prompt(main, 0).ids)
+    window_bytes = 4 * len(task.layers) * nodes * task.model.d_model
+    prompt_bytes = 4 * task.length * (nodes + 4) + _FILE_OVERHEAD
+
+    own = [(each.prompts, each.prompts * len(each.windows), 0) for each in task.conditions.values()]
+    prompts, windows, probes = map(sum, zip(*own, *studies.listed("costs", task), strict=True))
+    disk = windows * window_bytes + prompts * prompt_bytes + 4 * probes * nodes
+    return Cost(prompts, prompts * tokens + probes, tokens, disk)
+
+
+def readable_size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+
+
+def require_space(path: Path, needed: int) -> None:
+    existing = next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.exists())
+    free = shutil.disk_usage(existing).free
+    if needed > free:
+        raise InputError(
+            f"This run needs about {readable_size(needed)}, and {path} has {readable_size(free)} free. "
+            "Free some space, choose another --out, or lower `prompts`, `layers` or `contexts`."
+        )
+
+
+def stored_bytes(folder: RunFolder) -> int:
+    return sum(file.stat().st_size for file in folder.units.glob("*.nc"))

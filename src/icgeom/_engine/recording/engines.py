@@ -1,0 +1,113 @@
+"""Where units run. An engine returns arrays; only the calling process writes them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Protocol
+
+import xarray as xr
+
+from icgeom._engine.config import ModelOptions
+from icgeom._engine.recording.units import Job, Reading, Unit, run_units
+from icgeom._errors import InputError
+from icgeom.model import Model, ModelInfo, NnsightModel, describe
+from icgeom.model._devices import choose_device, choose_dtype
+from icgeom.model._interface import Backend
+
+_PLACEMENT = ["device_map", "chunk", "batch"]
+
+
+class Engine(Protocol):
+    @property
+    def info(self) -> ModelInfo: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def backend(self) -> str: ...
+    @property
+    def notices(self) -> Sequence[str]: ...
+    @property
+    def ignored(self) -> Sequence[str]: ...
+    @property
+    def label(self) -> str | None: ...
+    @property
+    def is_owned(self) -> bool: ...
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]: ...
+
+
+def describe_model(options: ModelOptions) -> ModelInfo:
+    return describe(options.name, revision=options.revision, trust_remote_code=options.trust_remote_code)
+
+
+def dtype_here(options: ModelOptions) -> str:
+    return choose_dtype(options.dtype, device=choose_device(options.device))
+
+
+def ignored_by_backend(options: ModelOptions) -> list[str]:
+    unused = {"transformer-lens": [], "nnsight": _PLACEMENT, "ndif": ["device", *_PLACEMENT]}[options.backend]
+    return _no_effect(options, unused, f"on the {options.backend} back end")
+
+
+def _no_effect(options: ModelOptions, keys: Iterable[str], where: str) -> list[str]:
+    changed = options.model_dump(exclude_defaults=True)
+    return [f"`model.{key}` has no effect {where}." for key in keys if key in changed]
+
+
+def load_model(options: ModelOptions, revision: str) -> Backend:
+    shared = options.model_dump(include={"revision", "device", "dtype", "trust_remote_code"})
+    model: Backend
+    if options.backend == "transformer-lens":
+        model = Model.load(options.name, **shared, **options.model_dump(include=set(_PLACEMENT)))
+    else:
+        model = NnsightModel.load(options.name, remote=options.backend == "ndif", **shared)
+    if model.info.revision != revision:
+        raise InputError(
+            f"{options.name} loaded as revision {model.info.revision}, but the work was planned for "
+            f"{revision}. Pin `revision`, or give every worker the same copy."
+        )
+    return model
+
+
+class LocalEngine:
+    """Runs units in this process, and loads weights only if a unit needs them."""
+
+    def __init__(self, options: ModelOptions, model: Any = None, label: str | None = None) -> None:
+        self._options, self.label = options, label
+        self._model: Backend | None = None
+        self.backend: str = options.backend
+        self.ignored = ignored_by_backend(options)
+        if model is not None:
+            self._model = model if isinstance(model, Model | NnsightModel) else Model(model)
+            self.backend = "nnsight" if isinstance(model, NnsightModel) else "transformer-lens"
+            met = {"name": options.name, "dtype": self.dtype, "backend": self.backend}
+            unmet = [key for key, value in options if key not in met or met[key] != value]
+            self.ignored = _no_effect(options, unmet, "on a model that is loaded already")
+
+    @cached_property
+    def info(self) -> ModelInfo:
+        return self._model.info if self._model else describe_model(self._options)
+
+    @cached_property
+    def dtype(self) -> str:
+        return self._model.dtype if self._model else dtype_here(self._options)
+
+    @property
+    def is_owned(self) -> bool:
+        """Whether nobody but icgeom can have changed the model, so that its revision says what it computes."""
+        return self._model is None or self._model.owned
+
+    @property
+    def notices(self) -> Sequence[str]:
+        return self._model.notices if self._model else ()
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
+        if self._model is None:
+            self._model = load_model(self._options, self.info.revision)
+        batch: list[tuple[Job, Unit]] = []
+        for job, following in zip(jobs, [*jobs[1:], None], strict=True):
+            unit = job.make()
+            batch.append((job, unit))
+            has_company = isinstance(unit, Reading) and following and following.label == job.label
+            if len(batch) >= self._model.batch or not has_company:
+                results = run_units(self._model, [unit for _, unit in batch])
+                yield from zip([job for job, _ in batch], results, strict=True)
+                batch = []

@@ -1,0 +1,76 @@
+"""The work that is still to be done."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from icgeom._engine.config import sampler_name
+from icgeom._engine.recording.units import Job, Reading, Unit, reading, unit_key
+from icgeom._engine.store import ConditionEntry, GraphEntry, TaskEntry
+from icgeom._engine.tasks import Condition, Task, chance
+from icgeom._errors import InputError
+
+
+class Plan:
+    """Jobs by key, and a way to complete them."""
+
+    def __init__(self, model_key: str, context: int, complete: Callable[[list[Job]], None]) -> None:
+        self.jobs: dict[str, Job] = {}
+        self._model_key = model_key
+        self._context = context
+        self._complete = complete
+
+    def run(self) -> None:
+        jobs, self.jobs = list(self.jobs.values()), {}
+        self._complete(jobs)
+
+    def add(self, label: str, make: Callable[[], Any]) -> str:
+        unit = make()
+        if isinstance(unit, Reading) and len(unit.request.ids) > self._context:
+            raise InputError(
+                f"A prompt of {label} takes {len(unit.request.ids):,} tokens, and the model's context "
+                f"is {self._context:,}. Lower `length`."
+            )
+        return self.add_recipe(label, make, type(unit).__name__, unit.content())
+
+    def add_recipe(self, label: str, make: Callable[[], Unit], kind: str, content: Iterable[object]) -> str:
+        """`content` must hold everything that decides the unit's numbers."""
+        key = unit_key(self._model_key, kind, content)
+        self.jobs.setdefault(key, Job(key, make, label))
+        return key
+
+    def add_condition(self, task: Task, name: str, condition: Condition) -> ConditionEntry:
+        indices = range(condition.prompts)
+        label = f"{task.name}: {name}"
+        n_draws = 1 + max(task.draw(condition, index) for index in indices)
+        return ConditionEntry(
+            graph=GraphEntry.of(condition.graph),
+            windows=list(condition.windows),
+            draws=[list(task.words(condition, index)) for index in range(n_draws)],
+            units=[self.add(label, partial(reading, task, condition, index)) for index in indices],
+            role=condition.role,
+            controls=condition.controls,
+            label=condition.label,
+        )
+
+
+def plan_task(plan: Plan, task: Task) -> TaskEntry:
+    conditions = {name: plan.add_condition(task, name, each) for name, each in task.conditions.items()}
+    words = {word for condition in conditions.values() for draw in condition.draws for word in draw}
+    sampler = task.options.sampling
+    return TaskEntry(
+        seed=task.seed,
+        sampler=sampler_name(sampler),
+        sampling=getattr(sampler, "description", f"the sampler {sampler_name(sampler)}"),
+        in_pairs=task.options.in_pairs,
+        chance=chance(sampler, task.graph),
+        separator=task.separator,
+        average=task.average,
+        length=task.length,
+        contexts=list(task.contexts),
+        layers=list(task.layers),
+        components=list(task.components),
+        prior=list(task.prior) if task.prior else None,
+        split_words=sorted(word for word in words if len(task.vocabulary.word(word)) > 1),
+        conditions=conditions,
+    )

@@ -1,0 +1,146 @@
+"""The one loop behind `run`, `sweep`, resuming and clusters: plan, skip what is stored, run, write."""
+
+import copy
+import json
+import platform
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from importlib import metadata
+
+from icgeom._engine.config import Config
+from icgeom._engine.hooks import Studies, study_name
+from icgeom._engine.recording.costs import REPORT_BYTES, require_space, stored_bytes, task_cost
+from icgeom._engine.recording.engines import Engine
+from icgeom._engine.recording.lab import Lab
+from icgeom._engine.recording.plan import Plan, plan_task
+from icgeom._engine.recording.progress import Progress
+from icgeom._engine.recording.units import Job
+from icgeom._engine.store import Manifest, ModelEntry, RunFolder
+from icgeom._engine.tasks import Task
+from icgeom._errors import DamagedUnit
+from icgeom.analysis import Measurements
+from icgeom.model._devices import choose_device
+from icgeom.model._nnsight import require_nnsight
+
+_LIBRARIES = ("icgeom", "torch", "transformers", "transformer-lens", "nnsight", "numpy", "scipy")
+
+
+def check_backend(config: Config, studies: Studies, runs_here: bool = True) -> None:
+    """What a back end or this machine lacks is known before any model is looked up."""
+    backend = config.model.backend
+    if runs_here and backend != "ndif":
+        choose_device(config.model.device)
+    studies.listed("check", config)
+    if runs_here and backend != "transformer-lens":
+        require_nnsight(backend == "ndif")
+
+
+def check_folder(folder: RunFolder, tasks: Sequence[Task], studies: Studies) -> None:
+    folder.check_writable()
+    needed = sum(task_cost(task, studies).disk for task in tasks)
+    require_space(folder.path, max(0, needed - stored_bytes(folder)) + REPORT_BYTES)
+
+
+def ignored_options(tasks: Sequence[Task], engine: Engine) -> list[str]:
+    return [*engine.ignored, *(f"{task.name}: {text}" for task in tasks for text in task.ignored)]
+
+
+def _model_key(engine: Engine, progress: Progress) -> str:
+    key = f"{engine.info.revision}|{engine.dtype}|{engine.backend}"
+    if engine.label is not None:
+        return f"{key}|label {engine.label}"
+    if engine.is_owned:
+        return key
+    # A hook can depend on anything, so no fingerprint could tell that the model is as it was.
+    progress.say("A loaded model may have changed, so it is recorded afresh. To reuse its units, give it a `label`.")
+    return f"{key}|once {uuid.uuid4()}"
+
+
+def record(
+    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, engine: Engine, progress: Progress
+) -> None:
+    """Fill a folder that the caller holds, and make the result its current run."""
+    info = engine.info
+    model_key, outputs = _model_key(engine, progress), folder.outputs()
+    ignored = ignored_options(tasks, engine)
+    for text in ignored:
+        progress.say(f"warning: {text}")
+
+    complete = partial(_complete, folder, engine, progress)
+    plan = Plan(model_key, info.context, partial(complete, sum(task_cost(task, studies).disk for task in tasks)))
+    entries = {task.name: plan_task(plan, task) for task in tasks}
+    plan.run()
+    for study, interventions in studies.having("interventions"):
+        with studies.guard(study):
+            # On copies, so that a study which fails leaves no trace of work that was never done.
+            plan, extended = Plan(model_key, info.context, partial(complete, 0)), copy.deepcopy(entries)
+            for task in tasks:
+                interventions(Lab(task, Measurements(task.name, extended[task.name], folder), plan))
+            plan.run()
+            entries = extended
+
+    model = ModelEntry(
+        name=info.name,
+        revision=info.revision,
+        dtype=engine.dtype,
+        backend=engine.backend,
+        n_layers=info.n_layers,
+        d_model=info.d_model,
+        label=engine.label,
+    )
+    manifest = Manifest(
+        model=model,
+        tasks=entries,
+        figure_formats=list(config.figures.formats),
+        notices=list(engine.notices),
+        libraries=_library_versions(),
+        config=config.model_dump(mode="json"),
+        ignored=ignored,
+        studies=[study_name(study) for study in studies.outside],
+        failures=studies.failures,
+    )
+    if earlier := folder.publish(manifest):
+        progress.say(f"The folder held other results. They are kept in {earlier}.")
+    for notice in outputs.write({f"prompts/{task.name}.jsonl": "".join(_prompt_lines(task)) for task in tasks}):
+        progress.say(notice)
+
+
+def _complete(folder: RunFolder, engine: Engine, progress: Progress, size: int, jobs: list[Job]) -> None:
+    missing = [job for job in jobs if not _is_stored(job, folder, progress)]
+    if len(missing) < len(jobs):
+        progress.say(f"{len(jobs) - len(missing):,} of {len(jobs):,} units are stored already.")
+    if not missing:
+        return
+    # The folder's files may belong to other tasks, which the first check could not know.
+    require_space(folder.path, size * len(missing) // len(jobs))
+    with progress.bar(len(missing)) as advance:
+        for job, arrays in engine.run(missing):
+            folder.write(job.key, arrays)
+            advance(job.label)
+
+
+def _is_stored(job: Job, folder: RunFolder, progress: Progress) -> bool:
+    try:
+        folder.verified_bytes(job.key)
+    except DamagedUnit:
+        if folder.unit_path(job.key).exists():
+            progress.say(f"{folder.unit_path(job.key)} is damaged, and will be computed again.")
+        return False
+    return True
+
+
+def _prompt_lines(task: Task) -> Iterator[str]:
+    for name, condition in task.conditions.items():
+        for index in range(condition.prompts):
+            line = {"condition": name, "index": index, "text": task.text(task.prompt(condition, index))}
+            yield json.dumps(line, ensure_ascii=False) + "\n"
+
+
+def _library_versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            versions[library] = metadata.version(library)
+    return versions

@@ -1,0 +1,170 @@
+"""Reading and writing a run folder."""
+
+import hashlib
+import io
+import json
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import h5py
+import numpy as np
+import xarray as xr
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from icgeom._engine.store.files import PARTIAL, netcdf_bytes, write_atomically
+from icgeom._engine.store.manifest import FORMAT, Manifest
+from icgeom._engine.store.outputs import MARKER, Outputs
+from icgeom._errors import DamagedUnit, InputError
+
+Record = TypeVar("Record", bound=BaseModel)
+
+RECORDS = {"run": "manifest.json", "sweep": "sweep.json"}
+_STORES = ("units", "models")
+_OUTPUTS = ("report.html", "summary.json", "table.csv", "table.nc", "claims.csv", "figures", "analysis", "prompts")
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+@contextmanager
+def hold(path: Path) -> Iterator[None]:
+    """Be the folder's only writer. The system frees the lock if the process dies."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"{path} is a file, so it cannot be the output folder. Choose another with --out.")
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"Another command is writing to {path}. Wait for it, or choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def shared_root(path: Path, shared: str) -> Path:
+    """Earlier results still use the recordings of the folder that they were moved aside in."""
+    above = path.resolve().parent
+    return above.parent if above.name == "earlier" and (above.parent / shared).is_dir() else path
+
+
+def refuse_newer(record: Path) -> None:
+    try:
+        version = json.loads(record.read_bytes())["format"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    if isinstance(version, int) and version > FORMAT:
+        raise InputError(
+            f"{record.parent} has format version {version}, and this icgeom reads up to {FORMAT}. Upgrade icgeom."
+        )
+
+
+def read_record(record: Path, schema: type[Record], command: str) -> Record:
+    if not record.is_file():
+        raise InputError(
+            f"{record.parent} holds no finished {command}: there is no {record.name}. "
+            f"Start or resume it with `icgeom {command}`."
+        )
+    refuse_newer(record)
+    try:
+        return schema.model_validate_json(record.read_bytes())
+    except ValidationError as error:
+        raise InputError(
+            f"{record} is damaged ({error.errors()[0]['msg']}). Repeat the `icgeom {command}` to mend it."
+        ) from None
+
+
+def check_ownership(path: Path, kind: str, read: Callable[[], object], has_only_work: Callable[[], bool]) -> None:
+    """Refuse a folder that is not icgeom's, if it holds anything under a name that icgeom uses."""
+    record = path / RECORDS[kind]
+    refuse_newer(record)
+    taken = [name for name in (*RECORDS.values(), *_OUTPUTS, *_STORES) if (path / name).exists()]
+    if record.exists() or not set(taken) & set(RECORDS.values()):
+        with suppress(InputError):
+            if (path / MARKER).exists() or not taken or read():
+                return
+        # With no marker, a release left a killed run, or one whose record has been damaged since.
+        if (record.exists() or set(taken) <= set(_STORES)) and has_only_work():
+            return
+    raise InputError(f"{path} holds {taken[0]} but is not a {kind} folder. Choose another with --out.")
+
+
+def released_outputs(path: Path, names: list[str]) -> Iterator[Path]:
+    """What a release that kept no list of its files wrote: these names, and each figure with a page of its own."""
+    pages = [page for page in path.glob("figures/*.html") if b'src="plotly.min.js"' in page.read_bytes()]
+    yield from (page.with_suffix(kind) for page in pages for kind in (".html", ".png", ".svg", ".pdf"))
+    yield from (path / name for name in ("report.html", "figures/plotly.min.js", *names))
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._manifest = self.path / RECORDS["run"]
+        self.units = shared_root(self.path, "units") / "units"
+
+    def manifest(self) -> Manifest:
+        return read_record(self._manifest, Manifest, "run")
+
+    def check_writable(self) -> None:
+        check_ownership(self.path, "run", self.manifest, self.has_only_units)
+
+    def has_only_units(self) -> bool:
+        if not self.units.is_dir() or (self.path / "models").exists():
+            return False
+        units = [file for file in self.units.iterdir() if not re.fullmatch(rf"[0-9a-f]+\.nc\{PARTIAL}", file.name)]
+        with suppress(InputError):
+            return all(self.verified_bytes(file.stem) for file in units) and bool(units or not self._manifest.exists())
+        return False
+
+    def outputs(self) -> Outputs:
+        """For the folder's holder, who has checked that it is icgeom's. It is marked as such from now on."""
+        outputs, tasks = Outputs(self.path), []
+        if not (self.path / MARKER).exists():
+            with suppress(InputError):
+                tasks = list(self.manifest().tasks)
+            names = [name for task in tasks for name in (f"analysis/{task}.nc", f"prompts/{task}.jsonl")]
+            outputs.mark(released_outputs(self.path, ["summary.json", *names]))
+        return outputs
+
+    def publish(self, manifest: Manifest) -> Path | None:
+        """Make this the folder's current run. Returns where different, earlier results were moved."""
+        earlier = previous = None
+        with suppress(InputError):
+            previous = self.manifest()
+        if previous and previous.has_same_results(manifest):
+            # A repeat computes nothing, so what held for the recording still holds.
+            notices = list(dict.fromkeys(previous.notices + manifest.notices))
+            kept = {"notices": notices, "libraries": previous.libraries, "work": previous.work}
+            manifest = manifest.model_copy(update=kept)
+        elif self._manifest.exists():
+            earlier = self.outputs().set_aside(self._manifest)
+        write_atomically(self._manifest, manifest.model_dump_json())
+        return earlier
+
+    def unit_path(self, key: str) -> Path:
+        if not re.fullmatch(r"[0-9a-f]+", key):
+            raise InputError(f"{self._manifest} is damaged: {key!r} is not the key of a unit.")
+        return self.units / f"{key}.nc"
+
+    def write(self, key: str, arrays: xr.Dataset) -> None:
+        # HDF5 ignores a trailer. Unlike its own checksums, this one also covers the file's metadata.
+        content = netcdf_bytes(arrays)
+        write_atomically(self.unit_path(key), content + hashlib.sha256(key.encode() + content).digest())
+
+    def verified_bytes(self, key: str) -> bytes:
+        path = self.unit_path(key)
+        if not path.is_file():
+            raise DamagedUnit(f"{path} is missing. Repeat the `icgeom run` to compute it.")
+        stored = path.read_bytes()
+        content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
+        if hashlib.sha256(key.encode() + content).digest() != digest:
+            raise DamagedUnit(f"{path} is damaged. Repeat the `icgeom run` to compute it again.")
+        return content
+
+    def read(self, key: str, *names: str) -> dict[str, np.ndarray]:
+        # A netCDF file is HDF5, and h5py reads it many times faster than xarray works out its axes.
+        with h5py.File(io.BytesIO(self.verified_bytes(key))) as file:
+            return {name: file[name][()] for name in names}

@@ -1,0 +1,141 @@
+"""The manifest's schema. It is part of the folder format, and stands apart from the config's schema."""
+
+import hashlib
+import re
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, model_validator
+from pydantic_core import to_json
+
+from icgeom import graphs
+from icgeom._engine.tasks import Role, chance
+from icgeom.graphs import Graph
+from icgeom.samplers import BUILT_IN
+
+FORMAT = 1
+
+
+class GraphEntry(BaseModel):
+    name: str
+    edges: list[tuple[int, int]]
+    positions: list[list[float]]
+
+    @classmethod
+    def of(cls, graph: Graph) -> Self:
+        return cls(name=graph.name, edges=graph.edges.tolist(), positions=graph.positions.tolist())
+
+    @cached_property
+    def built(self) -> Graph:
+        adjacency = np.zeros((len(self.positions),) * 2)
+        ends = np.array(self.edges).T
+        adjacency[ends[0], ends[1]] = adjacency[ends[1], ends[0]] = 1
+        return graphs.from_adjacency(adjacency, positions=self.positions, name=self.name)
+
+
+class ConditionEntry(BaseModel):
+    """Prompt i is stored in `units[i]` and uses the words `draws[i % len(draws)]`."""
+
+    graph: GraphEntry
+    windows: list[tuple[int, int]]
+    draws: list[list[str]]
+    units: list[str]
+    role: Role
+    controls: str | None = None
+    label: str = ""
+
+
+class TaskEntry(BaseModel):
+    seed: int
+    sampler: str
+    sampling: str
+    in_pairs: bool
+    chance: float | None
+    separator: str
+    average: str
+    length: int
+    contexts: list[int]
+    layers: list[int]
+    components: list[int]
+    prior: list[int] | None
+    split_words: list[str]
+    conditions: dict[str, ConditionEntry]
+    skipped: list[str] = []
+    # What studies noted of their interventions.
+    notes: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _translate(cls, stored: Any) -> Any:
+        return stored if not isinstance(stored, dict) or "in_pairs" in stored else _from_the_first_release(stored)
+
+    @property
+    def graph(self) -> Graph:
+        return self.conditions["task"].graph.built
+
+
+def _from_the_first_release(task: dict[str, Any]) -> dict[str, Any]:
+    """It stored no roles, so they are read from the names that it gave, here and nowhere else."""
+
+    def described(name: str) -> dict[str, str]:
+        if name in ("control", "example-control"):
+            return {"role": "control", "controls": "task" if name == "control" else "example"}
+        if order := re.fullmatch(r"order\d+|(irregular)(\d+)", name):
+            return {"role": "order", "label": f"{order[1]} {order[2]}" if order[1] else ""}
+        return {"role": name if name in ("task", "example") else "variant"}
+
+    try:
+        sampler, graph = BUILT_IN[task["sampler"]], GraphEntry(**task["conditions"]["task"]["graph"]).built
+        return task | {
+            "sampling": sampler.description,
+            "in_pairs": sampler.in_pairs,
+            "chance": chance(sampler, graph),
+            "conditions": {name: each | described(name) for name, each in task["conditions"].items()},
+            "notes": {key: task[key] for key in ("no_task_units", "causal", "mechanism") if task[key]},
+        }
+    except (LookupError, TypeError) as error:
+        raise ValueError(f"a task cannot be read: {error!r}") from None
+
+
+class ModelEntry(BaseModel):
+    name: str
+    revision: str
+    dtype: str
+    backend: str
+    n_layers: int
+    d_model: int
+    label: str | None = None
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    model: ModelEntry
+    tasks: dict[str, TaskEntry]
+    figure_formats: list[str]
+    notices: list[str]
+    libraries: dict[str, str]
+    config: dict[str, Any]
+    # Options that had no effect. Unlike notices, they belong to the config and not to the recording.
+    ignored: list[str] = []
+    # The outside studies that took part, by name only, and why any study's part is missing.
+    studies: list[str] = []
+    failures: dict[str, str] = {}
+    # The name by which sweeps know these results. Once stored, it is never worked out again.
+    work: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_work(cls, stored: Any) -> Any:
+        """From the values as they were stored, so that no change of schema can move it."""
+        if not isinstance(stored, dict) or "work" in stored:
+            return stored
+        decisive = to_json({key: stored.get(key) for key in ("model", "tasks")})
+        return stored | {"work": hashlib.sha256(decisive).hexdigest()}
+
+    @property
+    def units(self) -> list[str]:
+        return re.findall(r'"([0-9a-f]{32})"', self.model_dump_json(include={"tasks"}))
+
+    def has_same_results(self, other: Self) -> bool:
+        return self.model_dump(include={"model", "tasks"}) == other.model_dump(include={"model", "tasks"})

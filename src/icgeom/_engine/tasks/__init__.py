@@ -1,0 +1,22 @@
+"""A task's words and prompts."""
+
+from icgeom._engine.tasks.prompts import Condition, Prompt, Role, Task, Window, overrides
+from icgeom._engine.tasks.resolving import load_graph, recorded_layers, resolve_task
+from icgeom._engine.tasks.sampling import averaged_words, chance, generator
+from icgeom._engine.tasks.words import has_unrelated_words
+
+__all__ = [
+    "Condition",
+    "Prompt",
+    "Role",
+    "Task",
+    "Window",
+    "averaged_words",
+    "chance",
+    "generator",
+    "has_unrelated_words",
+    "load_graph",
+    "overrides",
+    "recorded_layers",
+    "resolve_task",
+]

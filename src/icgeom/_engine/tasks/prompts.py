@@ -1,0 +1,176 @@
+"""A task resolved for one model, its conditions, and their prompts."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from jaxtyping import Int
+
+from icgeom._engine.config import sampler_name
+from icgeom._engine.tasks.sampling import averaged_words, checked_nodes, generator
+from icgeom._engine.tasks.vocabulary import Vocabulary
+from icgeom.graphs import Graph, ring
+from icgeom.samplers import Sampler
+
+Window = tuple[int, int]
+Role = Literal["task", "example", "order", "variant", "control"]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    words: tuple[str, ...]
+    nodes: Int[np.ndarray, " word"]
+    ids: Int[np.ndarray, " token"]
+    starts: Int[np.ndarray, " word"]
+    positions: Int[np.ndarray, " word"]
+    labels: Int[np.ndarray, " word"]
+    word_ids: tuple[tuple[int, ...], ...]
+
+    @property
+    def first_tokens(self) -> list[int]:
+        return [ids[0] for ids in self.word_ids]
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One way of making a task's prompts. `Task.variant` makes one, and `dataclasses.replace` changes it.
+
+    Attributes:
+        graph: The graph that the prompts teach.
+        sampler: Draws each prompt's nodes.
+        prompts: How many prompts there are.
+        windows: The (start, end) ranges of words that are averaged.
+        words: The one draw that every prompt uses, or None for the task's draws in turn.
+        role: `"task"`, `"example"` (the task on one draw), `"order"` (another graph on the same words),
+            `"variant"` (any other change) or `"control"`, whose prompts are shuffled.
+        controls: For a control, the name of the condition whose prompts it shuffles.
+        label: What figures call it, where its name will not do.
+        edits: From a prompt's index to the `icgeom.causal` edits that it is read under.
+    """
+
+    graph: Graph
+    sampler: Sampler
+    prompts: int
+    windows: tuple[Window, ...]
+    words: tuple[str, ...] | None
+    role: Role = "task"
+    controls: str | None = None
+    label: str = ""
+    edits: Callable[[int], tuple] = lambda _: ()
+
+    def control(self, name: str) -> "Condition":
+        """The shuffled control of this condition, which is called `name`."""
+        return replace(self, windows=self.windows[-1:], role="control", controls=name)
+
+
+def overrides(graph: Graph, prior: Sequence[int] | None) -> bool:
+    return prior is not None and not np.array_equal(graph.adjacency, ring(len(prior), order=prior).adjacency)
+
+
+def draw_words(pool: list[str], usable: set[str], n_nodes: int, seed: int, draw: int) -> tuple[str, ...]:
+    # Shuffling before filtering gives models with different tokenizers nearly the same words.
+    order = generator(seed, "words", n_nodes, draw).permutation(len(pool))
+    return tuple(pool[index] for index in order if pool[index] in usable)[:n_nodes]
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task as it is about to be recorded, with every default filled in. A study's `conditions` gets one.
+
+    Attributes:
+        name: Its name in the config.
+        options: Its config table, with the studies' options.
+        graph: The graph that it teaches.
+        prior: The nodes in the words' own cyclic order, if they have one.
+        length: Words per prompt.
+        conditions: Those that it has so far, by name. `"task"` and `"control"` are always there.
+    """
+
+    name: str
+    options: Any
+    model: Any
+    seed: int
+    vocabulary: Vocabulary
+    graph: Graph
+    pool: list[str]
+    usable: set[str]
+    prior: tuple[int, ...] | None
+    components: tuple[int, ...]
+    layers: tuple[int, ...]
+    length: int
+    contexts: tuple[int, ...]
+    conditions: dict[str, Condition]
+
+    def variant(self, name: str, *, controlled: bool = True, **changes: Any) -> dict[str, Condition]:
+        """The task with something changed, for a study's `conditions` to return.
+
+        Args:
+            name: The new condition's name.
+            controlled: Whether to add its shuffled control, as `<name>-control`.
+            **changes: Fields of `Condition`, such as `sampler` or `graph`.
+
+        Returns:
+            Conditions by name. They have the task's word draws, so their samples pair with the task's.
+        """
+        main = self.conditions["task"]
+        made = replace(main, **{"windows": main.windows[-1:], "role": "variant", **changes})
+        return {name: made, f"{name}-control": made.control(name)} if controlled else {name: made}
+
+    @property
+    def overrides_prior(self) -> bool:
+        """Whether the words have an order of their own, and the graph is another."""
+        return overrides(self.graph, self.prior)
+
+    @property
+    def separator(self) -> str:
+        return self.options.separator if self.options.in_pairs else ""
+
+    @property
+    def average(self) -> str:
+        return self.options.average if self.options.in_pairs else "both"
+
+    @property
+    def ignored(self) -> list[str]:
+        """A sentence for each option that was given and has no effect."""
+        given = self.options.model_fields_set
+        needs = dict.fromkeys(() if self.options.in_pairs else ("separator", "average"), '`sampler = "pairs"`')
+        if "example" not in self.conditions:
+            needs["example_prompts"] = "an `example`"
+        sentences = [f"`{key}` has no effect without {need}." for key, need in needs.items() if key in given]
+        if self.separator and not self.vocabulary.continuation(self.separator):
+            sentences.append(f"the tokenizer drops the separator {self.separator!r}, so the pairs run together.")
+        return sentences
+
+    def draw(self, condition: Condition, index: int) -> int:
+        return 0 if condition.words else index % (self.options.draws or condition.prompts)
+
+    def words(self, condition: Condition, index: int) -> tuple[str, ...]:
+        return condition.words or draw_words(
+            self.pool, self.usable, self.graph.n_nodes, self.seed, self.draw(condition, index)
+        )
+
+    def prompt(self, condition: Condition, index: int) -> Prompt:
+        words, graph, sampler = self.words(condition, index), condition.graph, sampler_name(condition.sampler)
+        purpose = (graph.edges.tolist(), sampler, bool(condition.words), index)
+        drawn = condition.sampler.sample(graph, self.length, generator(self.seed, "nodes", *purpose))
+        nodes = checked_nodes(drawn, sampler, graph, self.length)
+        if condition.role == "control":
+            nodes = generator(self.seed, "shuffle", *purpose).permutation(nodes)
+
+        word_ids = tuple(self.vocabulary.word(word) for word in words)
+        separator = self.vocabulary.continuation(self.separator)
+        ids, starts, positions = list(self.vocabulary.start), [], []
+        for place, node in enumerate(nodes):
+            if place and place % 2 == 0:
+                ids += separator
+            starts.append(len(ids))
+            ids += word_ids[node]
+            positions.append(len(ids) - 1)
+        labels = np.where(averaged_words(self.average, self.length), nodes, -1)
+        return Prompt(words, nodes, np.array(ids), np.array(starts), np.array(positions), labels, word_ids)
+
+    def text(self, prompt: Prompt) -> str:
+        words = [" " + prompt.words[node] for node in prompt.nodes]
+        separator = self.separator if self.vocabulary.continuation(self.separator) else ""
+        return separator.join("".join(words[place : place + 2]) for place in range(0, len(words), 2))

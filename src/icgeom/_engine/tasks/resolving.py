@@ -1,0 +1,117 @@
+"""From a task's options to a `Task`: every default filled in, every mistake refused before a model runs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from icgeom import graphs
+from icgeom._engine.config import TaskOptions, sampler_name
+from icgeom._engine.hooks import Studies
+from icgeom._engine.tasks.lengths import prompt_length, window_ends, window_width
+from icgeom._engine.tasks.prompts import Condition, Task, draw_words, overrides
+from icgeom._engine.tasks.vocabulary import Vocabulary
+from icgeom._engine.tasks.words import example_words, has_unrelated_words, in_node_order, prior_order, word_pool
+from icgeom._errors import InputError
+from icgeom.graphs import Graph
+
+
+def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies: Studies) -> Task:
+    """`model` is the model's description, which needs no weights."""
+    try:
+        task = _resolve(name, options, seed, model)
+        for study, conditions in studies.having("conditions"):
+            with studies.guard(study):
+                task.conditions.update(_checked(task, conditions(task) or {}))
+        return task
+    except InputError as error:
+        raise InputError(f"Task {name!r}: {error}") from None
+
+
+def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Condition]:
+    for name, condition in conditions.items():
+        if name in task.conditions:
+            raise InputError(f"There is a condition {name!r} already.")
+        if condition.graph.n_nodes != task.graph.n_nodes:
+            raise InputError(f"{condition.graph.name} has {condition.graph.n_nodes} nodes, not {task.graph.n_nodes}.")
+        if getattr(condition.sampler, "in_pairs", False) != task.options.in_pairs:
+            raise InputError(f"Either both or neither of condition {name!r} and its task must come in pairs.")
+        if not np.array_equal(task.prompt(condition, 0).nodes, task.prompt(condition, 0).nodes):
+            raise InputError(
+                f"The sampler {sampler_name(condition.sampler)} must draw from `rng` alone, or no run could resume."
+            )
+    return conditions
+
+
+def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
+    vocabulary = Vocabulary(model.tokenizer)
+    graph = load_graph(options.graph)
+    pool, usable = word_pool(options, graph, vocabulary)
+    first_draw = draw_words(pool, usable, graph.n_nodes, seed, 0)
+    if (options.draws or (2 if has_unrelated_words(options) else 1)) > 1:
+        words, example = None, example_words(options, graph, first_draw, vocabulary)
+    elif options.example is not None:
+        raise InputError("`example` goes with several draws. With one draw, give those words as `words`.")
+    else:
+        words, example = first_draw if has_unrelated_words(options) else in_node_order(pool, graph), None
+
+    in_use = [words or sorted(usable), *([example] if example else [])]
+    length = prompt_length(options, in_use, vocabulary, model.context)
+    window = window_width(options, graph, length)
+    contexts = window_ends(options, window, length)
+    windows = [(max(0, end - window), end) for end in contexts]
+    # As wide as the first window, so that early and late contexts are compared on equal counts.
+    late_match = (length - min(window, contexts[0]), length)
+
+    main = Condition(graph, options.sampling, options.prompts, (late_match, *windows), words)
+    conditions = {"task": main, "control": main.control("task")}
+    if example:
+        shown = replace(main, words=example, prompts=options.example_prompts, role="example")
+        conditions |= {"example": shown, "example-control": shown.control("example")}
+    prior = prior_order(options, words)
+    task = Task(
+        name=name,
+        options=options,
+        model=model,
+        seed=seed,
+        vocabulary=vocabulary,
+        graph=graph,
+        pool=pool,
+        usable=usable,
+        prior=prior,
+        components=_components(options, graph, overrides(graph, prior)),
+        layers=recorded_layers(options.layers or range(model.n_layers), model.n_layers),
+        length=length,
+        contexts=contexts,
+        conditions={},
+    )
+    task.conditions.update(_checked(task, conditions))
+    return task
+
+
+def load_graph(source: str | Graph) -> Graph:
+    graph = graphs.parse(source) if isinstance(source, str) else source
+    if graph.n_nodes < 3 or len(graph.edges) == math.comb(graph.n_nodes, 2):
+        raise InputError(f"In {graph.name} every node neighbours every other, so there is no shape to learn.")
+    graph.hop_distances  # noqa: B018 (raises for a disconnected graph now, not after the recording)
+    return graph
+
+
+def _components(options: TaskOptions, graph: Graph, overrides_prior: bool) -> tuple[int, ...]:
+    rank, dimensions = graph.n_nodes - 1, max(2, graph.positions.shape[1])
+    if options.components is None:
+        first = 3 if overrides_prior and dimensions + 2 <= rank else 1
+        return tuple(range(first, min(first + dimensions, rank + 1)))
+    if max(options.components) > rank:
+        raise InputError(f"{graph.n_nodes} words have {rank} components, so there is no PC{max(options.components)}.")
+    if len(set(options.components)) < len(options.components):
+        raise InputError(f"`components` repeats a component: {options.components}.")
+    return tuple(sorted(options.components))
+
+
+def recorded_layers(layers: Any, n_layers: int) -> tuple[int, ...]:
+    if max(layers) >= n_layers:
+        raise InputError(f"The model has layers 0 to {n_layers - 1}, so there is no layer {max(layers)}.")
+    return tuple(sorted(set(layers)))

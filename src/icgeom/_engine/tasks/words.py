@@ -1,0 +1,81 @@
+"""Which words a task uses, where they stand, and the order that they have already."""
+
+import os
+import unicodedata
+from pathlib import Path
+
+from icgeom._engine.config import TaskOptions
+from icgeom._engine.tasks.vocabulary import Vocabulary
+from icgeom._errors import InputError, did_you_mean
+from icgeom._files import read_words
+from icgeom._word_sets import BUILT_IN, CALENDARS, LABELS, UNRELATED, known_cycle
+from icgeom.graphs import Graph
+
+
+def has_unrelated_words(options: TaskOptions) -> bool:
+    return isinstance(options.words, str) and options.words in UNRELATED
+
+
+def _word_list(source: str | list[str]) -> list[str]:
+    if isinstance(source, list):
+        return [unicodedata.normalize("NFC", word).strip() for word in source]
+    if source in BUILT_IN:
+        return BUILT_IN[source]
+    if not os.path.exists(source) and not Path(source).suffix:
+        raise InputError(f"{source!r} is neither a built-in word set nor a file. {did_you_mean(source, BUILT_IN)}")
+    return read_words(Path(source))
+
+
+def word_pool(options: TaskOptions, graph: Graph, vocabulary: Vocabulary) -> tuple[list[str], set[str]]:
+    if options.words == LABELS:
+        if graph.labels is None:
+            raise InputError(f'`words = "labels"` needs an edge list with named nodes, and {graph.name} is none.')
+        pool = list(graph.labels)
+    else:
+        pool = _word_list(options.words)
+    single_draw = (options.draws or 1) == 1
+    if has_unrelated_words(options):
+        usable = [word for word in pool if vocabulary.is_single_token(word)]
+    elif options.words in list(CALENDARS) and single_draw:
+        usable = pool = pool[: graph.n_nodes]
+    else:
+        usable = pool
+    if len(usable) < graph.n_nodes:
+        raise InputError(
+            f"{graph.name} has {graph.n_nodes} nodes, but there are only {len(usable)} usable words. "
+            "Give more words or a smaller graph."
+        )
+    vocabulary.check(usable)
+    if len(usable) > graph.n_nodes and single_draw and not has_unrelated_words(options):
+        raise InputError(
+            f"There are {len(usable)} words for the {graph.n_nodes} nodes of {graph.name}. "
+            "Give one word per node, or set `draws` to 2 or more to draw from them."
+        )
+    return pool, set(usable)
+
+
+def in_node_order(words: list[str], graph: Graph) -> tuple[str, ...]:
+    """An edge list that names the words has placed them already."""
+    return tuple(graph.labels if graph.labels and set(graph.labels) == set(words) else words)
+
+
+def example_words(
+    options: TaskOptions, graph: Graph, first_draw: tuple[str, ...], vocabulary: Vocabulary
+) -> tuple[str, ...] | None:
+    if options.example is None:
+        return first_draw if options.needs_one_draw else None
+    words = _word_list(options.example)
+    if len(words) != graph.n_nodes:
+        raise InputError(f"`example` has {len(words)} words, but {graph.name} has {graph.n_nodes} nodes.")
+    vocabulary.check(words)
+    return in_node_order(words, graph)
+
+
+def prior_order(options: TaskOptions, words: tuple[str, ...] | None) -> tuple[int, ...] | None:
+    """The nodes in the words' own cyclic order."""
+    cycle = known_cycle(list(words or ())) if options.prior is None else _word_list(options.prior)
+    if not cycle:
+        return None
+    if words is None or sorted(cycle) != sorted(words):
+        raise InputError("`prior` must list exactly the task's words, and the task must have one draw.")
+    return tuple(words.index(word) for word in cycle)

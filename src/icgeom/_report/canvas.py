@@ -1,0 +1,230 @@
+"""A grid of panels of known pixel size, in the project's style. Knowing the size lets labels be placed."""
+
+import html
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.colors import get_colorscale, hex_to_rgb
+
+from icgeom._engine.store import plain
+from icgeom.analysis import Measurements
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
+INK, GREY, FAINT = "#222222", "#777777", "#DDDDDD"
+COLOURS = (BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK)
+DASHES = ("solid", "dash", "dot", "dashdot")
+LOG_TICKS = [base * 10**power for power in range(7) for base in (1, 3)]
+FONT = "Arial, Helvetica, Liberation Sans, sans-serif"
+
+# A figure as plain data. Files are written from this, since plotly's objects are slow to build.
+Spec = dict[str, Any]
+
+_AXIS = {"showline": True, "linecolor": GREY, "ticks": "outside", "showgrid": False, "zeroline": False}
+_TITLE_HEIGHT = 34
+
+
+def literal(text: str) -> str:
+    """Users' text, safe from plotly's tags and from MathJax."""
+    return html.escape(text, quote=False).replace("$", "&#36;")
+
+
+def listed(values: Any) -> Any:
+    """Plain rounded numbers, where what is undefined is a gap."""
+    array = np.asarray(values)
+    if array.dtype.kind != "f":
+        return array.tolist()
+    return np.where(np.isfinite(array), array.astype(float).round(5), None).tolist()  # type: ignore[call-overload]
+
+
+def as_figure(spec: Spec) -> go.Figure:
+    return go.Figure(spec | {"layout": {"template": "none"} | spec["layout"]})
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure for a run's report and its `figures/` folder.
+
+    Attributes:
+        title: A few words, as plain text.
+        caption: What the figure shows, as plain text.
+        figure: A plotly figure, or its dictionary. One with no size is 640 × 420 pixels.
+    """
+
+    title: str
+    caption: str
+    figure: go.Figure | Spec
+
+    @cached_property
+    def spec(self) -> Spec:
+        """The figure as plain data."""
+        spec = self.figure if isinstance(self.figure, dict) else json.loads(self.figure.to_json())
+        return spec | {"layout": {"width": 640, "height": 420} | spec.get("layout", {})}
+
+
+Figures = Mapping[str, Callable[[Measurements], Chart]]
+
+
+class Canvas:
+    def __init__(
+        self,
+        rows: int = 1,
+        columns: int = 1,
+        *,
+        size: tuple[int, int] = (480, 300),
+        gap: tuple[int, int] = (85, 95),
+        left: int = 70,
+        right: int = 25,
+        top: int = 40,
+        bottom: int = 55,
+    ) -> None:
+        self.size, self._gap, self._columns = size, gap, columns
+        self._inner = (columns * (size[0] + gap[0]) - gap[0], rows * (size[1] + gap[1]) - gap[1])
+        self._margin = {"l": left, "r": right, "t": top + _TITLE_HEIGHT, "b": bottom}
+        self.traces: list[dict[str, Any]] = []
+        self.layout: dict[str, Any] = {"annotations": [], "shapes": []}
+        self._in_legend: set[str] = set()
+
+    def panel(self, row: int = 0, column: int = 0, title: str = "", font_size: int = 13) -> "Panel":
+        number = row * self._columns + column + 1
+        suffix = "" if number == 1 else str(number)
+        left, top = column * (self.size[0] + self._gap[0]), row * (self.size[1] + self._gap[1])
+        across = [left / self._inner[0], (left + self.size[0]) / self._inner[0]]
+        up = [1 - (top + self.size[1]) / self._inner[1], 1 - top / self._inner[1]]
+        x = self.layout[f"xaxis{suffix}"] = {**_AXIS, "domain": across, "anchor": f"y{suffix}"}
+        y = self.layout[f"yaxis{suffix}"] = {**_AXIS, "domain": up, "anchor": f"x{suffix}"}
+        panel = Panel(self, suffix, x, y)
+        if title:
+            panel.note(title, 0.5, 1, yanchor="bottom", yshift=3, font={"size": font_size})
+        return panel
+
+    def first_mention(self, name: str) -> bool:
+        is_new = bool(name) and name not in self._in_legend
+        self._in_legend.add(name)
+        return is_new
+
+    def spec(self, title: str) -> Spec:
+        margin, (width, height) = self._margin, self._inner
+        layout = {
+            "width": width + margin["l"] + margin["r"],
+            "height": height + margin["t"] + margin["b"],
+            "margin": {**margin, "autoexpand": False},
+            "font": {"family": FONT, "size": 12, "color": INK},
+            "paper_bgcolor": "white",
+            "plot_bgcolor": "white",
+            "title": {
+                "text": literal(title),
+                "font": {"size": 15},
+                "x": 0.5,
+                "xref": "container",
+                "y": 1,
+                "yanchor": "top",
+                "pad": {"t": 12},
+            },
+            "legend": {"x": 1 + 14 / width, "y": 1, "xanchor": "left", "yanchor": "top", "tracegroupgap": 0},
+            "showlegend": any(self._in_legend),
+            "hovermode": "closest",
+        }
+        return plain({"data": self.traces, "layout": layout | self.layout})
+
+    def chart(self, title: str, caption: str) -> Chart:
+        return Chart(title, caption, self.spec(title))
+
+
+@dataclass(frozen=True)
+class Panel:
+    canvas: Canvas
+    suffix: str
+    x: dict[str, Any]
+    y: dict[str, Any]
+
+    def axes(self, x: str = "", y: str = "", *, log_x: bool = False, y_range: Sequence[float] = ()) -> "Panel":
+        self.x["title"], self.y["title"] = ({"text": text, "standoff": 6, "font": {"size": 12}} for text in (x, y))
+        if log_x:
+            self.x.update(type="log", tickvals=LOG_TICKS, ticktext=[f"{tick:,}" for tick in LOG_TICKS])
+        if y_range:
+            self.y["range"] = list(y_range)
+        return self
+
+    def categories(self, axis: str, names: Sequence[Any], **style: Any) -> None:
+        """Ticks by position, so that a word which looks like a number or a date stays as it is."""
+        ticks = {"tickvals": list(range(len(names))), "ticktext": [literal(str(name)) for name in names]}
+        (self.x if axis == "x" else self.y).update({**ticks, "range": [-0.5, len(names) - 0.5], **style})
+
+    def add(self, name: str = "", **trace: Any) -> None:
+        legend = {"name": literal(name), "legendgroup": name, "showlegend": self.canvas.first_mention(name)}
+        numbers: dict[str, Any] = {key: listed(trace[key]) for key in ("x", "y", "z") if key in trace}
+        where = {"xaxis": f"x{self.suffix}", "yaxis": f"y{self.suffix}"}
+        self.canvas.traces.append({"type": "scatter", **where, **legend, **trace, **numbers})
+
+    def note(self, text: str, x: float, y: float, **style: Any) -> None:
+        where = {"x": x, "y": y, "xref": f"x{self.suffix} domain", "yref": f"y{self.suffix} domain"}
+        self.canvas.layout["annotations"].append({"text": text, "showarrow": False, **where, **style})
+
+    def label(self, text: str, x: float, y: float, **style: Any) -> None:
+        where = {"x": float(x), "y": float(y), "xref": f"x{self.suffix}", "yref": f"y{self.suffix}"}
+        self.canvas.layout["annotations"].append({"text": text, "showarrow": False, **where, **style})
+
+    def line(self, x: Any, y: Any, name: str, colour: str, dash: str = "solid", width: float = 1.6) -> None:
+        self.add(name, x=x, y=y, mode="lines", line={"color": colour, "dash": dash, "width": width})
+
+    def level(self, x: Any, height: float, name: str, dash: str = "dot") -> None:
+        self.line([min(x), max(x)], [height, height], name, INK, dash, 1)
+
+    def band(self, x: Any, band: Any, name: str, colour: str, dash: str = "solid") -> None:
+        """A curve [value, low, high] over its shaded interval."""
+        middle, low, high = np.asarray(band, dtype=float)
+        known = np.isfinite(low)
+        if known.any():
+            across = np.asarray(x)[known]
+            self.add(
+                x=np.concatenate([across, across[::-1]]),
+                y=np.concatenate([low[known], high[known][::-1]]),
+                mode="none",
+                fill="toself",
+                fillcolor="rgba({}, {}, {}, 0.18)".format(*hex_to_rgb(colour)),
+                hoverinfo="skip",
+                legendgroup=name,
+            )
+        self.line(x, middle, name, colour, dash, 2.2)
+
+    def points(self, x: Any, band: Any, name: str, colour: str, joined: bool = False, **marker: Any) -> None:
+        """Values [value, low, high] with error bars."""
+        middle, low, high = np.asarray(band, dtype=float)
+        bars = {
+            "array": listed(high - middle),
+            "arrayminus": listed(middle - low),
+            "thickness": 1.2,
+            "width": 3,
+        }
+        self.add(
+            name,
+            x=x,
+            y=middle,
+            mode="lines+markers" if joined else "markers",
+            marker={"color": colour, "size": 8, **marker},
+            line={"color": colour, "width": 1.8},
+            error_y={**bars, "color": colour},
+        )
+
+    def heat(self, values: Any, title: str, top: float = 1, numbered: bool = False) -> None:
+        """Cells by position, from 0 to `top`. The figure's first map carries the colour bar."""
+        is_first = not any(trace["type"] == "heatmap" for trace in self.canvas.traces)
+        # No text colour reads well on the middle of a dark-to-light scale, so numbered cells stay light.
+        numbers: dict[str, Any] = {"texttemplate": "%{z:.2f}", "textfont": {"color": "black"}} if numbered else {}
+        self.add(
+            type="heatmap",
+            z=values,
+            zmin=0,
+            zmax=top,
+            colorscale=[[0, "white"], [1, SKY]] if numbered else get_colorscale("Cividis"),
+            showscale=is_first,
+            colorbar={"title": {"text": title, "side": "right"}, "thickness": 12, "x": 1.01},
+            hoverongaps=False,
+            **numbers,
+        )

@@ -1,0 +1,72 @@
+"""Figures as files of their own: HTML always, and images where kaleido finds a browser."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import plotly.graph_objects as go
+from plotly.io import to_html
+from plotly.offline import get_plotlyjs
+
+from icgeom._engine.store import write_atomically
+from icgeom._errors import InputError
+from icgeom._report.canvas import Spec
+
+IMAGE_FORMATS = ("png", "svg", "pdf")
+PLOTLY_CONFIG = {"displaylogo": False, "responsive": False}
+_PNG_SCALE = 2
+
+
+def figure_files(figures: Mapping[str, Spec], formats: Sequence[str]) -> tuple[dict[str, str | bytes], str | None]:
+    """Each file's content by name, and a line on how to get images if they could not be made."""
+    # One copy of plotly.js serves the folder's pages, which then open offline at 5 MB in all, not each.
+    files: dict[str, str | bytes] = {"plotly.min.js": get_plotlyjs()}
+    files |= {f"{name}.html": _linked_html(figure) for name, figure in figures.items()}
+    images = {f"{name}.{kind}": figure for name, figure in figures.items() for kind in formats}
+    try:
+        return files | (_images(images) if images else {}), None
+    except InputError as error:
+        return files, str(error)
+
+
+def _linked_html(figure: Spec) -> str:
+    return to_html(figure, include_plotlyjs="directory", config=PLOTLY_CONFIG, validate=False)
+
+
+def write_figure(path: Path, figure: go.Figure) -> None:
+    kind = path.suffix.lower().removeprefix(".")
+    if kind == "html":
+        write_atomically(path, figure.to_html(config=PLOTLY_CONFIG))
+    elif kind not in IMAGE_FORMATS:
+        raise InputError(f"A figure's name must end in .html, .png, .svg or .pdf, unlike {path}.")
+    else:
+        write_atomically(path, _images({path.name: figure.to_dict()})[path.name])
+
+
+def _images(images: Mapping[str, Spec]) -> dict[str, bytes]:
+    try:
+        import kaleido
+    except ImportError:
+        raise InputError("For PNG, SVG and PDF figures, run `pip install '.[images]'` in icgeom's folder.") from None
+
+    async def render() -> dict[str, bytes]:
+        # Without MathJax, nothing is fetched from the network.
+        async with kaleido.Kaleido(mathjax=False) as browser:
+            rendered = {}
+            for name, figure in images.items():
+                kind = name.rpartition(".")[2].lower()
+                size = {side: figure["layout"][side] for side in ("width", "height")}
+                options = {"format": kind, "scale": _PNG_SCALE if kind == "png" else 1, **size}
+                rendered[name] = await browser.calc_fig(figure, opts=options)
+            return rendered
+
+    try:
+        # In a thread of its own, because a notebook's event loop is already running.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(lambda: asyncio.run(render())).result()
+    except Exception as error:  # A browser can fail in many ways, and none should cost the report.
+        raise InputError(
+            "For PNG, SVG and PDF figures, install Chrome or Chromium (`plotly_get_chrome` fetches one) and run "
+            f"`icgeom report` again. Kaleido raised {type(error).__name__}."
+        ) from error

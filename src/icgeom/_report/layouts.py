@@ -1,0 +1,131 @@
+"""Drawing a layout: labelled words on the graph's edges, with equal axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import plotly.graph_objects as go
+from jaxtyping import Float
+from plotly.colors import sample_colorscale
+
+from icgeom import geometry
+from icgeom._arrays import as_float
+from icgeom._errors import InputError
+from icgeom._report.canvas import FAINT, GREY, Canvas, Panel, as_figure, listed, literal
+from icgeom._report.labels import label_offsets, text_size
+from icgeom.analysis._estimates import number
+from icgeom.analysis._measures import View
+from icgeom.graphs import Graph
+
+# Past this many nodes, words show on hovering only.
+MOST_LABELS = 64
+_EDGE = {"color": "#B5B5B5", "width": 1}
+_BEHIND_LABELS = "rgba(255, 255, 255, 0.75)"  # Fades an edge that runs under a word.
+
+
+def node_colours(n_nodes: int) -> list[str]:
+    return sample_colorscale("Viridis", np.linspace(0, 0.92, n_nodes).tolist())
+
+
+def variance_note(components: Sequence[int], explained: Sequence[float] | np.ndarray) -> str:
+    if np.isnan(explained).any():
+        return ""
+    return ", ".join(f"PC{each} {share:.0%}" for each, share in zip(components, explained, strict=True))
+
+
+def _edge_path(points: Float[np.ndarray, "node axis"], graph: Graph) -> Float[np.ndarray, "axis step"]:
+    breaks = np.full((len(graph.edges), 1, points.shape[1]), np.nan)
+    return np.concatenate([points[graph.edges], breaks], axis=1).reshape(-1, points.shape[1]).T
+
+
+def flat(aligned: Float[np.ndarray, "*batch node axis"]) -> Float[np.ndarray, "*batch node 2"]:
+    """Layouts of more than two dimensions are drawn in an oblique projection, scaled to fill a panel."""
+    angles = np.pi * np.array([0, 0.5, *(np.arange(aligned.shape[-1] - 2) * 0.6 + 0.2)])
+    lengths = np.where(np.arange(len(angles)) < 2, 1, 0.45)[:, None]
+    points = aligned @ (lengths * np.column_stack([np.cos(angles), np.sin(angles)]))
+    low, high = points.min(axis=-2, keepdims=True), points.max(axis=-2, keepdims=True)
+    return (2 * points - low - high) / (high - low).max(axis=-1, keepdims=True)
+
+
+def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Graph, words: Sequence[str]) -> None:
+    size = min(panel.canvas.size)
+    frame = {"range": [-size / 2, size / 2], "showticklabels": False, "ticks": "", "mirror": True}
+    for axis in (panel.x, panel.y):
+        axis.update(frame, linecolor=FAINT)
+    panel.y.update(scaleanchor=f"x{panel.suffix}")
+    if not np.isfinite(aligned).all():
+        panel.add(x=[], y=[])
+        panel.note("no layout:<br>a word is missing", 0.5, 0.5, font={"color": GREY})
+        return
+    font_size = 12 if size >= 260 and graph.n_nodes <= 30 else 9.5
+    points = flat(aligned) * size * 0.39
+    x, y = _edge_path(points, graph)
+    panel.add(x=x, y=y, mode="lines", line=_EDGE, hoverinfo="skip")
+    marker = {"color": node_colours(graph.n_nodes), "size": 9 if size >= 260 else 7}
+    texts = [literal(word) for word in words]
+    panel.add(x=points[:, 0], y=points[:, 1], mode="markers", marker=marker, hovertext=texts, hoverinfo="text")
+    if graph.n_nodes > MOST_LABELS:
+        return
+    offsets = label_offsets(points, words, font_size, size / 2)
+    for word, text, point, offset in zip(words, texts, points, offsets, strict=True):
+        is_far = (np.abs(offset) - np.array(text_size(word, font_size)) / 2).max() > 8
+        leader = {"showarrow": True, "ax": offset[0], "ay": -offset[1], "arrowhead": 0, "arrowwidth": 0.6}
+        place = leader | {"arrowcolor": GREY} if is_far else {"xshift": offset[0], "yshift": offset[1]}
+        panel.label(text, *point, font={"size": font_size}, borderpad=0, bgcolor=_BEHIND_LABELS, **place)
+
+
+def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, words: Sequence[str]) -> Panel:
+    small = min(canvas.size) < 260
+    heading = f"{literal(title)}<br>" if title else ""
+    panel = canvas.panel(row, column, f"{heading}fit {number(float(view.fit))}", 11 if small else 13)
+    draw_points(panel, view.aligned, view.graph, words)
+    note = variance_note(view.components, view.explained)
+    panel.note(note, 0.5, 0, yanchor="top", yshift=-2, font={"size": 10 if small else 12, "color": "#555555"})
+    return panel
+
+
+def layout_figure(layout: Any, graph: Graph, words: Sequence[str] | None = None, *, title: str = "") -> go.Figure:
+    """Draw a layout [node, 2] or [node, 3] with the graph's edges, turned to match the graph's positions."""
+    points = as_float(layout, "layout")
+    if points.ndim != 2 or points.shape[1] < 2:
+        raise InputError(f"A layout to draw has shape [nodes, 2] or [nodes, 3], not {list(points.shape)}.")
+    names = [str(word) for word in (graph.labels or range(graph.n_nodes) if words is None else words)]
+    if len(names) != graph.n_nodes:
+        raise InputError(f"There are {len(names)} words, but {graph.name} has {graph.n_nodes} nodes.")
+    heading, aligned = f"fit {geometry.procrustes_fit(points, graph):.2f}", geometry.align(points, graph)
+    canvas = Canvas(size=(480, 480), left=40, right=40, top=28, bottom=25)
+    if points.shape[1] == 3:
+        _draw_in_space(canvas, aligned, graph, names)
+        return as_figure(canvas.spec(f"{title or graph.name}: {heading}"))
+    draw_points(canvas.panel(title=heading), aligned, graph, names)
+    return as_figure(canvas.spec(title or graph.name))
+
+
+def _draw_in_space(canvas: Canvas, aligned: Float[np.ndarray, "node axis"], graph: Graph, words: list[str]) -> None:
+    def trace(coordinates: np.ndarray, **style: Any) -> dict[str, Any]:
+        return {"type": "scatter3d", **dict(zip("xyz", listed(coordinates), strict=True)), **style}
+
+    # Alignment to positions of more dimensions pads the layout; it still lies in three.
+    points = geometry.pca(aligned).scores[:, :3] if aligned.shape[1] > 3 else aligned
+    canvas.traces += [
+        trace(_edge_path(points, graph), mode="lines", line=_EDGE | {"width": 3}, hoverinfo="skip"),
+        trace(
+            points.T,
+            mode="markers+text" if graph.n_nodes <= MOST_LABELS else "markers",
+            marker={"color": node_colours(graph.n_nodes), "size": 5},
+            text=[literal(word) for word in words],
+            hoverinfo="text",
+        ),
+    ]
+    hidden = {"showticklabels": False, "zeroline": False, "title": {"text": ""}}
+    camera = {"eye": {"x": 1.5, "y": 1.1, "z": 1.3}}
+    canvas.layout["scene"] = {"aspectmode": "data", "camera": camera, **{f"{a}axis": hidden for a in "xyz"}}
+
+
+def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
+    spare = max(0, 3 - columns) * 110  # room for the title
+    return Canvas(rows, columns, size=(200, 200), gap=(12, gap), left=48 + spare, right=14 + spare, top=top, bottom=26)
+
+
+def row_name(panel: Panel, text: str) -> None:
+    panel.note(text, 0, 0.5, xanchor="right", xshift=-6, textangle=-90, font={"size": 13})

@@ -1,0 +1,117 @@
+"""A whole run folder, with what each study makes of it."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+from icgeom._engine.hooks import Studies, study_name, unclaimed
+from icgeom._engine.store import RunFolder, json_text, plain
+from icgeom._errors import InputError
+from icgeom.analysis._measurements import Measurements
+from icgeom.analysis._summary import recording_warnings, task_numbers, with_intervals
+from icgeom.analysis._verdicts import Claim
+
+
+def _split(kind: str, task: str) -> tuple[str, str]:
+    """`kind.part` is about a part of the task, which is then called `task.part`."""
+    if not re.fullmatch(r"\w[\w.-]{0,63}", kind):
+        raise InputError(f"{kind!r} goes into ids and file names, so use 1 to 64 letters, digits, '_' and '-'.")
+    kind, dot, part = kind.partition(".")
+    return kind, task + dot + part
+
+
+class RunResult:
+    def __init__(self, folder: RunFolder, studies: Studies) -> None:
+        self.folder, self.manifest, self.studies = folder, folder.manifest(), replace(studies)
+        self.studies.failures.update(self.manifest.failures)
+        self.tasks = {name: Measurements(name, entry, folder) for name, entry in self.manifest.tasks.items()}
+
+    def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:
+        for task in self.tasks.values():
+            for study, function in self.studies.having(hook):
+                with self.studies.guard(study):
+                    collect(study, task, function(task) or ())
+
+    @cached_property
+    def claims(self) -> list[Claim]:
+        claims: dict[str, Claim] = {}
+
+        def collect(_: object, task: Measurements, made: Any) -> None:
+            for claim in made:
+                figure = claim.figure and self._figure_name(task.name, claim.figure)
+                named = replace(claim, id=".".join(_split(claim.id, task.name)), figure=figure)
+                json_text(named.summary())  # A faulty claim is its study's failure, and not the report's.
+                claims.update(unclaimed({named.id: named}, claims))
+
+        self._by_task("claims", collect)
+        return list(claims.values())
+
+    @cached_property
+    def paper_numbers(self) -> dict[str, int]:
+        """By figure name. Each of the paper's figures goes to the first task that can be it."""
+        first: dict[int, str] = {}
+        for name, task in self.tasks.items():
+            for kind, number in self.studies.merged("paper_figures", task).items():
+                first.setdefault(number, f"{name}_{kind}")
+        return {f"fig{number:02}_{name}": number for number, name in sorted(first.items())}
+
+    def _figure_name(self, task: str, kind: str) -> str:
+        name = "{1}_{0}".format(*_split(kind, task))
+        return next((full for full in self.paper_numbers if full.partition("_")[2] == name), name)
+
+    @cached_property
+    def figures(self) -> dict[str, tuple[object, Callable[[], Any]]]:
+        """Each figure's study, and how to draw it: the paper's in its order, then the rest by task."""
+        found: dict[str, tuple[object, Callable[[], Any]]] = {}
+
+        def collect(study: object, task: Measurements, kinds: Any) -> None:
+            named = {self._figure_name(task.name, kind): (study, partial(kinds[kind], task)) for kind in kinds}
+            found.update(unclaimed(named, found))
+
+        self._by_task("figures", collect)
+        for study, function in self.studies.having("run_figures"):
+            with self.studies.guard(study):
+                found |= {name: (study, draw) for name, draw in function(list(self.tasks.values())).items()}
+        layouts = [self._figure_name(task, "layout") for task in self.tasks]
+        return {name: found[name] for name in (*self.paper_numbers, *layouts, *found) if name in found}
+
+    def sentences(self, hook: str) -> list[str]:
+        return [str(text) for task in self.tasks.values() for text in self.studies.listed(hook, task)]
+
+    @property
+    def warnings(self) -> list[str]:
+        given = [study_name(study) for study in self.studies.outside]
+        return [
+            *self.manifest.notices,
+            *self.manifest.ignored,
+            *(f"{name}: {text}" for name, task in self.tasks.items() for text in recording_warnings(task)),
+            *self.sentences("warnings"),
+            *(
+                f"The study {name} failed, so its results are incomplete: {why}"
+                for name, why in self.studies.failures.items()
+            ),
+            *(
+                f"The claims and figures of the study {name} are left out. To see them, open the folder with "
+                "`icgeom.Results(path, studies=[...])`."
+                for name in self.manifest.studies
+                if name not in given
+            ),
+        ]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The one place where typed values become `summary.json`."""
+        model, tasks = self.manifest.model, self.tasks.items()
+        summary = {
+            "format": self.manifest.format,
+            "model": model.name,
+            "revision": model.revision,
+            "dtype": model.dtype,
+            "warnings": [],
+            "tasks": {name: self.studies.merged("numbers", task, into=task_numbers(task)) for name, task in tasks},
+            "claims": [claim.summary() for claim in self.claims],
+        }
+        summary = self.studies.merged("run_numbers", list(self.tasks.values()), into=summary)
+        return plain(with_intervals(summary) | {"warnings": self.warnings})

@@ -1,0 +1,166 @@
+"""How a claim is judged. The bars are the same for every model and task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife
+
+# A shape "appears" above this fit. Random layouts average 0.25 on a 7-ring and 0.10 on the 4×4 grid.
+FIT_BAR = 0.5
+# The least differences worth the name. Without them, no effect could ever be shown to be absent.
+FIT_MARGIN = 0.1
+MARGIN = 0.05
+SHARE_MARGIN = 0.02
+# With fewer samples, even a perfect sign-flip test stays above p = 0.05.
+LEAST_SAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """That an estimate lies above a bar.
+
+    Attributes:
+        measure: What was estimated, in words.
+        estimate: Its value and 95% interval.
+        bar: The least value that counts.
+    """
+
+    measure: str
+    estimate: Estimate
+    bar: float
+
+    def __str__(self) -> str:
+        return f"{self.measure} > {self.bar:g}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Holds if every requirement's 95% interval lies above its bar, and fails if one lies below.
+
+    Attributes:
+        id: Its kind, such as `"shape"`. A run adds the task's name: `"shape.grid"`.
+        text: What is claimed, in one sentence.
+        figure: The kind of figure that shows it, or `""`. A run turns it into the figure's name.
+        measure: What `value` is, in words.
+        value: The number that is reported.
+        control_label: What `control` is, in words.
+        control: The number that stands beside it.
+        requirements: All that must be shown.
+        n_samples: How many independent samples there were. With fewer than five, nothing is decided.
+        p_value: If given, it must also lie below 0.05.
+        obstacle: Why the claim cannot be judged, if so.
+
+    Example:
+        >>> gain = Estimate(0.3, 0.2, 0.4)
+        >>> Claim("up", "It rises", "", "gain", gain, "before", 0.0, (Requirement("gain", gain, 0.05),), 12).verdict
+        'holds'
+    """
+
+    id: str
+    text: str
+    figure: str
+    measure: str
+    value: Estimate
+    control_label: str
+    control: float
+    requirements: tuple[Requirement, ...]
+    n_samples: int
+    p_value: float | None = None
+    obstacle: str | None = None
+
+    @property
+    def rule(self) -> str:
+        """The requirements in words."""
+        tests = [] if self.p_value is None else ["sign-flip p < 0.05"]
+        return "; ".join([*map(str, self.requirements), *tests])
+
+    def _judgement(self) -> tuple[str, str]:
+        if self.obstacle or not self.requirements:
+            return "inconclusive", self.obstacle or "it has no requirement"
+        if self.n_samples < LEAST_SAMPLES:
+            return (
+                "inconclusive",
+                f"{self.n_samples} samples cannot reach p < 0.05, which takes {LEAST_SAMPLES}",
+            )
+        for each in self.requirements:
+            if each.estimate.high < each.bar:
+                return "fails", f"{each.measure} is {each.estimate}"
+        for each in self.requirements:
+            if not each.estimate.low > each.bar:
+                cause = " (a word is missing from a window)" if np.isnan(each.estimate.low) else ""
+                return "inconclusive", f"{each.measure} is {each.estimate}{cause}"
+        if self.p_value is not None and self.p_value >= 0.05:
+            return "inconclusive", f"the sign-flip test gives p = {self.p_value:.2g}"
+        return "holds", ""
+
+    @property
+    def verdict(self) -> str:
+        """`"holds"`, `"fails"` or `"inconclusive"`."""
+        return self._judgement()[0]
+
+    @property
+    def reason(self) -> str:
+        """Why it does not hold, or `""`."""
+        return self._judgement()[1]
+
+    def summary(self) -> dict[str, Any]:
+        """The claim as `summary.json` has it."""
+        return {
+            "id": self.id,
+            "claim": self.text,
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "measure": self.measure,
+            "value": self.value.value,
+            "interval": self.value.interval,
+            "control": {"name": self.control_label, "value": self.control},
+            "rule": self.rule,
+            "requirements": [
+                {
+                    "measure": each.measure,
+                    "value": each.estimate.value,
+                    "interval": each.estimate.interval,
+                    "bar": each.bar,
+                }
+                for each in self.requirements
+            ],
+            "p_value": self.p_value,
+            "samples": self.n_samples,
+            "figure": self.figure,
+        }
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A held-out measure beside its control, as `Measurements.compare` gives it.
+
+    Attributes:
+        value: The measure of the condition.
+        control: The measure of what it is compared with.
+        difference: `value` − `control`, paired by sample.
+        control_label: What it is compared with, in words.
+        n_samples: How many independent samples there were.
+    """
+
+    value: Estimate
+    control: Estimate
+    difference: Estimate
+    control_label: str
+    n_samples: int
+
+    def claim(self, id: str, text: str, measure: str, *, bar: float = MARGIN, figure: str = "") -> Claim:
+        """The `Claim` that the difference exceeds `bar`. The other arguments are its fields."""
+        rule = Requirement(f"{measure} − {self.control_label}", self.difference, bar)
+        return Claim(
+            id, text, figure, measure, self.value, self.control_label, self.control.value, (rule,), self.n_samples
+        )
+
+
+def above(measure: str, difference: Replicates, bar: float) -> Requirement:
+    return Requirement(measure, jackknife(difference), bar)
+
+
+def appears(fits: Replicates) -> Requirement:
+    return Requirement("fit", jackknife(fits, UNIT_RANGE), FIT_BAR)

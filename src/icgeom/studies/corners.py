@@ -1,0 +1,153 @@
+"""Are a grid's corners drawn inwards, and is that because they are visited less?"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from icgeom import geometry, graphs
+from icgeom._engine.config.options import Options, option
+from icgeom._errors import InputError
+from icgeom._report.canvas import BLUE, VERMILION, Canvas, Chart, Figures
+from icgeom._report.layouts import draw_view
+from icgeom.analysis import Claim, Condition, Measurements, Requirement, Task
+from icgeom.analysis._estimates import Replicates, band, jackknife, number
+from icgeom.analysis._measures import Grams, Values, View
+from icgeom.analysis._verdicts import MARGIN, above, appears
+from icgeom.graphs import Graph
+from icgeom.samplers import Balanced
+
+
+class CornerOptions(Options):
+    equal_visits: bool = option(False, "Repeats a walk with the `balanced` sampler, to test the corners.")
+
+
+options = CornerOptions
+
+
+def conditions(task: Task) -> dict[str, Condition]:
+    if not task.options.equal_visits:
+        return {}
+    if task.options.sampler != "walk":
+        raise InputError('`equal_visits` compares two walks, so it needs `sampler = "walk"`.')
+    return task.variant("balanced", sampler=Balanced(), controlled=False)
+
+
+def corners(task: Measurements) -> Bool[np.ndarray, " node"]:
+    is_two_way_grid = task.family == "grid" and task.graph.degrees.max() == 4
+    return (task.graph.degrees == 2) & is_two_way_grid
+
+
+def lattice(task: Measurements) -> Graph:
+    """The grid with its nodes on a square lattice. An edge list gives a layout whose corners are drawn in already."""
+    graph, hops = task.graph, task.graph.hop_distances
+    if np.allclose(np.linalg.norm(np.subtract(*graph.positions[graph.edges.T]), axis=1), 1):
+        return graph
+    ends = np.flatnonzero(corners(task))
+    first, beside = ends[np.argsort(hops[ends[0], ends])[:2]]
+    along = (hops[first] - hops[beside] + hops[first, beside]) / 2
+    return graphs.from_adjacency(graph.adjacency, positions=np.column_stack([along, hops[first] - along]))
+
+
+def collapse(view: View, corner: Bool[np.ndarray, " node"]) -> Values:
+    """1 − how far out the corners reach, relative to the other nodes. A true grid gives 0.
+
+    Reach is measured along each node's true direction, so noise alone does not look like collapse.
+    """
+    positions = view.graph.positions - view.graph.positions.mean(axis=0)
+    along = (view.aligned[..., : positions.shape[1]] * positions).sum(axis=-1)
+
+    def reach(nodes: Bool[np.ndarray, " node"]) -> Values:
+        return along[..., nodes].sum(axis=-1) / (positions[nodes] ** 2).sum()
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return 1 - reach(corner) / reach(~corner)
+
+
+def collapses(task: Measurements, condition: str = "task") -> Replicates:
+    def statistic(grams: Grams) -> Values:
+        return collapse(View.of(grams, lattice(task), task.components), corners(task))
+
+    return task.held_out(statistic, condition)
+
+
+def spectral_collapse(graph: Graph, corner: Bool[np.ndarray, " node"]) -> float:
+    """The collapse of the Laplacian's own layout, which knows nothing of visits."""
+    return geometry.spectral_ceiling(lambda layout, _: collapse(View(layout, graph, (1, 2)), corner), graph)
+
+
+def visits(task: Measurements, condition: str = "task") -> Float[np.ndarray, "prompt node"]:
+    counts = [np.bincount(nodes, minlength=task.graph.n_nodes) for nodes in task.behaviour(condition).nodes]
+    return np.array(counts, dtype=float)
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    return {"equal_visits": task.scores("balanced")} if "balanced" in task.conditions else {}
+
+
+def claims(task: Measurements) -> Iterator[Claim]:
+    if task.overrides_prior or not corners(task).any():
+        return
+    walked, fit = collapses(task), appears(task.fits())
+
+    def claim(kind: str, text: str, label: str, control: float, *requirements: Requirement) -> Claim:
+        return Claim(
+            id=kind,
+            text=text,
+            figure="visits",
+            measure="collapse",
+            value=jackknife(walked),
+            control_label=label,
+            control=control,
+            requirements=(fit, *requirements),
+            n_samples=task.n_samples,
+        )
+
+    text, spectral = (
+        f"The corners of {task.name} collapse inwards",
+        spectral_collapse(lattice(task), corners(task)),
+    )
+    yield claim("corners", text, "spectral layout", spectral, above("collapse", walked, MARGIN))
+    if "balanced" in task.entry.conditions:
+        equal = collapses(task, "balanced")
+        yield claim(
+            "corner_visits",
+            f"The corners of {task.name} collapse because they are visited less",
+            "equal visits",
+            equal[0],
+            above("collapse", walked, MARGIN),
+            above("collapse − equal visits", walked - equal, MARGIN),
+        )
+
+
+def figures(task: Measurements) -> Figures:
+    return {"visits": visits_chart} if corners(task).any() else {}
+
+
+def visits_chart(task: Measurements) -> Chart:
+    corner, balanced = corners(task), "balanced" in task.entry.conditions
+    canvas = Canvas(1 + balanced, 2, size=(380, 300), gap=(40, 100), right=140, top=45)
+    nodes = np.arange(task.graph.n_nodes)
+    for row, (condition, name) in enumerate(
+        (("task", task.entry.sampler), ("balanced", "equal visits"))[: 1 + balanced]
+    ):
+        counts = band(visits(task, condition))
+        panel = canvas.panel(row, 0, name).axes("node, row by row", "visits per prompt")
+        panel.y["range"] = [0, 1.08 * band(visits(task)).max()]
+        panel.points(nodes[corner] + 1, counts[:, corner], "corner", VERMILION, symbol="square", size=10)
+        panel.points(nodes[~corner] + 1, counts[:, ~corner], "other", BLUE)
+        panel.level(nodes + 1, task.entry.length / len(nodes), "equal share")
+        panel.x.update(dtick=-(-len(nodes) // 16), range=[0.4, len(nodes) + 0.6])
+        collapse = number(collapses(task, condition)[0])
+        layout = draw_view(canvas, row, 1, f"{name}: collapse {collapse}", task.view(condition), task.words())
+        layout.x["constrain"] = "domain"
+    counts = visits(task).mean(axis=0)
+    caption = (
+        f"A corner is visited {counts[corner].mean():.0f} times a prompt, and another node "
+        f"{counts[~corner].mean():.0f} times. The corners' collapse (0 for a true grid) is "
+        f"{jackknife(collapses(task))}."
+    )
+    if balanced:
+        caption += f" When all nodes are visited equally, it is {jackknife(collapses(task, 'balanced'))}."
+    return canvas.chart(f"{task.name}: visits and corners", caption)

@@ -1,0 +1,131 @@
+"""Does the model use the plane? Swap one word's place in it for another's, beside a placebo."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from icgeom._engine.recording.lab import Lab
+from icgeom._engine.tasks import recorded_layers
+from icgeom._errors import InputError
+from icgeom._report.canvas import Figures
+from icgeom.analysis import Claim, Measurements, Task
+from icgeom.analysis._estimates import jackknife
+from icgeom.analysis._verdicts import MARGIN, above
+from icgeom.studies.patching import _charts
+from icgeom.studies.patching._effects import Patching, patchings
+from icgeom.studies.patching._options import PatchingOptions, patched_layers, patched_prompts
+
+_SUBSPACES = 8
+
+options = PatchingOptions
+
+
+def conditions(task: Task) -> None:
+    layers = task.options.causal and task.options.causal.layers
+    if layers and not set(recorded_layers(layers, task.model.n_layers)) <= set(task.layers):
+        raise InputError("Subspaces are fitted on recorded layers. Add `causal.layers` to `layers`.")
+
+
+def costs(task: Task) -> Iterator[tuple[int, int, int]]:
+    for patched, ablated in patched_prompts(task).values():
+        pairs = min(task.options.causal.pairs, task.graph.n_nodes * (task.graph.n_nodes - 1))
+        layers = len(patched_layers(task, task.options.causal, task.layers[-1]))
+        yield patched + _SUBSPACES * ablated, 0, patched * _SUBSPACES * pairs * layers
+
+
+def interventions(lab: Lab) -> None:
+    from icgeom.studies.patching._work import plan_patching
+
+    planned = {}
+    for name in patched_prompts(lab.task):
+        layer = lab.measurements.layer
+        if entry := layer is not None and plan_patching(lab, name, layer):
+            planned[name] = entry.model_dump()
+        else:
+            lab.measurements.entry.skipped.append(
+                f"condition {name!r} was not patched, because a word is missing from the last window "
+                "of half its prompts. Widen `window`."
+            )
+    if planned:
+        lab.note("causal", planned)
+
+
+def run_numbers(tasks: Sequence[Measurements]) -> dict[str, Any]:
+    return {"causal": {study.name: _numbers(study) for task in tasks for study in task.once(patchings)}}
+
+
+def _numbers(study: Patching) -> dict[str, Any]:
+    task, subspaces = study.task, study.entry.subspaces
+    effects = {name: study.effect(name) for name in subspaces}
+    fit = task.view(study.condition, task.entry.layers.index(study.entry.layer)).fit
+    return {
+        "layer": study.entry.layer,
+        "words": task.words(study.condition),
+        "procrustes_fit": fit,
+        "sentence": study.sentence,
+        "undefined": study.undefined,
+        "effects": {name: effect.value for name, effect in effects.items()},
+        "intervals": {name: effect.interval for name, effect in effects.items()},
+        "lookup": {name: study.lookup(name)[0] for name in subspaces},
+        "top_word_moves": {name: study.top_word_moves(name) for name in subspaces},
+        "successor_share": study.successor_shares(),
+        "ablated_accuracy": {name: values.mean() for name, values in study.ablated.items()},
+        "layers": study.entry.layers,
+        "effects_by_layer": {
+            name: [study.effects(name, layer)[0] for layer in study.entry.layers] for name in subspaces
+        },
+    }
+
+
+def claims(task: Measurements) -> list[Claim]:
+    return [claim for study in task.once(patchings) for claim in _claims(study)]
+
+
+def _claims(study: Patching) -> Iterator[Claim]:
+    plane = study.label(study.plane)
+    tests = (
+        ("placebo", "a placebo", "effect", study.effects(study.plane), "random plane", study.effects("random")),
+        ("lookup", "a lookup table", "share of the whole effect", study.relative, "lookup", study.lookup(study.plane)),
+    )
+    for kind, rival, measure, own, label, control in tests:
+        too_weak = "the whole difference has no effect to take a share of" if np.isnan(own[0]) else None
+        yield Claim(
+            id=f"causal_{kind}{study.part}",
+            text=f"{plane} of {study.name} is causal beyond {rival}",
+            figure=f"patching{study.part}",
+            measure=measure,
+            value=jackknife(own),
+            control_label=label,
+            control=control[0],
+            requirements=(above(f"{measure} − {label}", own - control, MARGIN),),
+            n_samples=study.n_prompts,
+            obstacle=study.undefined or too_weak,
+        )
+
+
+def figures(task: Measurements) -> Figures:
+    return {
+        kind + study.part: partial(lambda draw, study, _: draw(study), draw, study)
+        for study in task.once(patchings)
+        for kind, draw, is_wanted in (
+            ("patching", _charts.patching_chart, True),
+            ("rotation", _charts.rotation_chart, study.entry.rotated_words),
+            ("ablation", _charts.ablation_chart, study.entry.ablation_units),
+        )
+        if is_wanted
+    }
+
+
+def findings(task: Measurements) -> list[str]:
+    return [f"{study.name}: {study.sentence}" for study in task.once(patchings) if not study.undefined]
+
+
+def warnings(task: Measurements) -> list[str]:
+    return [f"{study.name}: {study.sentence}" for study in task.once(patchings) if study.undefined]
+
+
+def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
+    effects = summary["causal"].get(task, {}).get("effects", {})
+    return {f"effect_{name}": effects.get(name) for name in ("pc12", "pc34", "pc56", "full", "random")}

@@ -1,0 +1,106 @@
+"""Figures of swapped, rotated and ablated subspaces."""
+
+import numpy as np
+
+from icgeom._report.canvas import BLUE, GREEN, GREY, ORANGE, VERMILION, Canvas, Chart, literal
+from icgeom.analysis._estimates import UNIT_RANGE, band, mean, number
+from icgeom.studies.patching._effects import Patching
+from icgeom.studies.priors._measures import order_label
+
+
+def _subject(study: Patching) -> str:
+    task = study.task
+    return task.name if not study.part else f"{task.name} ({order_label(task, study.condition)})"
+
+
+def patching_chart(study: Patching) -> Chart:
+    entry, task = study.entry, study.task
+    canvas = Canvas(-(-len(entry.subspaces) // 4), 4, size=(190, 170), gap=(42, 70), right=175)
+    bands = {name: np.transpose([study.effect(name, layer) for layer in entry.layers]) for name in entry.subspaces}
+    seen = np.nan_to_num(list(bands.values()))
+    limits = (max(-0.5, min(0, seen.min()) - 0.05), min(1.5, max(1, seen.max()) + 0.05))
+    whole = bands["full"][0]
+    for place, subspace in enumerate(entry.subspaces):
+        row, column = divmod(place, 4)
+        panel = canvas.panel(row, column, study.label(subspace))
+        panel.axes("layer", "" if column else "patch effect", y_range=limits)
+        panel.line([entry.layer] * 2, limits, "the task's layer", GREEN, "dot", 1.2)
+        panel.level(entry.layers, 0, "no effect")
+        if subspace != "full":
+            lookup = np.array([study.lookup(subspace, layer)[0] for layer in entry.layers])
+            panel.line(entry.layers, lookup * whole, "lookup × whole", ORANGE, "dash", 2)
+        panel.points(entry.layers, bands[subspace], "measured", BLUE, joined=True, size=6)
+    fit = task.view(study.condition, task.entry.layers.index(entry.layer)).fit
+    caption = (
+        f"{study.sentence} {len(entry.pairs[0])} ordered pairs in each of {study.n_prompts} prompts, with 95% "
+        f"intervals over prompts. This word order fits {study.label(study.plane)} at {number(float(fit))}. The swap "
+        f"moves the top word to a neighbour of the target in a share of {number(study.top_word_moves(study.plane))} "
+        f"of cases (whole difference: {number(study.top_word_moves('full'))})."
+    )
+    if shares := study.successor_shares():
+        caption += (
+            f" The target's successor in the prior has probability {number(shares[study.plane])} after the swap, "
+            f"{number(shares['unpatched'])} before, and {number(shares['target_read'])} when the target is read."
+        )
+    return canvas.chart(f"Patch effects on {_subject(study)}", caption)
+
+
+def rotation_chart(study: Patching) -> Chart:
+    graph, words, plane = study.graph, study.task.words(study.condition), study.label(study.plane)
+    turned, angles = study.turned, np.array(study.entry.angles)
+    degrees, probes = np.degrees(angles), np.arange(study.entry.rotated_words)
+    # Round the ring, or round the middle of any other graph, so that a turn reads as a diagonal.
+    places = (graph.positions - graph.positions.mean(axis=0)) @ [1, 1j]
+    order = np.argsort(np.angle(places * np.conj(places[0]) * np.exp(1e-6j)) % (2 * np.pi), kind="stable")
+    reached = np.abs(places[probes, None, None] * np.exp(1j * angles)[:, None] - places).argmin(axis=-1)
+
+    canvas = Canvas(1, 2, size=(340, 300), gap=(165, 0), left=100, right=190)
+    ticks = {"tickvals": [0, 90, 180, 270, 360]}
+    left = canvas.panel(0, 0, f"next word after {literal(words[0])}").axes("rotation (degrees)")
+    first = turned[0, :, 0].mean(axis=0)[:, order].T
+    left.heat(first, "probability", top=float(first.max()))
+    canvas.traces[-1]["x"], canvas.traces[-1]["colorbar"]["x"] = degrees.tolist(), left.x["domain"][1] + 0.005
+    left.categories("y", [words[node] for node in order])
+    left.x.update(ticks)
+
+    right = canvas.panel(0, 1, "all probe words").axes("rotation (degrees)", "probability", y_range=(0, 1))
+    right.x.update(ticks)
+    own = graph.adjacency[probes, None]
+    curves = (
+        ("own neighbours", turned[0] * own, BLUE, "solid"),
+        ("own, placebo", turned[1] * own, BLUE, "dash"),
+        ("rotated-to neighbours", turned[0] * graph.adjacency[reached], VERMILION, "solid"),
+        ("rotated-to, placebo", turned[1] * graph.adjacency[reached], VERMILION, "dash"),
+    )
+    bands = [band(mass.sum(axis=-1).mean(axis=1), UNIT_RANGE) for _, mass, *_ in curves]
+    for (name, _, *style), curve in zip(curves, bands, strict=True):
+        right.band([*degrees, 360], np.hstack([curve, curve[:, :1]]), name, *style)
+    right.level([0, 360], graph.degrees[probes].mean() / graph.n_nodes, "chance")
+    half = len(angles) // 2
+    caption = (
+        f"{plane} is rotated at the probe, at layer {study.entry.layer}. Half a turn takes the mass on the probe's own "
+        f"neighbours from {number(bands[0][0, 0])} to {number(bands[0][0, half])} (placebo of equal norm: "
+        f"{number(bands[1][0, half])}), and leaves {number(bands[2][0, half])} on those of the word nearest to where "
+        f"it lands (placebo: {number(bands[3][0, half])})."
+    )
+    return canvas.chart(f"Rotating {plane} of {_subject(study)}", caption)
+
+
+def ablation_chart(study: Patching) -> Chart:
+    estimates = {name: mean(values, UNIT_RANGE) for name, values in study.ablated.items()}
+    special = {"none": "nothing", "full": "all of the means' span"}
+    canvas = Canvas(size=(560, 280), right=100, top=12, bottom=115)
+    panel = canvas.panel().axes(y="accuracy", y_range=(0, 1.02))
+    panel.categories("x", [special.get(name) or study.label(name) for name in estimates], tickangle=-35)
+    ends = [-0.5, len(estimates) - 0.5]
+    panel.level(ends, estimates["none"].value, "intact", "dash")
+    panel.level(ends, study.task.chance, "chance")
+    for place, (name, estimate) in enumerate(estimates.items()):
+        colour = VERMILION if name == study.plane else GREY if name in ("random", "span", "none") else BLUE
+        panel.points([place], np.transpose([estimate]), "", colour, size=10)
+    caption = (
+        f"Each subspace is set to its mean at all positions of layer {study.entry.layer}, in "
+        f"{len(study.ablated['none'])} prompts. Accuracy is {estimates['none']} intact, {estimates[study.plane]} "
+        f"without {study.label(study.plane)}, and {estimates['random']} under a random edit of equal norm."
+    )
+    return canvas.chart(f"Ablating subspaces of {_subject(study)}", caption)

@@ -1,0 +1,182 @@
+"""Patch effects, rotations and ablations, from the stored probabilities."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from einops import rearrange
+from jaxtyping import Float
+from pydantic import BaseModel
+
+from icgeom.analysis import Measurements
+from icgeom.analysis._behaviour import late, neighbour_mass, successors
+from icgeom.analysis._estimates import Estimate, Replicates, jackknife, mean_replicates, number
+from icgeom.analysis._measures import plane_label, plane_name
+from icgeom.graphs import Graph
+
+# Reading the target instead of the probe must move at least this much mass for a ratio to mean anything.
+LEAST_DENOMINATOR = 0.1
+
+
+class CausalEntry(BaseModel):
+    """A prompt's probes are its unpatched words, then [layer, subspace, pair], then [control, word, angle]."""
+
+    layer: int
+    layers: list[int]
+    subspaces: list[str]
+    pairs: list[list[tuple[int, int]]]
+    lookup: list[list[list[float]]]
+    rotated_words: int
+    angles: list[float]
+    probe_units: list[str]
+    ablation_units: list[str]
+
+
+def lookup_effect(
+    moves: Float[np.ndarray, "*batch pair d_model"],
+    pairs: Sequence[tuple[int, int]],
+    means: Float[np.ndarray, "node d_model"],
+    graph: Graph,
+) -> Float[np.ndarray, "*batch"]:
+    """The effect of these moves on a model that decodes the word linearly and looks its neighbours up.
+
+    Over all pairs, for a plane with projector P onto its scores, this is tr(A²D⁻¹PC) / tr(A²D⁻¹C).
+    """
+    sources, targets = np.array(pairs).T
+    table = graph.adjacency / graph.degrees[:, None]
+    contrast = graph.adjacency[targets] - graph.adjacency[sources]
+    weights = moves @ np.linalg.pinv(means - means.mean(axis=0), rtol=1e-9)
+    whole = ((table[targets] - table[sources]) * contrast).sum()
+    # Only twins, which share all their neighbours, give zero: no patch can then matter.
+    return (weights @ table * contrast).sum(axis=(-2, -1)) / (whole or np.inf)
+
+
+class Patching:
+    def __init__(self, task: Measurements, condition: str) -> None:
+        self.task, self.condition = task, condition
+        self.entry = entry = CausalEntry(**task.notes["causal"][condition])
+        self.graph = task.taught(condition)
+        self.plane = plane_name(task.components)
+        self.part = f".{condition}" if task.conditions[condition].role == "order" else ""
+        self.name = task.name + self.part
+
+        stored = np.stack([task.folder.read(key, "probabilities")["probabilities"] for key in entry.probe_units])
+        n_nodes, n_swaps = self.graph.n_nodes, len(entry.layers) * len(entry.subspaces) * len(entry.pairs[0])
+        self._plain, swapped, self._turned = np.split(stored.astype(float), [n_nodes, n_nodes + n_swaps], axis=1)
+        self._swapped = rearrange(
+            swapped, "p (l s pair) n -> l s p pair n", l=len(entry.layers), s=len(entry.subspaces)
+        )
+        self._sources, self._targets = rearrange(np.array(entry.pairs), "p pair end -> end p pair")
+        prompts = np.arange(len(stored))[:, None]
+        self._at_source, self._at_target = (
+            self._plain[prompts, self._sources],
+            self._plain[prompts, self._targets],
+        )
+
+    @property
+    def n_prompts(self) -> int:
+        return len(self.entry.probe_units)
+
+    def label(self, subspace: str) -> str:
+        own = plane_label(self.task.components)
+        labels = {
+            self.plane: own,
+            "graph": "the graph's own plane",
+            "full": "whole difference",
+            "rest": f"all but {own}",
+            "random": "random, equal norm",
+            "span": "random, within the means",
+        }
+        return labels.get(subspace) or plane_label([int(digit) for digit in subspace[2:]])
+
+    def _margin(self, probabilities: Float[np.ndarray, "prompt pair node"]) -> Replicates:
+        contrast = self.graph.adjacency[self._targets] - self.graph.adjacency[self._sources]
+        return mean_replicates((probabilities * contrast).sum(axis=-1).mean(axis=-1))
+
+    def _patched(self, subspace: str, layer: int | None = None) -> Float[np.ndarray, "prompt pair node"]:
+        layer = self.entry.layer if layer is None else layer
+        return self._swapped[self.entry.layers.index(layer), self.entry.subspaces.index(subspace)]
+
+    @cached_property
+    def _denominator(self) -> Replicates:
+        return self._margin(self._at_target) - self._margin(self._at_source)
+
+    @property
+    def undefined(self) -> str | None:
+        if self._denominator[0] >= LEAST_DENOMINATOR:
+            return None
+        return (
+            "the model has not learnt the task: reading the target instead of the probe changes the margin "
+            f"between their neighbours by {number(self._denominator[0], 3)}, under {LEAST_DENOMINATOR}"
+        )
+
+    def effects(self, subspace: str, layer: int | None = None) -> Replicates:
+        moved = self._margin(self._patched(subspace, layer)) - self._margin(self._at_source)
+        return moved * np.nan if self.undefined else moved / self._denominator
+
+    def effect(self, subspace: str, layer: int | None = None) -> Estimate:
+        return jackknife(self.effects(subspace, layer))
+
+    def lookup(self, subspace: str, layer: int | None = None) -> Replicates:
+        place = self.entry.layers.index(self.entry.layer if layer is None else layer)
+        return mean_replicates(np.array(self.entry.lookup)[:, place, self.entry.subspaces.index(subspace)])
+
+    @property
+    def relative(self) -> Replicates:
+        """The task plane's effect as a share of the whole difference's: what the lookup table predicts."""
+        whole = self.effects("full")
+        return self.effects(self.plane) / (whole if whole[0] >= LEAST_DENOMINATOR else np.nan)
+
+    def top_word_moves(self, subspace: str) -> float:
+        """Among pairs whose top word was no neighbour of the target, the share where it becomes one."""
+
+        def is_neighbour(probabilities: np.ndarray) -> np.ndarray:
+            return self.graph.adjacency[self._targets, probabilities.argmax(axis=-1)] > 0
+
+        could_move = ~is_neighbour(self._at_source)
+        return float(is_neighbour(self._patched(subspace))[could_move].mean()) if could_move.any() else np.nan
+
+    def successor_shares(self) -> dict[str, float] | None:
+        """The probability of the word that follows the target in the prior."""
+        if not self.task.entry.prior:
+            return None
+        following = successors(self.task.entry.prior)[self._targets][..., None]
+        cases = {"unpatched": self._at_source, "target_read": self._at_target}
+        cases |= {subspace: self._patched(subspace) for subspace in self.entry.subspaces}
+        return {name: float(np.take_along_axis(case, following, -1).mean()) for name, case in cases.items()}
+
+    @property
+    def turned(self) -> Float[np.ndarray, "control prompt word angle node"]:
+        """Probabilities as the plane is rotated, and then under the rotation's placebo."""
+        return rearrange(self._turned, "p (c w a) n -> c p w a n", c=2, w=self.entry.rotated_words)
+
+    @cached_property
+    def ablated(self) -> dict[str, Float[np.ndarray, " prompt"]]:
+        """Accuracy at the end of the context with each subspace ablated, and with "none"."""
+        behaviour, rows = self.task.behaviour(self.condition), []
+        for nodes, key in zip(behaviour.nodes, self.entry.ablation_units, strict=False):
+            probabilities = self.task.folder.read(key, "probabilities")["probabilities"]
+            rows.append(late(neighbour_mass(probabilities, nodes, self.graph)[:, behaviour.places]))
+        if not rows:
+            return {}
+        intact = late(behaviour.accuracy)[: len(rows)]
+        return {"none": intact, **dict(zip(self.entry.subspaces, np.array(rows).T, strict=True))}
+
+    @property
+    def sentence(self) -> str:
+        plane, layer = self.label(self.plane), self.entry.layer
+        if self.undefined:
+            return f"The effect of {plane} is undefined, because {self.undefined}."
+        beyond = jackknife(self.relative - self.lookup(self.plane))
+        comparison = "more than" if beyond.low > 0 else "less than" if beyond.high < 0 else "not told apart from"
+        return (
+            f"At layer {layer}, swapping {plane} moves the prediction {self.effect(self.plane)} of the way to "
+            f"the target word's, where a random plane of equal norm moves it {number(self.effect('random').value)} "
+            f"and the whole difference {number(self.effect('full').value)}; its share of the whole, "
+            f"{number(self.relative[0])}, is {comparison} the {number(self.lookup(self.plane)[0])} that a plain "
+            "lookup of the word predicts."
+        )
+
+
+def patchings(task: Measurements) -> list[Patching]:
+    return [Patching(task, condition) for condition in task.notes.get("causal", ())]

@@ -1,0 +1,108 @@
+"""Words that have a shape already, such as weekdays: what does teaching them another order do?"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from icgeom._engine.config.options import Options, option
+from icgeom._engine.recording.lab import Lab
+from icgeom._engine.tasks import load_graph
+from icgeom._errors import InputError
+from icgeom._report.canvas import Figures
+from icgeom.analysis import Condition, Measurements, Task
+from icgeom.analysis._behaviour import late
+from icgeom.analysis._estimates import UNIT_RANGE, jackknife, mean
+from icgeom.studies.priors import _charts
+from icgeom.studies.priors._claims import claims
+from icgeom.studies.priors._measures import (
+    irregular_orders,
+    order_label,
+    order_matrix,
+    prior_fits,
+    spectrum,
+    taught_orders,
+)
+from icgeom.studies.priors._orders import irregular_rings
+
+__all__ = ["claims", "columns", "conditions", "figures", "interventions", "numbers", "options", "paper_figures"]
+
+
+class PriorOptions(Options):
+    other_orders: list[str] = option([], "With a prior: further graphs to teach on the same words.")
+    irregular_orders: int | None = option(
+        None,
+        "With a prior: random rings that are no harmonic of it. Unset: 2 if the task overrides it.",
+        3,
+        ge=0,
+        le=20,
+    )
+
+
+options = PriorOptions
+
+
+def conditions(task: Task) -> dict[str, Condition]:
+    asked = task.options.irregular_orders
+    if task.prior is None:
+        if asked or task.options.other_orders:
+            raise InputError("Other orders need a prior: use one draw of weekdays or months, or set `prior`.")
+        return {}
+    made: dict[str, Condition] = {}
+    order = partial(task.variant, controlled=False, role="order")
+    for place, spec in enumerate(task.options.other_orders, 1):
+        made |= order(f"order{place}", graph=load_graph(spec))
+    rings = irregular_rings(task.prior, 2 * task.overrides_prior if asked is None else asked, task.seed)
+    if len(rings) < (asked or 0):
+        raise InputError(f"Only {len(rings)} irregular rings of {len(task.prior)} words were found. Ask for fewer.")
+    for place, ring in enumerate(rings, 1):
+        made |= order(f"irregular{place}", graph=ring, label=f"irregular {place}")
+    return made
+
+
+def interventions(lab: Lab) -> None:
+    if lab.task.prior:
+        from icgeom.studies.priors._work import plan_sentences
+
+        lab.note("no_task_units", plan_sentences(lab))
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    if task.prior is None:
+        return {}
+    semantic, orders = task.behaviour().semantic, taught_orders(task)
+    assert semantic is not None
+    matrix = order_matrix(task)
+    return {
+        "prior": {
+            "procrustes_fit": jackknife(prior_fits(task), UNIT_RANGE),
+            "semantic_accuracy": mean(late(semantic), UNIT_RANGE),
+            "control": {"procrustes_fit": prior_fits(task, "control")[0]},
+        },
+        "orders": {
+            name: {
+                "label": order_label(task, name),
+                "irregular": name in irregular_orders(task),
+                "accuracy": task.accuracy(name).value,
+                "fit_when_taught": dict(zip([*orders, "control"], matrix[:, column], strict=True)),
+                "eigenspace_variance": spectrum(task, name, name)[0],
+                "control_eigenspace_variance": spectrum(task, name, "control")[0],
+            }
+            for column, name in enumerate(orders)
+        },
+    }
+
+
+def figures(task: Measurements) -> Figures:
+    if task.prior is None:
+        return {}
+    planes = {"layout": _charts.planes_chart, "depth": _charts.planes_by_layer_chart} if task.overrides_prior else {}
+    orders = {"orders": _charts.orders_chart, "eigenspaces": _charts.eigenspaces_chart}
+    return planes | (orders if planes or len(task.conditions) > 2 else {}) | {"no_task": _charts.no_task_chart}
+
+
+def paper_figures(task: Measurements) -> Mapping[str, int]:
+    return {"layout": 3, "no_task": 8, "depth": 9, "accuracy": 10} if task.overrides_prior else {}
+
+
+def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
+    return {"prior_procrustes_fit": summary["tasks"][task].get("prior", {}).get("procrustes_fit")}

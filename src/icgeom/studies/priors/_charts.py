@@ -1,0 +1,134 @@
+"""Figures of words that have a shape already: Figures 3, 8 and 9, and the orders."""
+
+import numpy as np
+
+from icgeom._report.canvas import BLUE, GREY, Canvas, Chart, literal
+from icgeom._report.layouts import draw_view, row_name, small_grid
+from icgeom.analysis import Measurements
+from icgeom.analysis._estimates import UNIT_RANGE, jackknife, number
+from icgeom.analysis._measures import View, first_eigenspace_share, plane_label, spaced
+from icgeom.studies.priors._measures import (
+    irregular_contrasts,
+    irregular_orders,
+    no_task_view,
+    order_label,
+    order_matrix,
+    prior_fits,
+    spectrum,
+    taught_orders,
+)
+
+_EIGENSPACE = "eigenspace, smoothest first"
+
+
+def planes_chart(task: Measurements) -> Chart:
+    canvas, plane = Canvas(2, 2, size=(340, 340), gap=(30, 80), left=45, top=45, bottom=32), task.components
+    for row, (condition, name) in enumerate((("task", "the task"), ("control", "shuffled control"))):
+        prior = task.view(condition, graph=task.prior, components=(1, 2))
+        row_name(draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.words()), name)
+        draw_view(canvas, row, 1, f"{plane_label(plane)}, with the taught edges", task.view(condition), task.words())
+    caption = (
+        f"{task.protocol}, layer {task.layer}. Held out, the prior fits PC1–2 at "
+        f"{jackknife(prior_fits(task), UNIT_RANGE)} (shuffled control: {number(prior_fits(task, 'control')[0])}), and "
+        f"the taught order fits {plane_label(plane)} at {task.fit()} (shuffled control: {task.fit('control')})."
+    )
+    if "task" not in irregular_orders(task):
+        caption += " This order lies mostly in one harmonic of the prior, so a good fit needs no context."
+    title = f"{task.name} in PC1–2 and {plane_label(plane)}"
+    return canvas.chart(title, caption)
+
+
+def no_task_chart(task: Measurements) -> Chart:
+    view = no_task_view(task)
+    layers = spaced(len(task.entry.layers), task.layer_index)
+    canvas = small_grid(1, len(layers))
+    for column, layer in enumerate(layers):
+        one = View(view.scores[layer], view.graph, view.components)
+        draw_view(canvas, 0, column, f"layer {task.entry.layers[layer]}", one, task.words())
+    caption = (
+        f"Each word read at the end of {len(task.notes['no_task_units'])} neutral sentences, averaged. The prior's "
+        f"ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, {task.layer}."
+    )
+    if task.overrides_prior:
+        untaught = View(view.scores[task.layer_index], task.graph, task.components).fit
+        caption += (
+            f" The task's order, never shown here, fits {plane_label(task.components)} at {number(float(untaught))}."
+        )
+    return canvas.chart(f"{task.name} with no task", caption)
+
+
+def planes_by_layer_chart(task: Measurements) -> Chart:
+    layers, plane = spaced(len(task.entry.layers), task.layer_index), plane_label(task.components)
+    rows = (
+        ("PC1–2, the prior", "task", task.prior, (1, 2)),
+        (f"{plane}, taught", "task", task.graph, task.components),
+        (f"{plane}, shuffled", "control", task.graph, task.components),
+    )
+    canvas = small_grid(len(rows), len(layers), gap=46)
+    for row, (name, condition, graph, components) in enumerate(rows):
+        for column, layer in enumerate(layers):
+            view = task.view(condition, layer, graph=graph, components=components)
+            title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
+            panel = draw_view(canvas, row, column, title, view, task.words())
+            if column == 0:
+                row_name(panel, name)
+    own, control = (task.view(name, slice(None)).fit for name in ("task", "control"))
+    caption = (
+        f"{task.protocol}. Averaged over all {len(own)} layers, the taught order fits {plane} at "
+        f"{number(own.mean())}, and at {number(control.mean())} in the shuffled control."
+    )
+    return canvas.chart(f"{task.name} by layer, in both planes", caption)
+
+
+def orders_chart(task: Measurements) -> Chart:
+    labels, plane = [order_label(task, name) for name in taught_orders(task)], plane_label(task.components)
+    size = (max(320, 85 * len(labels)), 52 * (len(labels) + 1))
+    canvas = Canvas(size=size, left=120, right=100, top=12)
+    panel = canvas.panel().axes("order looked for", "order taught")
+    panel.heat(order_matrix(task), "Procrustes fit", numbered=True)
+    panel.categories("x", labels)
+    panel.categories("y", [*labels, "shuffled"], range=[len(labels) + 0.5, -0.5])
+    caption = f"Held-out fits in {plane}. Each column is scored at the layers chosen for the order that it looks for."
+    if contrasts := irregular_contrasts(task):
+        fit, _ = contrasts
+        caption += (
+            f" An irregular order fits at {jackknife(fit.taught, UNIT_RANGE)} when it is taught, "
+            f"{number(fit.other[0])} when another is, and {number(fit.shuffled[0])} when the context is shuffled."
+        )
+    return canvas.chart(f"Orders of {task.name} in {plane}", caption)
+
+
+def eigenspaces_chart(task: Measurements) -> Chart:
+    orders = taught_orders(task)
+    canvas = Canvas(3, len(orders), size=(max(190, 380 // len(orders)), 150), gap=(55, 58), right=115, top=50)
+    changes = []
+    for column, order in enumerate(orders):
+        label = order_label(task, order)
+        chosen = sorted({task.entry.layers[index] for index in task.held_out_layers(order)})
+        title = f"{literal(label)}<br>layer {' and '.join(map(str, chosen))}"
+        absolute, relative, by_layer = canvas.panel(0, column, title), canvas.panel(1, column), canvas.panel(2, column)
+        absolute.axes(_EIGENSPACE, "" if column else "variance").y["rangemode"] = "tozero"
+        relative.axes(_EIGENSPACE, "" if column else "share of variance", y_range=(0, 1))
+        by_layer.axes("layer", "" if column else "share in the first", y_range=(0, 1))
+        firsts = []
+        for condition, name, colour, shift in (
+            (order, "taught", BLUE, -0.1),
+            ("control", "shuffled", GREY, 0.1),
+        ):
+            variance = spectrum(task, order, condition)
+            share = variance / variance.sum(axis=1, keepdims=True)
+            for panel, replicates in ((absolute, variance), (relative, share)):
+                estimates = np.transpose([jackknife(each, (0, np.inf)) for each in replicates.T])
+                panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
+                panel.x["dtick"] = 1
+            every_layer = first_eigenspace_share(task.taught(order))(task.pool(condition).whole[-1])
+            by_layer.line(task.entry.layers, every_layer, name, colour, width=2)
+            firsts.append((variance[0, 0], share[0, 0]))
+        (own, own_share), (control, control_share) = firsts
+        changes.append(f"{label}: ×{number(own / control, 1)}, {number(control_share)} → {number(own_share)}")
+    caption = (
+        "Variance of the word means in each Laplacian eigenspace of the taught order, held out. The first is the "
+        f"ring's own plane. Teaching changes its variance and its share so: {'; '.join(changes)}. The last "
+        "row follows that share through the layers, on all prompts."
+    )
+    return canvas.chart(f"Variance of {task.name} by eigenspace", caption)

@@ -1,0 +1,66 @@
+"""The claims about an order that is taught against a prior."""
+
+import numpy as np
+
+from icgeom.analysis import Claim, Measurements, Requirement
+from icgeom.analysis._behaviour import early, late
+from icgeom.analysis._estimates import UNIT_RANGE, jackknife, mean
+from icgeom.analysis._measures import fit_in, plane_label
+from icgeom.analysis._verdicts import FIT_MARGIN, MARGIN, SHARE_MARGIN, above, appears
+from icgeom.studies.priors._measures import Contrast, irregular_contrasts, prior_fits
+from icgeom.studies.shape._claims import fit_claim
+
+
+def claims(task: Measurements) -> list[Claim]:
+    if not task.overrides_prior:
+        return []
+    return [_calendar_stays(task), _ring_beside_prior(task), _semantic_accuracy_falls(task)]
+
+
+def _calendar_stays(task: Measurements) -> Claim:
+    text, taught = f"The prior of {task.name} stays in PC1–2", task.held_out(fit_in(task.graph, (1, 2)))
+    return fit_claim(task, "calendar", text, "layout", prior_fits(task), "taught order there", taught)
+
+
+def _ring_beside_prior(task: Measurements) -> Claim:
+    contrasts = irregular_contrasts(task)
+    fit, share = contrasts or (Contrast(*np.full((3, 1), np.nan)),) * 2
+    return Claim(
+        id="taught_plane",
+        text=f"An order taught on {task.name} is in {plane_label(task.components)}, beyond its controls",
+        figure="orders",
+        measure="fit of irregular orders",
+        value=jackknife(fit.taught, UNIT_RANGE),
+        control_label="shuffled",
+        control=fit.shuffled[0],
+        requirements=(
+            appears(fit.taught),
+            above("fit − shuffled", fit.taught - fit.shuffled, FIT_MARGIN),
+            above("fit − other orders", fit.taught - fit.other, FIT_MARGIN),
+            above("eigenspace share − shuffled", share.taught - share.shuffled, SHARE_MARGIN),
+            above("eigenspace share − other orders", share.taught - share.other, SHARE_MARGIN),
+        ),
+        n_samples=task.n_samples,
+        obstacle=None if contrasts else "it takes an irregular order and one more: set `irregular_orders`",
+    )
+
+
+def _semantic_accuracy_falls(task: Measurements) -> Claim:
+    own, shuffled = task.behaviour(), task.behaviour("control")
+    assert own.semantic is not None
+    assert shuffled.semantic is not None
+    fall = mean(early(own.semantic) - late(own.semantic))
+    return Claim(
+        id="semantic",
+        text=f"On {task.name}, semantic accuracy falls as in-context accuracy rises",
+        figure="accuracy",
+        measure="semantic fall",
+        value=fall,
+        control_label="shuffled",
+        control=float((early(shuffled.semantic) - late(shuffled.semantic)).mean()),
+        requirements=(
+            Requirement("semantic fall", fall, MARGIN),
+            Requirement("in-context rise", mean(late(own.accuracy) - early(own.accuracy)), MARGIN),
+        ),
+        n_samples=len(own.accuracy),
+    )

@@ -1,0 +1,87 @@
+"""What each taught order does to words that have a shape already."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom.analysis import Measurements
+from icgeom.analysis._estimates import Replicates
+from icgeom.analysis._measures import View, eigenspace_variance, first_eigenspace_share, fit_in, gram_of
+from icgeom.studies.priors._orders import is_irregular
+
+
+def taught_orders(task: Measurements) -> list[str]:
+    return task.with_role("task", "order")
+
+
+def irregular_orders(task: Measurements) -> list[str]:
+    return [
+        name for name in taught_orders(task) if task.entry.prior and is_irregular(task.taught(name), task.entry.prior)
+    ]
+
+
+def order_label(task: Measurements, condition: str) -> str:
+    if label := task.conditions[condition].label:
+        return label
+    graph, prior = task.taught(condition), task.entry.prior or []
+    places = np.argsort(prior)[graph.edges]
+    steps = {int(min(gap, len(prior) - gap)) for gap in np.abs(places[:, 0] - places[:, 1])}
+    return f"+{steps.pop()} ring" if len(steps) == 1 and (graph.degrees == 2).all() else graph.name
+
+
+def no_task_view(task: Measurements) -> View:
+    """Every layer's PC1–2 of the words read at the end of neutral sentences."""
+    assert task.prior is not None
+    residuals = np.array(
+        [task.folder.read(key, "residuals")["residuals"] for key in task.notes["no_task_units"]], dtype=np.float64
+    )
+    return View.of(gram_of(residuals.mean(axis=0)), task.prior, (1, 2))
+
+
+def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
+    """Held-out fits in the task's plane. The last row is the shuffled control's.
+
+    A column is scored at the layers chosen for the order that it looks for.
+    """
+    orders = taught_orders(task)
+    columns = []
+    for sought in orders:
+        fit, layers = fit_in(task.taught(sought), task.components), task.held_out_layers(sought)
+        columns.append([task.held_out(fit, taught, layers=layers)[0] for taught in (*orders, "control")])
+    return np.array(columns).T
+
+
+def spectrum(task: Measurements, sought: str, taught: str) -> Float[np.ndarray, "replicate eigenspace"]:
+    """Held-out variance in each Laplacian eigenspace of one order, when another (or it) is taught."""
+    graph = task.taught(sought)
+    return task.held_out(lambda grams: eigenspace_variance(grams, graph), taught, layers=task.held_out_layers(sought))
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A measure of an order when it is taught, when nothing is, and when other orders are."""
+
+    taught: Replicates
+    shuffled: Replicates
+    other: Replicates
+
+
+def irregular_contrasts(task: Measurements) -> tuple[Contrast, Contrast] | None:
+    """The fit, and the first eigenspace's share of the variance, averaged over the irregular orders."""
+    orders = taught_orders(task)
+    if not irregular_orders(task) or len(orders) < 2:
+        return None
+    rows = []
+    for sought in irregular_orders(task):
+        graph, layers = task.taught(sought), task.held_out_layers(sought)
+        for statistic in (fit_in(graph, task.components), first_eigenspace_share(graph)):
+            by_order = {name: task.held_out(statistic, name, layers=layers) for name in (*orders, "control")}
+            others = np.mean([by_order[name] for name in orders if name != sought], axis=0)
+            rows.append([by_order[sought], by_order["control"], others])
+    return Contrast(*np.mean(rows[0::2], axis=0)), Contrast(*np.mean(rows[1::2], axis=0))
+
+
+def prior_fits(task: Measurements, condition: str = "task") -> Replicates:
+    assert task.prior is not None
+    return task.held_out(fit_in(task.prior, (1, 2)), condition)

@@ -1,0 +1,123 @@
+"""Figures of a task's geometry: Figures 1, 2, 4 and 6, and the heat map."""
+
+import numpy as np
+
+from icgeom._report.canvas import BLUE, GREY, VERMILION, Canvas, Chart, Panel
+from icgeom._report.layouts import draw_view, row_name, small_grid
+from icgeom.analysis import Measurements
+from icgeom.analysis._estimates import number
+from icgeom.analysis._measurements import EARLIEST
+from icgeom.analysis._measures import plane_label, spaced
+from icgeom.analysis._verdicts import FIT_BAR
+from icgeom.studies.shape._claims import share_of_draws
+
+
+def layout_chart(task: Measurements) -> Chart:
+    pool, plane = task.pool(), plane_label(task.components)
+    panels = [("the task, one word order", "task"), ("shuffled control", "control")]
+    if pool.over_draws:
+        panels = [(f"pooled over {pool.n_samples} draws", "task"), ("shuffled control, pooled", "control")]
+    if "example" in task.entry.conditions:
+        panels.insert(0, ("one draw, the example order", "example"))
+    columns = 2 if len(panels) + pool.over_draws != 3 else 3
+    rows = -(-(len(panels) + pool.over_draws) // columns)
+    canvas = Canvas(rows, columns, size=(340, 340), gap=(62, 80), left=35, top=45, bottom=45)
+    for place, (title, condition) in enumerate(panels):
+        draw_view(canvas, *divmod(place, columns), title, task.view(condition), task.words(condition))
+    caption = (
+        f"{task.protocol}, layer {task.layer}, {plane}. Panels use all prompts. Held out, the fit is "
+        f"{task.fit()} against {task.fit('control')} for the shuffled control, and accuracy is "
+        f"{task.accuracy()} against {number(task.chance)} by chance."
+    )
+    if pool.over_draws:
+        _draw_spread(canvas.panel(*divmod(len(panels), columns), "single draws, each alone"), task)
+        caption += (
+            f" Pooled layouts number their nodes, since each draw has other words. Alone, a share of "
+            f"{share_of_draws(task)} of the draws fit above {FIT_BAR}."
+        )
+    if "example" in task.entry.conditions:
+        caption += (
+            f" The one draw shown fits {task.fit('example')} held out, and its own shuffled control "
+            f"{number(task.fit('example-control').value)}."
+        )
+    return canvas.chart(f"{task.name}: word means in {plane}", caption)
+
+
+def _draw_spread(panel: Panel, task: Measurements) -> None:
+    panel.axes(y="Procrustes fit", y_range=(0, 1.04)).categories("x", ["task", "shuffled control"], range=[-0.4, 1.6])
+    for place, (condition, colour) in enumerate((("task", BLUE), ("control", GREY))):
+        fits = task.single_fits(condition)
+        spread = np.linspace(-0.22, 0.22, len(fits))
+        panel.add(x=place + spread, y=fits, mode="markers", marker={"color": colour, "size": 8, "opacity": 0.8})
+        pooled = task.fit(condition).value
+        if not np.isnan(pooled):
+            panel.line([place - 0.3, place + 0.3], [pooled] * 2, "", VERMILION, width=2)
+            panel.label(
+                "pooled,<br>held out", place + 0.3, pooled, xanchor="left", font={"size": 10, "color": VERMILION}
+            )
+
+
+def _shown_condition(task: Measurements) -> str:
+    return f"pooled over {task.pool().n_samples} draws, nodes numbered" if task.pool().over_draws else "one draw"
+
+
+def growth_chart(task: Measurements) -> Chart:
+    entry = task.entry
+    layers, contexts = spaced(len(entry.layers), task.layer_index), spaced(len(entry.contexts), -1)
+    canvas = small_grid(len(contexts), len(layers), gap=46)
+    for row, context in enumerate(contexts):
+        for column, layer in enumerate(layers):
+            view = task.view(layer_index=layer, window=EARLIEST + context)
+            title = f"layer {entry.layers[layer]}" if row == 0 else ""
+            panel = draw_view(canvas, row, column, title, view, task.words())
+            if column == 0:
+                row_name(panel, f"{entry.contexts[context]:,} words")
+    first, last = task.view(layer_index=0, window=EARLIEST).fit, task.view().fit
+    caption = (
+        f"{plane_label(task.components)}, {_shown_condition(task)}. The fit is {number(float(first))} at layer "
+        f"{entry.layers[0]} after {entry.contexts[0]:,} words, and {number(float(last))} at layer {task.layer} after "
+        f"{entry.length:,}, where the shuffled control's is {number(float(task.view('control').fit))}."
+    )
+    return canvas.chart(f"{task.name} by context and layer", caption)
+
+
+def depth_chart(task: Measurements) -> Chart:
+    layers, pooled = spaced(len(task.entry.layers), task.layer_index), task.pool().over_draws
+    rows = {
+        "example": "one draw",
+        "task": "pooled over draws" if pooled else "task",
+        "control": "shuffled control",
+    }
+    conditions = [name for name in rows if name in task.entry.conditions]
+    canvas = small_grid(len(conditions), len(layers), gap=46)
+    for row, condition in enumerate(conditions):
+        for column, layer in enumerate(layers):
+            title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
+            panel = draw_view(canvas, row, column, title, task.view(condition, layer), task.words(condition))
+            if column == 0:
+                row_name(panel, rows[condition])
+    caption = (
+        f"{task.protocol}, {plane_label(task.components)}. The fit ({_shown_condition(task)}) is "
+        f"{number(float(task.view(layer_index=0).fit))} at layer {task.entry.layers[0]} and "
+        f"{number(float(task.view().fit))} at layer {task.layer}, where the shuffled control's is "
+        f"{number(float(task.view('control').fit))}."
+    )
+    return canvas.chart(f"{task.name} by layer", caption)
+
+
+def heatmap_chart(task: Measurements) -> Chart:
+    entry, every = task.entry, slice(None)
+    fits, control = task.view("task", every, slice(EARLIEST, None)).fit, task.view("control", every).fit
+    canvas = Canvas(size=(620, 40 * len(fits) + 40), left=135, right=90, top=12)
+    panel = canvas.panel().axes("layer", "context (words)")
+    panel.heat(np.vstack([control, fits]), "Procrustes fit")
+    panel.categories("y", [f"shuffled, {entry.length:,}", *(f"{context:,}" for context in entry.contexts)])
+    step = -(-len(entry.layers) // 30)
+    panel.x.update(tickvals=list(range(0, len(entry.layers), step)), ticktext=entry.layers[::step], tickangle=0)
+    plane = plane_label(task.components)
+    caption = (
+        f"The fit of {task.graph.name} in {plane} on all prompts; a blank is a window that misses a word. At the "
+        f"last context the best layer is {task.layer}, with {number(float(task.view().fit))} (permutation "
+        f"p = {number(task.p_value, 4)}, corrected for the search over layers)."
+    )
+    return canvas.chart(f"{task.name}: the fit in {plane}", caption)

@@ -1,0 +1,234 @@
+"""The analysis, judged by plain loops, SciPy and closed forms."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.spatial import procrustes
+from sklearn.decomposition import PCA
+from synthetic import World, no_learner, perfect_learner, taught_shape, unit_positions
+
+import icgeom
+from icgeom import graphs
+from icgeom._engine.store import RunFolder
+from icgeom.analysis._behaviour import log_binned
+from icgeom.analysis._estimates import jackknife
+from icgeom.analysis._measures import fit_in, gram_of
+from icgeom.analysis._pooling import Pool, pool_draws
+from icgeom.studies.learning import accuracy_rivals
+from icgeom.studies.patching._effects import lookup_effect
+from icgeom.studies.rivals import geometry_rivals, mixed, predecessor_counts
+from icgeom.studies.transition._fitting import find_transition, growth_exponent
+
+
+def naive_fit(run, keys, layer, over_draws):
+    task = run.tasks["it"]
+    units = [run.folder.read(key, "sums", "counts") for key in keys]
+    sums = np.array([unit["sums"][-1, layer] for unit in units])
+    counts = np.array([unit["counts"][-1] for unit in units])[..., None]
+    if over_draws:
+        centred = [means - means.mean(axis=0) for means in sums / counts]
+        points = np.hstack([means / np.linalg.norm(means) for means in centred])
+    else:
+        points = sums.sum(axis=0) / counts.sum(axis=0)
+    return 1 - procrustes(task.graph.positions, PCA(2, svd_solver="full").fit_transform(points))[2]
+
+
+@pytest.mark.parametrize("draws", [1, 6])
+def test_held_out_fit_and_its_replicates_equal_a_plain_loop(tiny_info, tmp_path, draws):
+    run = World(tiny_info, noise=1.5).record(tmp_path, graph="grid:3x3", prompts=6, draws=draws)
+    task = run.tasks["it"]
+    keys = {name: condition.units for name, condition in task.entry.conditions.items()}
+    chosen = [max(range(3), key=lambda at: naive_fit(run, keys["task"][1 - h :: 2], at, draws > 1)) for h in (0, 1)]
+    for name, own in keys.items():
+        expected = [
+            np.mean([naive_fit(run, [k for k in own[h::2] if k != out], chosen[h], draws > 1) for h in (0, 1)])
+            for out in (None, *own)
+        ]
+        assert task.fits(name) == pytest.approx(expected)
+
+
+def test_choosing_among_noise_layers_does_not_flatter_the_held_out_fit(tiny_info, tmp_path):
+    world = World(tiny_info, points=lambda case: np.zeros((7, 1)))
+    tasks = [world.record(tmp_path / str(s), seed=s, graph="ring:7", prompts=2).tasks["it"] for s in range(25)]
+    assert np.mean([task.fits()[0] for task in tasks]) == pytest.approx(0.25, abs=0.06)
+    assert np.mean([task.view().fit for task in tasks]) > 0.33
+
+
+@pytest.mark.parametrize("noise", [2.0, 3.5])
+def test_held_out_intervals_cover_at_sixteen_draws(noise):
+    rng, grid = np.random.default_rng(0), graphs.grid(4, 4)
+    signal = np.pad(unit_positions(grid), ((0, 0), (0, 30)))
+    estimates = []
+    for _ in range(300):
+        each = gram_of(signal + noise * rng.normal(size=(16, 1, 1, 16, 32)))
+        pool = Pool(each, np.stack([pool_draws(each[half::2]) for half in (0, 1)]), pool_draws(each), None)
+        estimates.append(jackknife(fit_in(grid, (1, 2))(pool.replicates(np.zeros(2, int))).mean(axis=1), (0, 1)))
+    truth = np.mean([estimate.value for estimate in estimates])
+    assert np.mean([estimate.low <= truth <= estimate.high for estimate in estimates]) >= 0.9
+
+
+def test_a_missing_word_is_a_gap_and_a_warning(tiny_info, tmp_path):
+    run = World(tiny_info).record(tmp_path, graph="grid:4x4", contexts=[10, 60])
+    fits = run.tasks["it"].arrays["procrustes_fit"].sel(plane="pc12")
+    assert fits.sel(context=10).isnull().all()
+    assert (fits.sel(context=400) > 0.9).all()
+    missing = sum(len(set(nodes[:60])) < 16 for nodes in run.tasks["it"].behaviour().nodes)
+    warnings = " ".join(run.summary["warnings"])
+    assert "words 1–10" in warnings
+    assert f"in {missing} of 8 draws" in warnings
+
+
+def test_a_task_whose_last_window_always_misses_a_word_still_has_a_report(tiny_info, tmp_path):
+    World(tiny_info).record(tmp_path, graph="grid:4x4", window=8, prompts=2, example_prompts=2, causal={})
+    results = icgeom.Results(tmp_path)
+    results.write_report()
+    assert results.summary["tasks"]["it"]["procrustes_fit"] is None
+    assert any("was not patched" in warning for warning in results.summary["warnings"])
+
+
+def test_outsized_activations_are_warned_of(tiny_info, tmp_path):
+    class Spiky(World):
+        def reading(self, unit, case, rng):
+            arrays = super().reading(unit, case, rng)
+            arrays["outsized"][:, 1] = 3
+            return arrays
+
+    summary = Spiky(tiny_info).record(tmp_path, graph="ring:5", prompts=2).summary
+    assert "6 of the last window's 400 activations at layer 1" in summary["warnings"][-1]
+
+
+@pytest.mark.parametrize("graph", [graphs.ring(7, step=3), graphs.grid(3, 3)])
+def test_lookup_prediction_equals_the_trace_formula(graph):
+    n, adjacency = graph.n_nodes, graph.adjacency
+    means = np.random.default_rng(0).normal(size=(n, 20))
+    scores, _, directions = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
+    pairs = list(itertools.permutations(range(n), 2))
+    moves = np.array([(means[b] - means[a]) @ directions[2:4].T @ directions[2:4] for a, b in pairs])
+    core, centring = adjacency @ adjacency / graph.degrees, np.eye(n) - 1 / n
+    expected = np.trace(core @ scores[:, 2:4] @ scores[:, 2:4].T @ centring) / np.trace(core @ centring)
+    assert lookup_effect(moves, pairs, means, graph) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("sampler", ["walk", "pairs"])
+def test_accuracy_rivals_equal_a_plain_loop(tiny_info, tmp_path, sampler):
+    task = World(tiny_info).record(tmp_path, graph="grid:3x3", sampler=sampler, prompts=2).tasks["it"]
+    behaviour, adjacency = task.behaviour(), task.graph.adjacency
+    rivals, nodes = accuracy_rivals(behaviour, task.graph), behaviour.nodes[1]
+    for column, place in enumerate(behaviour.places[:60]):
+        followers = [nodes[before + 1] for before in behaviour.places[:column] if nodes[before] == nodes[place]]
+        counts = np.bincount(followers, minlength=9) + 1 / 9
+        assert rivals["bigram"][1, column] == pytest.approx(counts @ adjacency[nodes[place]] / counts.sum())
+        assert rivals["seen_twice"][1, column] == (len(followers) >= 2)
+    assert task.accuracy("control").value == pytest.approx(task.chance, abs=0.02)
+
+
+def test_mixing_gram_matrices_equals_mixing_vectors():
+    rng = np.random.default_rng(0)
+    vectors, nodes = rng.normal(size=(5, 9)), rng.integers(5, size=80)
+    by_place = vectors[nodes[1:]] + vectors[nodes[:-1]]
+    means = np.array([by_place[nodes[1:] == node].mean(axis=0) for node in range(5)])
+    assert mixed(gram_of(vectors), predecessor_counts(nodes, np.arange(1, 80), 5)) == pytest.approx(gram_of(means))
+
+
+def test_mixed_random_vectors_draw_a_walks_grid_but_not_a_ring_of_first_words(tiny_info, tmp_path):
+    world = World(tiny_info, points=taught_shape)
+    walk = world.record(tmp_path / "walk", graph="grid:4x4").tasks["it"].once(geometry_rivals)["random_mixed"]
+    pairs = (
+        world.record(tmp_path / "pairs", graph="ring:10", sampler="pairs")
+        .tasks["it"]
+        .once(geometry_rivals)["random_mixed"]
+    )
+    assert walk.fit.value > 0.8
+    assert pairs.fit.value < 0.5
+    assert pairs.share_explained.value < 0.1 < walk.share_explained.value
+
+
+def transition_of(curve, seed):
+    places = np.arange(1000)
+    noisy = curve(np.log(places + 1.0)) + 0.1 * np.random.default_rng(seed).normal(size=(12, 1000))
+    return find_transition(*log_binned(places, noisy), seed)
+
+
+def test_a_planted_transition_is_found_and_covered():
+    found = [transition_of(lambda x: np.clip(0.2 + 0.3 * (x - np.log(40)), 0.2, 0.9), seed) for seed in range(20)]
+    assert np.median([each.words.value for each in found]) == pytest.approx(40, rel=0.1)
+    assert sum(each.words.low <= 40 <= each.words.high for each in found) >= 18
+
+
+@pytest.mark.parametrize("curve", [lambda x: 0.2 + 0 * x, lambda x: 0.1 + 0.1 * x, lambda x: np.minimum(0.2 * x, 0.8)])
+def test_flat_straight_and_merely_saturating_curves_have_no_transition(curve):
+    assert sum(transition_of(curve, seed) is not None for seed in range(10)) <= 1
+
+
+def test_the_exponent_of_a_power_law():
+    assert growth_exponent([9, 16, 36], [3 * size**0.7 for size in (9, 16, 36)]) == pytest.approx([0.7] * 3)
+    assert np.isnan(growth_exponent([9, 16], [3, 4]).value)
+
+
+def test_transitions_planted_at_three_sizes_give_their_exponent_and_a_figure(tiny_info, tmp_path):
+    def predict(case, nodes):
+        learnt = np.clip(0.5 * np.log(np.arange(1, len(nodes) + 1) / (4 * case.graph.n_nodes)), 0, 1)[:, None]
+        return learnt * perfect_learner(case, nodes) + (1 - learnt) * no_learner(case, nodes)
+
+    entries = {}
+    for size in (6, 10, 16):
+        run = World(tiny_info, predict=predict).record(tmp_path, graph=f"ring:{size}", prompts=5, layers=[0])
+        entries[f"ring{size}"] = run.tasks["it"].entry
+    run.folder.publish(run.manifest.model_copy(update={"tasks": entries}))
+    results = icgeom.Results(tmp_path)
+    assert results.summary["scaling"]["ring"]["exponent"] == pytest.approx(1, abs=0.1)
+    assert results.figure("scaling").data[0].y == pytest.approx([24, 40, 64], rel=0.15)
+
+
+def test_accuracys_interval_is_over_draws_and_not_over_the_prompts_that_share_them(tiny_info, tmp_path):
+    class Lucky(World):
+        def reading(self, unit, case, rng):
+            arrays, luck = super().reading(unit, case, rng), unit.request.candidates[0] % 7 / 7
+            arrays["probabilities"] *= luck
+            return arrays
+
+    Lucky(tiny_info).record(tmp_path, graph="ring:5", prompts=12, draws=3, layers=[0])
+    results = icgeom.Results(tmp_path)
+    by_draw = results.metrics("it")["accuracy"].values[:, -80:].mean(axis=1).reshape(4, 3).mean(axis=0)
+    expected = np.clip(stats.ttest_1samp(by_draw, 0).confidence_interval(), 0, 1)
+    assert np.ptp(by_draw) > 0.1
+    assert results.summary["tasks"]["it"]["accuracy_interval"] == pytest.approx(expected)
+    band = results.figure("it_accuracy").data[0].y
+    assert [band[len(band) // 2 - 1], band[len(band) // 2]] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_torus_has_the_ceiling_of_its_four_components(tiny_info, tmp_path):
+    summary = World(tiny_info).record(tmp_path, graph="torus:4x4", prompts=2).summary["tasks"]["it"]
+    assert (summary["components"], summary["spectral_ceiling"]) == ([1, 2, 3, 4], pytest.approx(1))
+
+
+def numbers_of(value, path=""):
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {name: each for key, item in items for name, each in numbers_of(item, f"{path}/{key}").items()}
+    is_drawn_by_node = "p_value" in path or "random_mixed" in path
+    return {path: value} if isinstance(value, float) and not is_drawn_by_node else {}
+
+
+@pytest.mark.parametrize("spec", ["grid:3x6", "grid:4x4", "grid:3x7", "ring:8", "torus:3x4", "tree:2x2", "hex:3x4"])
+def test_no_result_depends_on_how_nodes_are_numbered(tiny_info, tmp_path, monkeypatch, spec):
+    run = World(tiny_info, noise=0.5).record(tmp_path, graph=spec, prompts=4, window=400)
+    expected, read = numbers_of(run.summary), RunFolder.read
+    graph, stored = run.tasks["it"].graph, (tmp_path / "manifest.json").read_text()
+    for seed in range(2):
+        old = np.random.default_rng(seed).permutation(graph.n_nodes)
+        new, manifest = np.argsort(old), json.loads(stored)
+        for condition in manifest["tasks"]["it"]["conditions"].values():
+            condition["graph"] |= {"edges": new[graph.edges].tolist(), "positions": graph.positions[old].tolist()}
+        (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+
+        def renumbered(*arguments, old=old, new=new, **keywords):
+            unit, axes = read(*arguments, **keywords), {"sums": -2, "counts": -1, "probabilities": -1}
+            unit |= {name: unit[name].take(old, axis) for name, axis in axes.items() if name in unit}
+            return unit | {name: new[unit[name]] for name in unit.keys() & {"nodes"}}
+
+        monkeypatch.setattr(RunFolder, "read", renumbered)
+        assert numbers_of(icgeom.Results(tmp_path).summary) == pytest.approx(expected, abs=1e-6)

@@ -1,0 +1,114 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from synthetic import resolved
+
+from icgeom import graphs
+from icgeom._engine.store import RunFolder
+from icgeom.studies import _with_built_ins
+
+SMALL = ("--set", "length=120", "--set", "prompts=2", "--set", "figures.formats=[]")
+OLD_RUN = Path(__file__).parents[1] / "data" / "format-1"
+
+
+def imports_of(*arguments):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "icgeom", *arguments], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+def test_help_and_report_need_no_torch(tmp_path):
+    text, modules = imports_of("--help")
+    assert all(command in text for command in ("run", "report", "score", "sweep", "init"))
+    assert "typer" in modules
+    assert not {"torch", "plotly", "numpy"} & modules
+    assert "torch" not in imports_of("report", shutil.copytree(OLD_RUN, tmp_path / "run"))[1]
+
+
+def test_a_question_in_one_line(cli, tiny_folder, tmp_path):
+    done = cli("run", "--graph", "hex:3x3", "--words", "months", "--model", tiny_folder, *SMALL)
+    folder = tmp_path / "results" / "hex-3x3-months"
+    assert done.status == 0
+    assert "The model learns hex" in done.out
+    assert "Here, 2 samples cannot reach p < 0.05" in " ".join(done.out.split())
+    summary = (folder / "summary.json").read_text()
+    (folder / "report.html").unlink()
+    assert cli("report", folder).out == done.out.replace("results/hex", f"{tmp_path}/results/hex")
+    assert (folder / "report.html").exists()
+    assert (folder / "summary.json").read_text() == summary
+
+
+def test_init_writes_a_config_that_runs_and_overwrites_nothing(cli, tiny_folder):
+    assert cli("init").status == 0
+    assert cli("run", "icgeom.toml", "--model", tiny_folder, "--dry-run").status == 0
+    assert "exists already" in cli("init").err
+
+
+def test_a_dry_run_loads_no_weights_and_predicts_the_run(cli, tiny_folder, monkeypatch, tmp_path):
+    from icgeom._engine.recording import costs, engines
+    from icgeom.model import describe
+
+    command = ("run", "--graph", "ring:9", "--model", tiny_folder, *SMALL, "--out", "run")
+    with monkeypatch.context() as patch:
+        patch.setattr(engines, "load_model", None)
+        printed = cli(*command, "--dry-run").out
+    assert not (tmp_path / "run").exists()
+    assert "Memory: about" in printed
+    assert printed.split("ring")[-1].split()[:3] == ["120", "4", "484"]
+    cli(*command)
+    info = describe(tiny_folder)
+    cost = costs.task_cost(resolved(info, graph="ring:9", length=120, prompts=2), _with_built_ins(()))
+    assert cost.disk == pytest.approx(costs.stored_bytes(RunFolder(tmp_path / "run")), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run"], "Give a config"),
+        (["run", "defualt"], "Did you mean 'default'"),
+        (["run", "quick", "--set", "promts=3"], "Did you mean 'prompts'"),
+        (["run", "quick", "--set", "prompts"], "key=value"),
+        (["run", "quick", "--dtype", "float64"], "model.dtype cannot be 'float64'"),
+        (["run", "quick", "--model", "./nowhere"], "no model folder"),
+        (["run", "quick", "--model", "TINY", "--device", "tpu"], "tpu"),
+        (["run", "--graph", "gird:4x4", "--model", "TINY"], "Did you mean 'grid'"),
+        (["run", "--graph", "ring:4", "--words", "a,b,a,c", "--model", "TINY"], "'a' is repeated"),
+        (["run", "quick", "--set", "model.backend=ndif"], "NDIF_API_KEY"),
+        (["report", "nowhere"], "no manifest.json"),
+        (["score", "none.npy", "--graph", "grid:4x4"], "none.npy"),
+        (["score", "none.npy", "--graph", "grid:4x4", "--components", "x"], "--components"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_its_cause(cli, tiny_folder, monkeypatch, tmp_path, arguments, message):
+    monkeypatch.delenv("NDIF_API_KEY", raising=False)
+    done = cli(*(tiny_folder if argument == "TINY" else argument for argument in arguments))
+    assert done.status == 2
+    assert message in done.err
+    assert not list(tmp_path.iterdir())
+
+
+def test_score_prints_a_table_or_json_and_draws(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    layers = rng.normal(size=(3, 16, 8))
+    layers[1] = graphs.grid(4, 4).positions @ np.linalg.qr(rng.normal(size=(8, 2)))[0].T + 1e-3 * layers[1]
+    np.save(tmp_path / "means.npy", layers)
+    summary = json.loads(cli("score", "means.npy", "--graph", "grid:4x4", "--json").out)
+    assert (summary["layer"], summary["procrustes_fit"]) == (1, pytest.approx(1, abs=1e-4))
+    table = cli("score", "means.npy", "--graph", "grid:4x4", "--components", "1,2,3", "--figure", "f.html").out
+    assert "control.procrustes_fit" in table
+    assert '"scatter3d"' in (tmp_path / "f.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("option", ["separator=;", "average=both", "example_prompts=3"])
+def test_an_option_with_no_effect_is_warned_of(cli, tiny_folder, tmp_path, option):
+    command, warning = ("run", "--graph", "ring:5", "--model", tiny_folder, *SMALL), f"`{option.split('=')[0]}` has no"
+    assert warning in cli(*command, "--set", option, "--dry-run").err
+    assert warning in cli(*command, "--set", option).err
+    assert warning not in cli(*command).err

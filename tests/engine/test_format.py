@@ -1,0 +1,84 @@
+"""What a release wrote opens whole, for good. Never regenerate the folders in `tests/data`."""
+
+import csv
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import xarray as xr
+
+import icgeom
+from icgeom._engine.recording import engines
+from icgeom._engine.store import FORMAT
+
+DATA = Path(__file__).parents[1] / "data"
+WORDING = {"warnings", "sentence", "reason", "claim", "rule", "measure", "name"}
+
+
+def stored(name):
+    return json.loads((DATA / name).read_text(encoding="utf-8"))
+
+
+def assert_holds(now, then, where="summary"):
+    """Later releases may add keys and claims, and reword sentences, but every number and verdict stays."""
+    if isinstance(then, dict):
+        for key in then.keys() - WORDING:
+            assert_holds(now[key], then[key], f"{where}.{key}")
+    elif where.endswith(".claims"):
+        assert_holds(*({claim["id"]: claim for claim in claims} for claims in (now, then)), f"{where}.by_id")
+    elif isinstance(then, list):
+        for place, (one, other) in enumerate(zip(now, then, strict=True)):
+            assert_holds(one, other, f"{where}[{place}]")
+    else:
+        assert now == (pytest.approx(then, rel=1e-4, abs=1e-6) if isinstance(then, float) else then), where
+
+
+def test_every_format_has_a_stored_run():
+    assert {stored(path)["format"] for path in DATA.glob("*/manifest.json")} == set(range(1, FORMAT + 1))
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in DATA.glob("*/manifest.json")))
+def test_a_stored_run_opens_whole(name, tmp_path):
+    folder, then = shutil.copytree(DATA / name, tmp_path / "run"), stored(f"{name}/summary.json")
+    results = icgeom.Results(folder)
+    results.write_report()
+    assert_holds(results.summary, then)
+    assert all(results.figure(name).data for name in results.figure_names)
+    assert then["causal"]
+    assert then["mechanism"]
+    numbered = sorted(path.name[:5] for path in folder.glob("figures/fig*.html"))
+    assert numbered == [f"fig{number:02}" for number in range(1, 11)]
+    assert {claim["figure"] for claim in then["claims"]} <= set(results.figure_names)
+
+
+def test_a_stored_sweep_opens_whole(tmp_path):
+    def claims(folder):
+        with (folder / "claims.csv").open(encoding="utf-8-sig", newline="") as file:
+            return {(row["model"], row["word_set"], row["id"]): row["verdict"] for row in csv.DictReader(file)}
+
+    frozen = DATA / "format-1-sweep"
+    swept = icgeom.SweepResults(shutil.copytree(frozen, tmp_path / "sweep"))
+    swept.write_report()
+    then = xr.load_dataset(frozen / "table.nc")
+    xr.testing.assert_allclose(swept.table[list(then)], then, rtol=1e-4)
+    assert claims(frozen).items() <= claims(swept.path).items()
+    assert list(swept.failures) == ["./absent"]
+    for model in ("tiny", "other"):
+        assert_holds(swept.results(model).summary, stored(next(frozen.glob(f"models/{model}-*/summary.json"))))
+    figures = {path.stem for path in swept.path.glob("figures/*.html")}
+    assert figures >= {"fit_by_depth", "accuracy_by_context", "word_sets"}
+
+
+def test_the_released_config_needs_no_new_unit(tiny_info, tmp_path, monkeypatch):
+    released = stored("unit-keys.json")
+    # A model folder's digest covers the version of transformers that saved it.
+    info = replace(tiny_info, name="tiny", revision=released["revision"])
+    monkeypatch.setattr(engines, "describe_model", lambda _: info)
+    monkeypatch.setattr(engines, "load_model", lambda *_: pytest.fail("a unit has a new key"))
+    folder = shutil.copytree(DATA / "format-1-run", tmp_path / "run")
+    icgeom.run(released["config"], out=folder, overrides={"model.dtype": "float32"})
+    manifest = (folder / "manifest.json").read_text(encoding="utf-8")
+    assert [key for key in released["keys"] if key not in manifest] == []
+    assert not (folder / "earlier").exists()

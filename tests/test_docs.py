@@ -1,0 +1,115 @@
+"""The code in the README, the docs, the analyses and the notebook runs as it stands."""
+
+import os
+import re
+import runpy
+import shlex
+import shutil
+import sys
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from icgeom.studies import _with_built_ins
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"))
+
+
+def pages_with(language):
+    return pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, language)], ids=lambda p: p.name)
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "Model.load" in "".join(blocks(page, "python"))], ids=lambda p: p.name
+)
+def test_python_blocks_give_the_same_with_a_model_handed_in(page, monkeypatch, capsys):
+    from transformer_lens.model_bridge import TransformerBridge
+
+    from icgeom.model import Model
+
+    def printed():
+        exec(next(block for block in blocks(page, "python") if "Model.load" in block), {})
+        return [float(number) for number in re.findall(r"\d+\.?\d*", capsys.readouterr().out.splitlines()[-1])]
+
+    by_name = printed()
+    monkeypatch.setattr(Model, "load", lambda name: Model(TransformerBridge.boot_transformers(name, device="cpu")))
+    assert printed() == pytest.approx(by_name, abs=0.011)
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+@pages_with("python")
+def test_python_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in ("sbatch", "scancel"):  # Slurm's stand-ins, which accept any job.
+        (tmp_path / command).write_text("#!/bin/sh\necho Submitted batch job 1\n")
+        (tmp_path / command).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    namespace = {}
+    for block in blocks(page, "python"):
+        exec(compile(block, str(page), "exec"), namespace)
+
+
+@pages_with("toml")
+def test_toml_blocks_are_configs(page):
+    for block in blocks(page, "toml"):
+        assert _with_built_ins(()).schema.model_validate({"tasks": {"any": {}}} | tomllib.loads(block))
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+@pages_with("bash")
+def test_commands_are_accepted(page, cli, tmp_path):
+    """Runs and sweeps would take an hour, so they are planned in full and stop short of the weights."""
+    shutil.copytree(ROOT / "tests" / "data" / "format-1", tmp_path / "results" / "default")
+    np.save(tmp_path / "means.npy", np.random.default_rng(0).normal(size=(16, 8)))
+    (tmp_path / "edges.csv").write_text("ant,bee\nbee,cat\ncat,dog\n")
+    (tmp_path / "words.txt").write_text("ant\nbee\ncat\ndog\n")
+    targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
+    for line in "".join(blocks(page, "bash")).splitlines():
+        program, *arguments = shlex.split(line, comments=True) or [""]
+        if program == "make":
+            assert arguments[0] in targets
+        elif program == "icgeom":
+            ungated = ["--model", "HuggingFaceTB/SmolLM2-135M"] if "paper" in arguments else []
+            planned = ["--dry-run", "--set", "model.device=cpu"] if arguments[0] in ("run", "sweep") else []
+            done = cli(*arguments, *ungated, *planned)
+            assert done.status == 0, f"{line}: {done.err}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", sorted(ROOT.glob("analyses/*.py")), ids=lambda script: script.name)
+def test_analyses_run_on_a_tiny_model(script, tiny_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [script.name, str(tiny_folder)])
+    monkeypatch.setitem(sys.modules, "kaleido", None)
+    runpy.run_path(str(script), run_name="__main__")
+    assert re.search(r"\d\.\d\d", capsys.readouterr().out)
+
+
+@pytest.mark.slow
+@pytest.mark.real_model
+def test_the_notebook_runs(tmp_path):
+    import nbformat
+    from nbclient import NotebookClient
+
+    notebook = nbformat.read(ROOT / "analyses" / "loaded_model.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
+    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert sum("application/vnd.plotly.v1+json" in data for data in shown) == 2
+    assert any("The model learns ring" in data.get("text/html", "") for data in shown)
