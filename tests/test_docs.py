@@ -70,7 +70,7 @@ def test_toml_blocks_are_configs(page):
 @pages_with("bash")
 def test_commands_are_accepted(page, cli, tmp_path):
     """Runs and sweeps would take an hour, so they are planned in full and stop short of the weights."""
-    shutil.copytree(ROOT / "tests" / "data" / "format-1", tmp_path / "results" / "default")
+    shutil.copytree(ROOT / "tests" / "data" / "format-1-run", tmp_path / "results" / "default")
     np.save(tmp_path / "means.npy", np.random.default_rng(0).normal(size=(16, 8)))
     (tmp_path / "edges.csv").write_text("ant,bee\nbee,cat\ncat,dog\n")
     (tmp_path / "words.txt").write_text("ant\nbee\ncat\ndog\n")

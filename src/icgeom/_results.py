@@ -96,7 +96,7 @@ class Results:
             with self._run.studies.guard(study):
                 chart = draw()
                 charts[name] = Chart(chart.title, chart.caption, chart.spec)
-        self.summary["warnings"] = self._run.warnings  # Drawing may have added a failure.
+        self.summary.update(warnings=self._run.warnings)  # Drawing may have added a failure.
         files: dict[str, str | bytes] = {
             "summary.json": json_text(self.summary),
             "report.html": report_html(self._run, self.summary, charts),

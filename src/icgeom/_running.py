@@ -36,26 +36,26 @@ def run(
 ) -> Results:
     """Record what the folder `out` still lacks, then analyse it and write its report.
 
-        Args:
-            config: A TOML file, a shipped config's name, or a mapping of the same shape. Without it,
-                `task_options` describe one task.
-            model: A name or a folder, or a loaded `TransformerBridge`, `HookedTransformer` or `icgeom.model.Model`,
-                which is handed back as it came.
-            out: The run's folder. Default: `results/<config>`.
-            overrides: Values by dotted key, such as `{"tasks.grid.window": 300}`.
-            quiet: Whether to print nothing.
-            label: Vouches that a loaded model is the one that had this label before. Without it, a model that icgeom
-                did not load may have changed, so it is recorded afresh.
-            studies: Your own studies, beside the built-in ones: see `icgeom.studies.Study`.
-            **task_options: These apply to every task. `sampler` may also be an `icgeom.samplers.Sampler`.
+    Args:
+        config: A TOML file, a shipped config's name, or a mapping of the same shape. Without it,
+            `task_options` describe one task.
+        model: A name or a folder, or a loaded `TransformerBridge`, `HookedTransformer` or `icgeom.model.Model`,
+            which is handed back as it came.
+        out: The run's folder. Default: `results/<config>`.
+        overrides: Values by dotted key, such as `{"tasks.grid.window": 300}`.
+        quiet: Whether to print nothing.
+        label: Vouches that a loaded model is the one that had this label before. Without it, a model that icgeom
+            did not load may have changed, so it is recorded afresh.
+        studies: Your own studies, beside the built-in ones: see `icgeom.studies.Study`.
+        **task_options: These apply to every task. `sampler` may also be an `icgeom.samplers.Sampler`.
 
-    {task_options}
+        {task_options}
 
-        Returns:
-            The run's numbers, claims and figures.
+    Returns:
+        The run's numbers, claims and figures.
 
-        Raises:
-            ValueError: The config, the model or the folder cannot be used. The message names the cause.
+    Raises:
+        ValueError: The config, the model or the folder cannot be used. The message names the cause.
     """
     changes = {**task_options, **(overrides or {})}
     if isinstance(model, str | os.PathLike):
@@ -68,7 +68,7 @@ def run(
 
 
 run.__doc__ = run.__doc__ and run.__doc__.replace(
-    "{task_options}", textwrap.indent(task_help(_with_built_ins(()).schema), " " * 12)
+    "{task_options}", textwrap.indent(task_help(_with_built_ins(()).schema), " " * 8).lstrip()
 )
 
 

@@ -20,12 +20,12 @@ TABLES = dict(tables_of(Config))
 KEYS = sorted({key for table in TABLES.values() for key in table.model_fields} | {"a"})
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def load_config(source, overrides=None):
     return loading.load_config(source, overrides or {}, Config)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     (tmp_path / "c.toml").write_bytes(TEXT.replace("\n", newline).encode(encoding))
     assert load_config(tmp_path / "c.toml").tasks["a"].words == ["null", "NA", "true", "café"]
@@ -89,13 +89,12 @@ def test_the_shipped_configs_load():
 
 def test_the_reference_lists_every_option_as_the_code_declares_it():
     page = (Path(__file__).parents[2] / "docs" / "config.md").read_text(encoding="utf-8")
-    listed = re.findall(r"(?m)^\| `(\w+)` \| (.*?) \| (.*) \|$", page)
-    declared = [
-        (key, field) for table in TABLES.values() for key, field in table.model_fields.items() if field.description
-    ]
-    assert [(key, text) for key, _, text in listed] == [(key, field.description) for key, field in declared]
-    for (_, default, _), (_, field) in zip(listed, declared, strict=True):
-        assert (None if default == "unset" else tomllib.loads(f"x = {default.strip('`')}")["x"]) == field.default
+    listed = {
+        (key, text): None if default == "unset" else tomllib.loads(f"x = {default.strip('`')}")["x"]
+        for key, default, text in re.findall(r"(?m)^\| `(\w+)` \| (.*?) \| (.*) \|$", page)
+    }
+    fields = [each for table in TABLES.values() for each in table.model_fields.items()]
+    assert listed == {(key, field.description): field.default for key, field in fields if field.description}
 
 
 @QUICK

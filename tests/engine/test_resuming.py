@@ -117,7 +117,7 @@ def test_a_full_disk_keeps_finished_work(cli, small_config, tiny_folder, monkeyp
     calls, fsync = iter(range(1000)), os.fsync
 
     def filling(descriptor):
-        if next(calls) >= 3:
+        if next(calls) >= 4:  # The marker, and three units.
             raise OSError(errno.ENOSPC, "No space left on device")
         fsync(descriptor)
 

@@ -1,5 +1,6 @@
 """The whole pipeline on a tiny model, judged by plain `transformers`."""
 
+from icgeom.studies.patching import patchings
 import json
 import subprocess
 import sys
@@ -46,7 +47,7 @@ def test_means_and_accuracy_of_split_words_equal_a_plain_forward(small_config, t
 def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_half(small_config, tiny_folder, tmp_path):
     causal = {"prompts": 2, "ablation_prompts": 1, "layers": []}
     results = icgeom.run(small_config, out=tmp_path, draws=1, window=60, layers=[1], causal=causal)
-    folder, study = RunFolder(tmp_path), results._run.studies["ring"][0]
+    folder, study = RunFolder(tmp_path), patchings(results._run.tasks["ring"])[0]
     own, other = (
         folder.read(key, "nodes", "token_ids", "sums", "counts")
         for key in study.task.entry.conditions["task"].units[:2]
@@ -106,7 +107,7 @@ def test_the_nnsight_back_end_gives_the_same_run(small_config, tmp_path):
     lens = icgeom.run(small_config, out=tmp_path / "lens", **options)
     other = icgeom.run(small_config, out=tmp_path / "nnsight", overrides={"model.backend": "nnsight"}, **options)
     assert other.means("ring").values == pytest.approx(lens.means("ring").values, rel=1e-4, abs=1e-5)
-    one, two = (results._run.studies["ring"][0] for results in (lens, other))
+    one, two = (patchings(results._run.tasks["ring"])[0] for results in (lens, other))
     assert two._patched("pc12") == pytest.approx(one._patched("pc12"), rel=1e-4)
     assert two.ablated["pc12"] == pytest.approx(one.ablated["pc12"], rel=1e-4)
 

@@ -39,7 +39,7 @@ def panels(figure):
     ("task", "kind"),
     [("grid", kind) for kind in ("layout", "growth", "visits", "rivals")]
     + [("ring", "depth")]
-    + [("weekdays", kind) for kind in ("layout", "depth", "no_task")],
+    + [("days", kind) for kind in ("layout", "depth", "no_task")],
 )
 def test_layouts_have_the_fits_that_they_state(results, task, kind):
     measured, found = results._run.tasks[task], panels(results.figure(f"{task}_{kind}"))
@@ -55,9 +55,9 @@ def test_heat_maps(results):
     fits = results.metrics("grid").sel(plane="pc12")
     expected = np.vstack([fits["control_procrustes_fit"], fits["procrustes_fit"]])
     assert np.array(results.figure("grid_heatmap").data[0].z, dtype=float) == near(expected)
-    orders = results.summary["tasks"]["weekdays"]["orders"].values()
+    orders = results.summary["tasks"]["days"]["orders"].values()
     expected = np.transpose([list(order["fit_when_taught"].values()) for order in orders])
-    assert np.array(results.figure("weekdays_orders").data[0].z) == near(expected)
+    assert np.array(results.figure("days_orders").data[0].z) == near(expected)
 
 
 def test_curves_over_context(results):
@@ -75,7 +75,7 @@ def test_visits_and_eigenspaces(results):
     assert plotted(visits, "corner")[0].sum() + plotted(visits, "other")[0].sum() == pytest.approx(
         results.summary["tasks"]["grid"]["length"]
     )
-    order, eigenspaces = results.summary["tasks"]["weekdays"]["orders"]["task"], results.figure("weekdays_eigenspaces")
+    order, eigenspaces = results.summary["tasks"]["days"]["orders"]["task"], results.figure("days_eigenspaces")
     assert plotted(eigenspaces, "taught")[0] == near(order["eigenspace_variance"])
     assert plotted(eigenspaces, "shuffled")[0] == near(order["control_eigenspace_variance"])
 

@@ -191,6 +191,7 @@ class Measurements:
 
     @property
     def layer_index(self) -> int:
+        """Where `layer` stands among the recorded layers."""
         return -1 if self.layer is None else self.entry.layers.index(self.layer)
 
     def held_out_layers(self, condition: str = "task") -> Int[np.ndarray, " 2"]:
@@ -205,22 +206,27 @@ class Measurements:
         window: int = -1,
         layers: Int[np.ndarray, " 2"] | None = None,
     ) -> Replicates:
+        """`statistic` of the pooled Gram matrix at held-out layers, and with each sample left out."""
         layers = self.held_out_layers() if layers is None else layers
         return statistic(self.pool(condition).replicates(layers, window)).mean(axis=1)
 
     def fits(self, condition: str = "task", window: int = -1) -> Replicates:
+        """The held-out fit in a window, and its value with each sample left out."""
         return self.held_out(fit_in(self.graph, self.components), condition, window)
 
     def fit(self, condition: str = "task") -> Estimate:
+        """The held-out Procrustes fit of `components` to the task's graph."""
         return jackknife(self.fits(condition), UNIT_RANGE)
 
     def correlation(self, condition: str = "task") -> Estimate:
+        """The held-out correlation of distances in `components` with those on the graph."""
         return jackknife(
             self.held_out(lambda grams: View.of(grams, self.graph, self.components).correlation, condition),
             (-1, 1),
         )
 
     def accuracies(self, condition: str = "task") -> Float[np.ndarray, " sample"]:
+        """Each sample's accuracy over the last fifth of the prompt."""
         return self.by_sample(late(self.behaviour(condition).accuracy), condition)
 
     def by_sample(
@@ -231,9 +237,11 @@ class Measurements:
         return np.stack([by_prompt[draw::draws].mean(axis=0) for draw in range(draws)]) if draws > 1 else by_prompt
 
     def binned(self, curves: Curves) -> tuple[Float[np.ndarray, " bin"], Float[np.ndarray, "sample bin"]]:
+        """Context lengths, and each sample's mean of `curves` [prompt, scored word] there."""
         return log_binned(self.behaviour().places, self.by_sample(curves))
 
     def accuracy(self, condition: str = "task") -> Estimate:
+        """The probability of a valid next word, over the last fifth of the prompt."""
         return mean(self.accuracies(condition), UNIT_RANGE)
 
     def single_fits(self, condition: str = "task") -> Float[np.ndarray, " sample"]:
