@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # The tests' models are tiny, so processes pay and threads do not.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: figures test test-slow lint bench
+.PHONY: figures test test-slow lint bench bench-gpu
 
 figures: $(VENV)/.images
 	$(BIN)/icgeom run configs/default.toml --out results/default
@@ -26,6 +26,10 @@ bench: $(VENV)/.ndif
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/probes.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/permutation.py
+
+# With TINY=1 it needs no GPU.
+bench-gpu: $(VENV)/.test
+	$(BIN)/python benchmarks/gpu.py $(if $(TINY),--tiny)
 
 # torch goes first and alone, so that no other package chooses its build.
 $(VENV)/.torch: constraints.txt

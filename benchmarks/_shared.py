@@ -17,14 +17,14 @@ def prompt(tokens: int, seed: int = 0) -> np.ndarray:
     return np.random.default_rng(seed).choice(WORDS, size=tokens)
 
 
-def hardware() -> str:
+def hardware(device: str = "CPU, float32") -> str:
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     libraries = ", ".join(f"{name} {version(name)}" for name in ("torch", "transformers", "transformer-lens"))
     return (
         f"{next(names, platform.machine())}, {os.cpu_count()} cores, "
-        f"{psutil.virtual_memory().total / 2**30:.0f} GiB; CPU, float32; {libraries}"
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB; {device}; {libraries}"
     )
 
 

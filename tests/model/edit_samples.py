@@ -1,15 +1,17 @@
 """Edits of every kind, sized for the tiny models."""
 
 import numpy as np
-from tiny_models import D_MODEL
+from tiny_models import D_MODEL, N_LAYERS
 
 from icgeom import causal
-from icgeom.model import Probe
+from icgeom.model import Cut, Probe
 
 _VECTORS = np.random.default_rng(1).standard_normal((4, D_MODEL))
 PLANE = causal.Subspace.random(D_MODEL, 2, seed=0, center=_VECTORS[0])
 OTHER_PLANE = causal.Subspace.random(D_MODEL, 2, seed=1)
 EVERYTHING = causal.Subspace(np.eye(D_MODEL))
+WORDS = [(5,), (6,), (7, 8)]
+STEP = np.random.default_rng(2).standard_normal(D_MODEL)
 
 
 def edit_lists(at):
@@ -35,3 +37,16 @@ def mixed_probes():
     probes += [Probe(ids, everywhere[4]) for ids in ([5], [8, 1])]
     probes += [Probe([6, 4], [*everywhere[6], *local[7]]), Probe([6, 4], [*local[7], *everywhere[6]])]
     return probes
+
+
+def crossed(at):
+    return Cut(at, [Probe(a + b) for a in WORDS for b in WORDS], labels=[0, 1, 2] * 3)
+
+
+def transplants(at, site="resid_post"):
+    edits = [
+        [],
+        *([causal.shift(size * STEP, layers=layer, site=site)] for layer in range(N_LAYERS) for size in (1, 2)),
+    ]
+    probes = [Probe((9, *word), each) for word in WORDS[1:] for each in edits]
+    return Cut(at, probes, labels=range(len(probes)))

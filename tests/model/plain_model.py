@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 import torch
-from tiny_models import VOCABULARY, as_bridge, tiny_model
+from tiny_models import N_LAYERS, VOCABULARY, as_bridge, tiny_model
 
 from icgeom.model import Model, Request
 
@@ -125,3 +125,18 @@ def assert_records_like(model, hf, requests):
     assert len(recordings) == len(requests)
     for recording, request in zip(recordings, requests, strict=True):
         assert_recorded(recording, request, *plain_pass(hf, request.ids, request.edits))
+
+
+def assert_cuts(recording, request, hf):
+    assert_recorded(recording, request, *plain_pass(hf, request.ids, request.edits, site=request.site))
+    layers = list(request.layers or range(N_LAYERS))
+    for cut, found in zip(request.cuts, recording.cuts, strict=True):
+        passes = [
+            plain_pass(hf, [*request.ids[: cut.at], *probe.ids], request.edits + probe.edits, site=request.site)
+            for probe in cut.probes
+        ]
+        last = np.stack([residuals[layers, -1] for residuals, _ in passes], axis=1)
+        means = [last[:, cut.labels == label].mean(axis=1) for label in range(cut.labels.max() + 1)]
+        assert_close(found.means, np.stack(means, axis=1))
+        expected = [logits[-1, request.candidates.tolist()].softmax(-1) for _, logits in passes]
+        np.testing.assert_allclose(found.probabilities, np.stack(expected), rtol=1e-4)

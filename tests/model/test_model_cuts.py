@@ -7,16 +7,14 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from edit_samples import PLANE, edit_lists
-from plain_model import CANDIDATES, assert_close, assert_recorded, plain_pass, request_for, spy_on, token_ids, twins
-from tiny_models import ARCHITECTURES, D_MODEL, N_LAYERS, as_bridge, save_tiny_model, tiny_model
+from edit_samples import PLANE, STEP, crossed, edit_lists, transplants
+from plain_model import CANDIDATES, assert_close, assert_cuts, plain_pass, request_for, spy_on, token_ids, twins
+from tiny_models import ARCHITECTURES, N_LAYERS, as_bridge, save_tiny_model, tiny_model
 
 from icgeom import causal
 from icgeom.model import Cut, Model, NnsightModel, Probe, Request, describe
 
 SITES = ["resid_post", "resid_mid", "attn_out", "mlp_out"]
-WORDS = [(5,), (6,), (7, 8)]
-STEP = np.random.default_rng(2).standard_normal(D_MODEL)
 
 
 @pytest.fixture(scope="module")
@@ -30,34 +28,6 @@ def pair(tmp_path_factory):
         return NnsightModel.load(folder, remote=False, device="cpu"), plain
 
     return load
-
-
-def crossed(at):
-    return Cut(at, [Probe(a + b) for a in WORDS for b in WORDS], labels=[0, 1, 2] * 3)
-
-
-def transplants(at, site="resid_post"):
-    edits = [
-        [],
-        *([causal.shift(size * STEP, layers=layer, site=site)] for layer in range(N_LAYERS) for size in (1, 2)),
-    ]
-    probes = [Probe((9, *word), each) for word in WORDS[1:] for each in edits]
-    return Cut(at, probes, labels=range(len(probes)))
-
-
-def assert_cuts(recording, request, hf):
-    assert_recorded(recording, request, *plain_pass(hf, request.ids, request.edits, site=request.site))
-    layers = list(request.layers or range(N_LAYERS))
-    for cut, found in zip(request.cuts, recording.cuts, strict=True):
-        passes = [
-            plain_pass(hf, [*request.ids[: cut.at], *probe.ids], request.edits + probe.edits, site=request.site)
-            for probe in cut.probes
-        ]
-        last = np.stack([residuals[layers, -1] for residuals, _ in passes], axis=1)
-        means = [last[:, cut.labels == label].mean(axis=1) for label in range(cut.labels.max() + 1)]
-        assert_close(found.means, np.stack(means, axis=1))
-        expected = [logits[-1, request.candidates.tolist()].softmax(-1) for _, logits in passes]
-        np.testing.assert_allclose(found.probabilities, np.stack(expected), rtol=1e-4)
 
 
 @pytest.mark.parametrize(
