@@ -158,9 +158,7 @@ def main(arguments: list[str] | None = None) -> None:
     tiny = parser.parse_args(arguments).tiny
     device = "cuda" if torch.cuda.is_available() else "cpu"
     if device == "cpu" and not tiny:
-        raise SystemExit(
-            "torch finds no CUDA GPU. `make bench-gpu TINY=1` runs the same steps with a tiny model on the CPU."
-        )
+        raise SystemExit("torch finds no CUDA GPU. `make bench-gpu TINY=1` runs a tiny model on the CPU.")
     print(hardware(f"{torch.cuda.get_device_name() if device == 'cuda' else 'CPU'}, bfloat16"))
     start = time.perf_counter()
     bridge, twin = bridge_and_twin("tiny" if tiny else "Llama-3.1-8B", device)

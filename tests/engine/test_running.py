@@ -1,6 +1,5 @@
 """The whole pipeline on a tiny model, judged by plain `transformers`."""
 
-from icgeom.studies.patching import patchings
 import json
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from icgeom._engine.store import RunFolder
 from icgeom.analysis import Measurements
 from icgeom.model import Model
 from icgeom.studies.heads._scores import head_scores, top_heads
+from icgeom.studies.patching import patchings
 
 WORDS = ["Tue", "Thu", "café", "milk", "日本"]
 
