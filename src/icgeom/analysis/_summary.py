@@ -46,7 +46,7 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
     if entry.split_words:
         yield (
             f"these words take several tokens: {', '.join(map(repr, entry.split_words))}. "
-            "Activations are read at a word's last token, and its probability at its first."
+            "Activations are read at a word's last token, and its probability at the first that tells it apart."
         )
     for name, condition in entry.conditions.items():
         pool = task.pool(name)

@@ -45,6 +45,7 @@ class ModelInfo:
     _vocabulary: int = field(repr=False)
     _key_width: int = field(repr=False)
     sites: tuple[str, ...] = ("resid_post",)
+    _bos: int | None = field(default=None, repr=False)
 
     def require_site(self, site: str) -> None:
         """Raise a `ValueError` unless activations can be read and edited at this site."""
@@ -103,6 +104,7 @@ def describe(
         _vocabulary=text.vocab_size,
         _key_width=head_width * (getattr(text, "num_key_value_heads", None) or n_heads),
         sites=sites_of(list(skeleton.get_submodule(path)) if path else [], text),
+        _bos=getattr(text, "bos_token_id", None),
     )
 
 
@@ -127,6 +129,7 @@ def describe_loaded(lens: Any, weights: torch.nn.Module, sites: tuple[str, ...])
         _vocabulary=cfg.d_vocab,
         _key_width=cfg.d_head * (cfg.n_key_value_heads or cfg.n_heads),
         sites=sites,
+        _bos=getattr(getattr(weights, "config", None), "bos_token_id", None),
     )
 
 

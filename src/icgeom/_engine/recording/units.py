@@ -90,7 +90,7 @@ def reading(task: Task, condition: Condition, index: int) -> Reading:
         labels=prompt.labels,
         n_classes=task.graph.n_nodes,
         windows=condition.windows,
-        candidates=prompt.first_tokens,
+        candidates=prompt.word_ids,
         layers=task.layers,
         edits=condition.edits(index),
     )

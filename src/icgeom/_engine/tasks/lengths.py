@@ -18,11 +18,12 @@ def prompt_length(
     pairs = options.in_pairs
     separator = len(vocabulary.continuation(options.separator)) if pairs else 0
     costs = [np.array([len(vocabulary.word(word)) for word in words]) for words in word_lists]
+    ends = len(vocabulary.start) + max(map(vocabulary.lookahead, word_lists))
 
     def tokens(length: int) -> float:
         # With words of unequal size, prompts vary: allow far more than chance will add.
         words = max(min(length * cost.max(), length * cost.mean() + 4 * np.ptp(cost) * length**0.5) for cost in costs)
-        return len(vocabulary.start) + words + separator * (length // 2 - 1)
+        return ends + words + separator * (length // 2 - 1)
 
     def longest(budget: int) -> int:
         return next((n for n in range(budget, 0, -1) if not (pairs and n % 2) and tokens(n) <= budget), 0)

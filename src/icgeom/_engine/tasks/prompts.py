@@ -27,10 +27,6 @@ class Prompt:
     labels: Int[np.ndarray, " word"]
     word_ids: tuple[tuple[int, ...], ...]
 
-    @property
-    def first_tokens(self) -> list[int]:
-        return [ids[0] for ids in self.word_ids]
-
 
 @dataclass(frozen=True)
 class Condition:

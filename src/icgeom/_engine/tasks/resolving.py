@@ -46,7 +46,7 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
 
 
 def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
-    vocabulary = Vocabulary(model.tokenizer)
+    vocabulary = Vocabulary(model.tokenizer, model._bos)
     graph = load_graph(options.graph)
     pool, usable = word_pool(options, graph, vocabulary)
     first_draw = draw_words(pool, usable, graph.n_nodes, seed, 0)

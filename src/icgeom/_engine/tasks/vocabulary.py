@@ -1,7 +1,10 @@
 """Words and separators as token ids. Prompts are joined from these, so no position is ever guessed."""
 
+import operator
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise, takewhile
 from typing import Any
 
 from icgeom._errors import InputError
@@ -11,19 +14,22 @@ _ANCHOR = "the"
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, config_bos: int | None = None) -> None:
         if tokenizer is None:
             raise InputError("The model has no tokenizer, so it cannot read words. Give it one.")
         self._tokenizer = tokenizer
+        # A word that spells a special token stays text. Mistral's tokenizer always does so, and refuses the option.
+        self._options = {} if type(tokenizer).__name__ == "MistralCommonBackend" else {"split_special_tokens": True}
         self._anchor = self._encode(_ANCHOR)
         self._known: dict[str, tuple[int, ...]] = {}
-        # A model with no BOS has seen its EOS between documents, which serves the same purpose.
-        marks = (tokenizer.bos_token_id, tokenizer.eos_token_id)
+        # With no BOS, the mark between documents serves. That is the EOS, unless the config names another:
+        # in a chat model the EOS may end a turn.
+        divider = config_bos if config_bos in set(tokenizer.all_special_ids) - {tokenizer.unk_token_id} else None
+        marks = (tokenizer.bos_token_id, divider, tokenizer.eos_token_id)
         self.start: tuple[int, ...] = tuple(mark for mark in marks if mark is not None)[:1]
 
     def _encode(self, text: str) -> tuple[int, ...]:
-        # A word that spells a special token stays text.
-        return tuple(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
+        return tuple(self._tokenizer.encode(text, add_special_tokens=False, **self._options))
 
     def sentence(self, text: str) -> tuple[int, ...]:
         return self.start + self._encode(text)
@@ -45,19 +51,23 @@ class Vocabulary:
 
     def check(self, words: Sequence[str]) -> None:
         """Refuse words that the model could not tell apart, or not read at all."""
-        by_first_token: dict[int, list[str]] = {}
-        for word in words:
+        for word, count in Counter(words).items():
             if not word or any(unicodedata.category(letter) in ("Cc", "Cs") for letter in word):
                 raise InputError(f"The word {word!r} is empty or holds a control character. Remove it.")
             if not self._is_readable(word):
                 raise InputError(f"The model's tokenizer cannot encode {word!r}. Choose another word.")
-            group = by_first_token.setdefault(self.word(word)[0], [])
-            if word in group:
+            if count > 1:
                 raise InputError(f"The word {word!r} is repeated. Each node needs a word of its own.")
-            group.append(word)
-        clashes = [" and ".join(map(repr, group)) for group in by_first_token.values() if len(group) > 1]
+        pairs = pairwise(sorted(words, key=self.word))
+        clashes = [f"{a!r} begins {b!r}" for a, b in pairs if self._shared_tokens(a, b) == len(self.word(a))]
         if clashes:
             raise InputError(
-                f"These words start with the same token, where a word's probability is read: "
-                f"{'; '.join(clashes)}. Keep one of each group and replace the rest."
+                f"No token tells these words apart, since in tokens {'; '.join(clashes)}. Replace one of each pair."
             )
+
+    def lookahead(self, words: Sequence[str]) -> int:
+        """The most tokens that two of the words start with, which must be read before they can be told apart."""
+        return max((self._shared_tokens(*pair) for pair in pairwise(sorted(words, key=self.word))), default=0)
+
+    def _shared_tokens(self, a: str, b: str) -> int:
+        return sum(takewhile(bool, map(operator.eq, self.word(a), self.word(b))))

@@ -45,7 +45,7 @@ class Probing:
 
     prefix: Int[np.ndarray, " token"]
     probes: tuple[Probe, ...]
-    candidates: list[int]
+    candidates: tuple[tuple[int, ...], ...]
 
     def run(self, model: Backend) -> xr.Dataset:
         probabilities = model.probe(self.prefix, self.probes, self.candidates)
@@ -170,7 +170,7 @@ class Patcher:
         # The probe takes the place of the last pair, or of an earlier one if the longest word needs room.
         room = len(prompt.ids) - max(map(len, prompt.word_ids))
         end = max(start for start in prompt.starts[:-1:2] if start <= room)
-        return Probing(prompt.ids[:end], tuple(probes), prompt.first_tokens)
+        return Probing(prompt.ids[:end], tuple(probes), prompt.word_ids)
 
     def ablating(self, index: int) -> Ablating:
         request = reading(self.task, replace(self.condition, windows=()), index).request
