@@ -1,12 +1,16 @@
 """The same content gives the same result however it was saved, and an ambiguous file names its line."""
 
+import warnings
+
 import networkx as nx
 import numpy as np
 import pytest
+from reading import read_edges, read_matrix
 
 from icgeom import graphs
 from icgeom._errors import InputError
-from icgeom._files import TEXT_LIMIT, read_edges, read_matrix, read_text, read_words
+from icgeom._files import read_text, read_words
+from icgeom._files.text import TEXT_LIMIT
 
 WORDS = ["null", "NA", "true", "café"]
 VALUES = [[0.5, -1.25], [2.0, 1e-3], [3.0, 4.5]]
@@ -40,7 +44,7 @@ def test_other_scripts(saved, encoding):
     [
         "null\nNA\ntrue\ncafé",
         "null\nNA\ntrue\ncafe\u0301\n",
-        "\n# mine\n null \n\nNA  # not missing\n\ttrue\u00a0\ncafé\n\n",
+        "\n# mine\n null \nNA  # not missing\n\n\ttrue\u00a0\ncafé\n\n",
         "Word\nnull\nNA\ntrue\ncafé",
         "My word list\nnull\nNA\ntrue\ncafé",
         "Objects\n\nword\nnull\nNA\ntrue\ncafé",
@@ -54,6 +58,13 @@ def test_other_scripts(saved, encoding):
         ",0\n0,null\n1,NA\n2,true\n3,café",
         "Values\nid,word\n1,null\n2,NA\n3,true\n4,café",
         "1\tnull\n2\tNA\n3\ttrue\n4\tcafé",
+        "null,40\nNA,7\ntrue,7\ncafé,1",
+        "noun;count;share\nnull;40;0,5\nNA;7;0,2\ntrue;7;0,2\ncafé;1;0,1",
+        ",count\nnull,40\nNA,7\ntrue,7\ncafé,1",
+        ",noun\n7,null\n2,NA\n5,true\n0,café",
+        "My words\n9\tnull\n4\tNA\n4\ttrue\n1\tcafé",
+        "0\nnull\nNA\ntrue\ncafé",
+        "1. null\n2. NA\n3. true\n4. café",
         "```\nnull\nNA\ntrue\ncafé\n```",
     ],
 )
@@ -64,7 +75,9 @@ def test_word_lists(saved, text):
 @pytest.mark.parametrize(
     "words",
     [
-        ["</script>", "<b>", "$x$", "=1+1", "&lt;", "C#", "007"],
+        ["</script>", "<b>", "$x$", "=1+1", "&lt;", "C#", "007", "##ing"],
+        ["1", "2", "10"],
+        ["node 1", "node 2", "node 3"],
         ["apple", "word", "bird"],
         ["New York", "Paris", "San Francisco"],
     ],
@@ -84,6 +97,12 @@ def test_words_stay_as_written(saved, words):
         "sep=;\nu;v;w\nnull;NA;1,0\nNA;true;1\ntrue;café;1",
         ",target,kind,source,weight\n0,null,x,NA,1.0\n1,NA,y,true,1.0\n2,true,z,café,1.0",
         "null NA {}\nNA true {'weight': 1}\ntrue café {'color': 'red'}",
+        "null NA {'a': 'x, y; z', 'b': 2}\nNA true {'weight': np.float64(1.0), 'b': 2}\ntrue café {'a': 1, 'b': 2}",
+        "0,null,NA\n1,NA,true\n2,true,café",
+        ",0,1\n0,null,NA\n1,NA,true\n2,true,café",
+        '"from" "to"\n"1" "null" "NA"\n"2" "NA" "true"\n"3" "true" "café"',
+        "4 3\nnull NA\nNA true\n#true null\ntrue café",
+        "source,target,probability\nnull,NA,1\nNA,true,1\nnull,true,0\ntrue,café,1",
         ",café,NA,null,true\ncafé,0,0,0,1\nNA,0,0,1,1\nnull,0,1,0,0\ntrue,1,1,0,0",
         "node;true;café;NA;null\ncafé;1,0;0;0;0\nNA;1;0;0;1\nnull;0;0;1;0\ntrue;0;1;1;0",
         "A title\ncafé NA null true\n0 0 0 1\n0 0 1 1\n0 1 0 0\n1 1 0 0",
@@ -113,10 +132,10 @@ def test_graphs_written_by_libraries(tmp_path, n):
         ("0.5,-1.25\n2,1e-3\n3,4.5", None),
         ("0,5;-1,25\n2;1,0E-3\n3;4,5", None),
         ("0,5 -1,25\n2,0 0,001\n3,0 4,5", None),
-        ('"0,5","−1,25"\n2,"0,001"\n3,"4,5"', None),
+        ('\ufeff"0,5","−1,25"\n2,"0,001"\n3,"4,5"', None),
         ("Means, layer 25\n\nx\ty\n0.5\t-1.25\n# note\n2\t.001\n3\t4.5\t", None),
         ("0,1\n0.5,-1.25\n2,1e-3\n3,4.5", None),
-        (",0,1\n0,0.5,-1.25\n1,2,1e-3\n2,3,4.5", ["0", "1", "2"]),
+        (",0,1\n0,0.5,-1.25\n1,2,1e-3\n2,3,4.5", None),
         ("word,x,y\nnull,0.5,-1.25\nNA,2,1e-3\nnan,3,4.5", ["null", "NA", "nan"]),
         ("word,0.5,-1.25\nNA,2,1e-3\ntrue,3,4.5", ["word", "NA", "true"]),
         ('"x","y"\n"a",0.5,-1.25\n"b",2,1e-3\n"c",3,4.5', ["a", "b", "c"]),
@@ -126,12 +145,38 @@ def test_graphs_written_by_libraries(tmp_path, n):
 def test_matrices(saved, text, names):
     matrix = read_matrix(saved(text))
     assert matrix.values.tolist() == VALUES
-    assert matrix.row_names == names
+    assert matrix.labels == names
 
 
 def test_a_huge_edge_list_is_refused_before_its_end_is_parsed(saved):
     with pytest.raises(InputError, match="limit is 2,000"):
         graphs.parse(str(saved("".join(f"{i} {i + 1}\n" for i in range(30_000)) + "not an edge")))
+
+
+@pytest.mark.parametrize(
+    ("text", "as_edge", "as_header"),
+    [("0,1\n1,2\n2,3\n3,1", 4, 3), ("0,1\n0,2\n1,2\n0,1\n2,3", 4, 4), ("4 3\n0 1\n1 2\n2 3", 4, 3)],
+)
+def test_a_first_line_that_could_be_a_header_stays_an_edge_with_a_warning(saved, text, as_edge, as_header):
+    with pytest.warns(UserWarning, match="line 1.*`header`"):
+        assert len(graphs.parse(saved(text)).edges) == as_edge
+    with warnings.catch_warnings(action="error"):
+        assert [len(graphs.parse(saved(text), header=h).edges) for h in (False, True)] == [as_edge, as_header]
+
+
+@pytest.mark.parametrize("sizes", ["5", "5 5", "5 5 5", "% sym unweighted\n% 5 5 5"])
+def test_a_line_of_sizes_is_no_edge(saved, sizes):
+    graph = graphs.parse(saved(f"{sizes}\n1 2\n2 3\n3 4\n4 5\n5 1"))
+    np.testing.assert_array_equal(graph.weights, graphs.ring(5).weights)
+
+
+def test_what_may_be_meant_is_read_with_a_warning(saved):
+    with pytest.warns(UserWarning, match="'a' and 'A' differ|'A' and 'a' differ"):
+        assert graphs.parse(saved("a b\nb A\nA B\nB a")).labels == ("A", "a", "B", "b")
+    with pytest.warns(UserWarning, match="'count' is ignored"):
+        assert graphs.parse(saved("source,target,count\na,b,3\nb,c,4")).is_plain
+    with pytest.warns(UserWarning, match="line 1.*read as a word"):
+        assert read_words(saved("Paris\nfig\nplum\nlime"))[0] == "Paris"
 
 
 def test_a_short_first_row_that_counts_up_can_be_data(saved):
@@ -141,9 +186,8 @@ def test_a_short_first_row_that_counts_up_can_be_data(saved):
 @pytest.mark.parametrize(
     ("read", "content", "cause"),
     [
-        (read_text, b"PK\x03\x04\x14\x00\x06\x00\x08\x00", "not a text file"),
-        (read_text, b"apple\0\nbird\ncar\negg", "line 1.*control character"),
-        (read_text, "café\n".encode() + "señor\n".encode("cp1252"), "line 2.*not UTF-8"),
+        (read_text, b"PK\x03\x04\x14\x00\x06\x00\x08\x00\x00\x00!\x00", "not a text file"),
+        (read_text, b"apple\0\nbird\ncar\negg", "not a text file"),
         (read_words, "# nothing\n\n", "empty"),
         (read_words, "word\n", "no words"),
         (read_words, "\nice cream\napple\nbird", "line 2.*title or an entry"),
@@ -151,9 +195,23 @@ def test_a_short_first_row_that_counts_up_can_be_data(saved):
         (read_words, 'apple\n"bird\ncar', "line 2.*quotation mark"),
         (read_edges, "a,b\nb\nb,c", "line 2.*two node names"),
         (read_edges, "a b oops\nb c\nc d", "line 1.*more than two names"),
-        (read_edges, "a,b\nb,b", "line 2.*itself"),
-        (read_edges, "a;b;1\nb;c;0,5", "line 2.*weighted"),
-        (read_edges, "a b {}\nb c {'weight': 4}", "line 2.*weighted"),
+        (graphs.parse, "a,b\nb,b", "line 2.*itself.*`drop_self_loops`"),
+        (read_edges, "a b 1\nb c nan", "line 2.*not a finite number"),
+        (read_edges, "New York c\nc d\nd e", "line 1.*more than two names"),
+        (read_edges, "New York c 2.5\nc d 1\nd e 1", "line 1.*more than two names"),
+        (graphs.parse, "a b\nb route 66\nb c", "line 1.*no weight"),
+        (graphs.parse, "a b 2\nb c 1\na b 3", "line 3.*weight 2 before"),
+        (graphs.parse, "a,b,1\nb,a,0\nb,c,1", "none leads back.*`directed`"),
+        (graphs.parse, "a,b\nb,c\nC,d\nc,e", "'C' and 'c' differ only in case"),
+        (read_edges, "a b\n#tag a\nb c", "line 2.*'#tag' could be a node"),
+        (read_edges, "a,#tag\n#tag,leaf\na,c", "line 2.*'#tag' could be a node"),
+        (read_edges, "0,4,2\n1,2,3\n2,3,4\n3,4,1", "line 1.*saved index.*`header`"),
+        (read_edges, "from,to,weight,probability\na,b,1,1", "could be the weight"),
+        (graphs.parse, "% bip unweighted\n1 1\n1 2", "bipartite"),
+        (read_words, "Fruit\n\nfig\nplum\nlime\ndate", "line 1.*'Fruit' could be a title"),
+        (read_words, "fig 9\nplum 4\nlime 4", "line 1.*a word and its count"),
+        (read_words, "fig,noun,9\nplum,noun,4\ngo,verb,4", "columns 1 and 2"),
+        (read_matrix, "3 2\na 0.5 1\nb 0.5 2", "promising 3 vectors"),
         (read_edges, "left,right\na,b\nb,c", "line 1.*could be a header"),
         (read_matrix, "7,2\n3,4,5\n6,7", "line 2.*3 cells"),
         (read_matrix, "1,2,3\n4,nan,6", "line 2.*column 2"),
@@ -162,7 +220,7 @@ def test_a_short_first_row_that_counts_up_can_be_data(saved):
         (read_matrix, "7;2\n1,234;5", "line 2.*decimals or thousands"),
         (read_matrix, "0.5;2\n1,5;5", "line 2.*decimals or thousands"),
         (lambda path: graphs.parse(str(path)), "0,1,0\n0,0,1\n1,0,0", "file.csv: An edge.*`directed`"),
-        (graphs.from_edge_list, "\n".join(f"{i} {i + 1}" for i in range(2000)), "2,000"),
+        (graphs.from_edge_list, "\n".join(f"{i} {i + 1}" for i in range(1, 2001)), "2,000"),
     ],
     ids=lambda value: str(value)[:20] if isinstance(value, str | bytes) else "",
 )

@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from reading import read_edges, read_matrix
 from safetensors.numpy import save as save_safetensors
+from scipy.io import mmwrite
 
 from icgeom import graphs
 from icgeom._errors import InputError
-from icgeom._files import read_edges, read_matrix, read_text, read_words
+from icgeom._files import read_text, read_words
 from icgeom._score import score_file
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*read as")
 seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 PIECES = [
@@ -41,7 +44,7 @@ NAMES = st.sampled_from(["null", "NA", "true", "None", "<b>", "=1+1"]) | st.text
 IS_SOUND = {
     read_text: lambda text: "\r" not in text and "\0" not in text,
     read_words: lambda words: words and all(word == unicodedata.normalize("NFC", word).strip() != "" for word in words),
-    read_edges: lambda edges: edges and all("" != first != second != "" for first, second in edges),
+    read_edges: lambda edges: edges and all(first and second for first, second in edges),
     read_matrix: lambda matrix: matrix.values.ndim == 2 and np.isfinite(matrix.values).all(),
     graphs.parse: lambda graph: graph.n_nodes >= 3,
 }
@@ -82,7 +85,11 @@ def test_any_bytes_give_a_sound_result_or_an_error_that_names_the_file(folder, r
 @given(st.lists(NAMES, min_size=3, max_size=8), st.data())
 def test_words_come_back(folder, words, data):
     (folder / "words.txt").write_bytes(data.draw(saved_tables([[word] for word in words], ["word"])))
-    assert read_words(folder / "words.txt") == words
+    try:
+        outcome = read_words(folder / "words.txt")
+    except InputError as error:
+        outcome = str(error)
+    assert outcome == words or (words[0][0].isupper() and "could be a title" in outcome)
 
 
 @seeded
@@ -110,7 +117,9 @@ def binary_file(suffix):
     means, buffer = np.random.default_rng(0).normal(size=(4, 3)), io.BytesIO()
     if suffix == ".safetensors":
         return save_safetensors({"means": means})
-    if suffix == ".pt":
+    if suffix == ".mtx":
+        mmwrite(buffer, means)
+    elif suffix == ".pt":
         torch = pytest.importorskip("torch")
         torch.save(torch.tensor(means), buffer)
     else:
@@ -118,7 +127,7 @@ def binary_file(suffix):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".pt"])
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".safetensors", ".pt", ".mtx"])
 @settings(seeded, max_examples=60)
 @given(place=st.integers(0, 2000), patch=st.binary(min_size=1, max_size=2), cut=st.booleans())
 def test_damaged_arrays_give_a_score_or_a_clear_error(folder, suffix, place, patch, cut):
@@ -129,5 +138,5 @@ def test_damaged_arrays_give_a_score_or_a_clear_error(folder, suffix, place, pat
         summary = score_file(path, graphs.ring(4)).summary
     except InputError:
         return
-    assert not cut
+    assert not cut or suffix == ".mtx"  # Text may be cut in its last number.
     assert 0 <= summary["procrustes_fit"] <= 1

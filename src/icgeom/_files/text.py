@@ -1,86 +1,73 @@
-"""From a file's bytes to text, whatever its encoding."""
+"""From a path to bytes and to text, within a limit of size."""
 
-import codecs
+import gzip
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from icgeom._errors import InputError, did_you_mean
 
 TEXT_LIMIT = 10_000_000
+# Activations run to many more bytes than a graph does. Past this, a binary format is the remedy.
+TABLE_LIMIT = 200_000_000
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 
 
-def check_file(path: str | Path) -> None:
+def extension(path: str | Path) -> str:
+    """The extension that names the format: `.csv` for `edges.CSV.gz`."""
+    return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+def is_gzipped(path: str | Path) -> bool:
+    return str(path).lower().endswith(".gz")
+
+
+def check_bytes(path: str | Path, size: float, limit: int) -> None:
+    if size > limit:
+        raise InputError(f"{path} is too large: the limit for this kind of file is {limit // 10**6:,} MB, unpacked.")
+
+
+def check_file(path: str | Path, limit: int) -> None:
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder, not a file.")
     if not os.path.exists(path):
         folder, name = os.path.split(path)
-        try:
-            hint = did_you_mean(name, os.listdir(folder or "."))
-        except (OSError, ValueError):
-            hint = ""
+        hint = did_you_mean(name, os.listdir(folder or ".") if os.path.isdir(folder or ".") else [])
         raise InputError(f"The file {path} does not exist. {hint if hint.endswith('?') else ''}".strip())
+    check_bytes(path, os.path.getsize(path), limit)
+
+
+@contextmanager
+def reading(path: str | Path, kind: str) -> Iterator[None]:
+    """Name the file in a library's error. A damaged file raises errors of a dozen unrelated types."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        reason = str(error).strip().split("\n")[0].split(". ")[0].rstrip(".") or type(error).__name__
+        raise InputError(f"Cannot read {path} as {kind}: {reason}.") from None
+
+
+def read_bytes(path: str | Path, limit: int) -> bytes:
+    check_file(path, limit)
+    with reading(path, "a file"), gzip.open(path) if is_gzipped(path) else open(path, "rb") as file:
+        data = file.read(limit + 1)  # Neither a pipe nor a gzipped file tells its size.
+    check_bytes(path, len(data), limit)
+    return data
 
 
 def read_text(path: str | Path, limit: int = TEXT_LIMIT) -> str:
     """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` line ends and no BOM."""
-    check_file(path)
-    try:
-        with open(path, "rb") as file:
-            too_large = os.fstat(file.fileno()).st_size > limit
-            # A pipe reports no size, so the read is bounded too.
-            data = b"" if too_large else file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if too_large or len(data) > limit:
-        raise InputError(f"{path} is too large: the limit for this kind of file is {limit // 10**6} MB.")
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(read_bytes(path, limit), cp_isolation=_ENCODINGS, threshold=10.0).best()
     # Joined files have a BOM at each seam, and DOS tools end a file with Ctrl-Z.
-    text = _decode(data, path).replace("\ufeff", "").removesuffix("\x1a")
-    text = re.sub(r"\r\r?\n|\r", "\n", text)
-    if control := _CONTROL.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise InputError(
-            f"{path} is not a text file: line {line} holds the control character {control[0]!r}. "
-            "Save it as plain text or CSV."
-        )
+    text = re.sub(r"\r\r?\n|\r", "\n", str(match).replace("\ufeff", "").removesuffix("\x1a"))
+    if match is None or _CONTROL.search(text):
+        raise InputError(f"{path} is not a text file. Save it as plain text or CSV, in UTF-8.")
     return text
-
-
-def _decode(data: bytes, path: str | Path) -> str:
-    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1]
-    if not encodings and b"\0" in data:
-        encodings = _unmarked_utf16(data)
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if encoding == "cp1252":
-            _refuse_mixed_encodings(data, path)
-        return text
-    raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8 text.")
-
-
-def _unmarked_utf16(data: bytes) -> list[str]:
-    """UTF-16 shows in the zero half of each ASCII character and line end. A stray NUL is not enough."""
-    encoding = "utf-16-le" if data[1::2].count(0) >= data[::2].count(0) else "utf-16-be"
-    line_ends = data.decode(encoding, errors="replace").count("\n")
-    return [encoding] if 4 * data.count(0) >= len(data) or 2 * line_ends > data.count(b"\n") + 1 else []
-
-
-def _refuse_mixed_encodings(data: bytes, path: str | Path) -> None:
-    """Reading UTF-8 lines as Windows-1252 would silently garble their accents."""
-    lines = [line.decode(errors="replace") for line in data.splitlines()]
-    if any(not line.isascii() and "\ufffd" not in line for line in lines):
-        number = next(number for number, line in enumerate(lines, 1) if "\ufffd" in line)
-        raise InputError(f"{path}, line {number}: this line is not UTF-8, as others are. Save all as UTF-8.")

@@ -1,87 +1,149 @@
 """From a file of means, or of activations and labels, to one row for each node."""
 
 import os
-import pickle
-import warnings
-from collections.abc import Mapping, Sequence
-from importlib import import_module
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from einops import rearrange
 from jaxtyping import Float
 
-from icgeom import _files, geometry
+from icgeom import _word_sets, geometry
 from icgeom._arrays import as_rows, to_numpy
 from icgeom._errors import InputError, did_you_mean
+from icgeom._files.arrays import READERS, Arrays, read_arrays
+from icgeom._files.rows import as_name
+from icgeom._files.table import parse_table
+from icgeom._files.text import TABLE_LIMIT, extension, read_text
+from icgeom._files.words import read_words
+from icgeom._score.columns import Columns, doubt, doubtful_columns, find_column, parse_columns, split_table
 from icgeom.graphs import Graph
+from icgeom.graphs._matching import is_named, match_rows
 
-_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
-_BINARY_SUFFIXES = (".npy", ".npz", ".safetensors", ".pt", ".pth")
+_ARRAY_LIMIT = 20_000_000_000
 _MEANS_NAMES = ("means", "class_means")
+_ACTIVATION_NAMES = ("activations", "hidden_states")
 
-# A list of values, the path of a file of them, or the name of an array in the scored file.
+# A list of values, the path of a file of them, or the name of an array or a column in the scored file.
 Listed = Sequence[Any] | np.ndarray | str | Path
 
 
-def read_means(
-    path: str | Path, graph: Graph, labels: Listed | None, words: Listed | None, key: str | None
-) -> tuple[Float[np.ndarray, "*layer n d"], tuple[str, ...]]:
-    arrays = _read(Path(path))
-    name = _choose_array(arrays, key, labels is not None, graph, path)
+@dataclass(frozen=True)
+class Reading:
+    """The user's choices of what to read from a file. `score_file` explains them."""
+
+    labels: Listed | None
+    words: Listed | None
+    key: str | None
+    columns: str | None
+    draws: bool
+
+
+class Means(NamedTuple):
+    values: Float[np.ndarray, "draw *layer n d"]
+    names: tuple[str, ...]
+    matched: str
+    left_out: list[str]
+
+
+def read_means(path: str | Path, graph: Graph, choices: Reading) -> Means:
+    arrays = read_arrays(path, _ARRAY_LIMIT) if extension(path) in READERS else {}
+    source = choices.words if choices.words is not None or "words" not in arrays else "words"
+    is_built_in = isinstance(source, str) and source not in arrays and not os.path.isfile(source)
+    calendar = _word_sets.CALENDARS.get(str(source)) if is_built_in else None
+    if calendar or source is None or (is_built_in and source == _word_sets.LABELS):
+        words = calendar and calendar[: graph.n_nodes]
+    else:
+        words = _as_array(source, arrays).ravel().tolist()
+    if extension(path) in READERS:
+        found = _from_arrays(arrays, path, graph, choices)
+    else:
+        found = _from_table(path, graph, choices, words)
+    rows, labels, origin, left_out = found.values, found.labels, found.source, found.left_out
+    if labels is None and words is not None and len(words) == rows.shape[-2] != graph.n_nodes:
+        labels, words, origin = words, None, "the words"
+    if calendar and labels:  # The labels may be "Mon" or "monday".
+        cycle = _word_sets.known_cycle(sorted(set(map(str, labels))))
+        words = cycle if cycle and len(cycle) == len(calendar) else words
+    if labels and words and choices.words is not None and len(set(labels)) == len(labels):
+        # The words pick their rows from a larger vocabulary.
+        chosen = np.isin([as_name(label) for label in labels], [as_name(word) for word in words])
+        if chosen.sum() == len(words) < len(labels) == rows.shape[-2]:
+            left_out = [*left_out, f"{len(labels) - len(words):,} rows of other words"]
+            rows, labels = rows[..., chosen, :], [labels[row] for row in np.flatnonzero(chosen)]
+    try:
+        nodes, names, how = match_rows(rows.shape[-2], labels, words, graph)
+    except InputError as error:
+        raise InputError(f"{path}{f', labelled by {origin}' if origin else ''}: {error}") from None
+    if found.words and words is None and not is_named(graph):
+        names = tuple(word for _, word in sorted(dict(zip(nodes, found.words, strict=True)).items()))
+    means = rows[..., np.argsort(nodes), :] if len(nodes) == graph.n_nodes else geometry.class_means(rows, nodes)
+    return Means(means if choices.draws else means[None], names, f"{origin}: {how}" if origin else how, left_out)
+
+
+def _from_table(path: str | Path, graph: Graph, choices: Reading, words: list[Any] | None) -> Columns:
+    if choices.key is not None or choices.draws:
+        raise InputError(f"{path} holds one table, so neither --key nor --draws applies. Give a file for each draw.")
+    table = parse_table(read_text(path, TABLE_LIMIT), path)
+    picked = None if os.path.isfile(str(choices.labels)) else find_column(table, choices.labels)
+    known = [as_name(word) for word in words or (graph.labels if is_named(graph) else None) or ()]
+    found = split_table(table, picked, choices.columns, known, graph.n_nodes, choices.labels is None)
+    if choices.labels is None or picked is not None:
+        return found
+    return found._replace(labels=_as_array(choices.labels, {}).ravel().tolist(), source="--labels")
+
+
+def _from_arrays(arrays: Arrays, path: str | Path, graph: Graph, choices: Reading) -> Columns:
+    name = _choose_array(arrays, choices, graph, path)
     rows = as_rows(arrays[name], f"array {name!r} in {path}" if name else f"values in {path}")
-    if rows.ndim > 3:
-        raise InputError(f"{path} must hold [rows, d] or [layers, rows, d], not shape {list(rows.shape)}.")
-    if labels is None and "labels" in arrays and name not in _MEANS_NAMES:
-        labels = "labels"
-    if words is None and "words" in arrays:
-        words = "words"
-    return _node_means(rows, _as_list(labels, arrays), _as_list(words, arrays), graph, path)
+    labels, origin, picked = None, "", None
+    if str(choices.labels).isdecimal() and rows.ndim == 2 and not os.path.isfile(str(choices.labels)):
+        (picked,) = parse_columns(str(choices.labels), rows.shape[1])
+        labels, origin = rows[:, picked], f"column {picked + 1}"
+    elif choices.labels is not None:
+        labels, origin = _as_array(choices.labels, arrays), "--labels"
+    # Beside means, a longer list labels the activations that they were taken from.
+    elif "labels" in arrays and not (name in _MEANS_NAMES and arrays["labels"].size > rows.shape[-2]):
+        labels, origin = _as_array("labels", arrays), "the array 'labels'"
+    rows = _without_batch(rows, labels, choices.draws, path)
+    every = list(range(rows.shape[-1]))
+    kept = [
+        c for c in (every if choices.columns is None else parse_columns(choices.columns, len(every))) if c != picked
+    ]
+    rows = rows if kept == every else rows[..., kept]
+    if choices.columns is None and rows.ndim == 2 and (doubtful := doubtful_columns(rows, graph.n_nodes)):
+        raise doubt(path, f"column {kept[doubtful[0]] + 1}", [kept[place] for place in doubtful], kept)
+    left_out = [f"column {column + 1}" for column in sorted(set(every) - {*kept, picked})]
+    return Columns(rows, None if labels is None else labels.ravel().tolist(), origin, None, left_out)
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
-    suffix = path.suffix.lower()
-    if suffix in _BINARY_SUFFIXES:
-        return _files.read_arrays(path, {".pt": _read_torch, ".pth": _read_torch})
-    if suffix not in _TEXT_SUFFIXES:
-        known = ", ".join(_BINARY_SUFFIXES + _TEXT_SUFFIXES)
-        raise InputError(f"Cannot tell the format of {path} from its name. It must end in one of: {known}.")
-    table = _files.read_matrix(path)
-    names = {} if table.row_names is None else {"labels": np.array(table.row_names)}
-    return {"": table.values, **names}
+def _without_batch(
+    rows: Float[np.ndarray, "..."], labels: np.ndarray | None, draws: bool, path: str | Path
+) -> Float[np.ndarray, "... row d"]:
+    """A model's `hidden_states` have an axis of prompts. Their positions are joined, as their labels are."""
+    most = 3 + draws
+    if rows.ndim > 2 + draws:
+        labelled_as_one = labels is not None and labels.size == rows.shape[-3] * rows.shape[-2] > rows.shape[-2]
+        if labelled_as_one or (rows.ndim > most and rows.shape[-3] == 1):
+            rows = rearrange(rows, "... prompt position d -> ... (prompt position) d")
+    if not most - 1 <= rows.ndim <= most:
+        shapes = "[draws, rows, d] or [draws, layers, rows, d]" if draws else "[rows, d] or [layers, rows, d]"
+        hint = " An axis of prompts needs a label for each position of each, and one of draws needs --draws."
+        raise InputError(f"{path} must hold {shapes}, not shape {list(rows.shape)}.{hint * (rows.ndim > most)}")
+    return rows
 
 
-def _read_torch(path: Path) -> dict[str, np.ndarray]:
-    try:
-        torch = import_module("torch")
-    except ImportError:
-        raise InputError(f"Reading {path} needs torch. Install it, or save the array as .npy.") from None
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            loaded = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise InputError(
-            f"{path} is damaged or holds Python objects other than tensors, which are never loaded. "
-            "Save a tensor, or a dictionary of tensors."
-        ) from None
-    named = loaded if isinstance(loaded, Mapping) else {"": loaded}
-    return {
-        str(name): np.asarray(to_numpy(value))
-        for name, value in named.items()
-        if isinstance(value, torch.Tensor | list | tuple)
-    }
-
-
-def _choose_array(
-    arrays: dict[str, np.ndarray], key: str | None, has_labels: bool, graph: Graph, path: str | Path
-) -> str:
-    if key is not None and key not in arrays:
-        hint = "It holds one array, with no name." if "" in arrays else did_you_mean(key, arrays)
-        raise InputError(f"{path} has no array named {key!r}. {hint}")
-    if key is not None:
-        return key
-    tables = [name for name, array in arrays.items() if array.ndim >= 2 or not name]
-    usual = ("activations",) if has_labels else (*_MEANS_NAMES, "activations")
+def _choose_array(arrays: Arrays, choices: Reading, graph: Graph, path: str | Path) -> str:
+    if choices.key is not None:
+        if choices.key not in arrays:
+            hint = "It holds one array, with no name." if "" in arrays else did_you_mean(choices.key, arrays)
+            raise InputError(f"{path} has no array named {choices.key!r}. {hint}")
+        return choices.key
+    lists = ("labels", "words", str(choices.labels))
+    tables = [name for name, array in arrays.items() if (array.ndim >= 2 and name not in lists) or not name]
+    usual = _ACTIVATION_NAMES if choices.labels is not None else (*_MEANS_NAMES, *_ACTIVATION_NAMES)
     one_per_node = [name for name in tables if arrays[name].shape[-2:-1] == (graph.n_nodes,)]
     for candidates in ([name for name in usual if name in tables][:1], tables, one_per_node):
         if len(candidates) == 1:
@@ -89,69 +151,24 @@ def _choose_array(
     if not tables:
         raise InputError(f"{path} holds no array of shape [rows, d] or [layers, rows, d].")
     listing = ", ".join(f"{name!r} {list(arrays[name].shape)}" for name in tables[:10])
-    raise InputError(f"{path} holds several arrays: {listing}. Give the key of the one to score.")
+    raise InputError(f"{path} holds several arrays: {listing}. Give the one to score with --key.")
 
 
-def _as_list(source: Listed | None, arrays: dict[str, np.ndarray]) -> list[Any] | None:
-    if source is None:
-        return None
+def _as_array(source: Listed, arrays: Arrays) -> np.ndarray:
+    """Labels or words, as text."""
     if not isinstance(source, str | Path):
         values = np.asarray(to_numpy(source))
     elif str(source) in arrays and not (isinstance(source, Path) and os.path.isfile(source)):
         values = arrays[str(source)]
-    elif Path(source).suffix.lower() in _BINARY_SUFFIXES:
-        found = _read(Path(source))
+    elif extension(source) in READERS:
+        found = read_arrays(source, TABLE_LIMIT)
         if len(found) != 1:
             raise InputError(f"{source} must hold one list of labels or words, not {len(found)} arrays.")
         (values,) = found.values()
+    elif str(source) in _word_sets.UNRELATED and not os.path.isfile(source):
+        raise InputError(f"The set {source!r} has no order, since a run draws from it. List the words, in node order.")
     else:
-        return _files.read_words(source)
-    if values.ndim != 1:
-        raise InputError(f"Labels and words must be flat lists, not of shape {list(values.shape)}.")
-    return [value.decode(errors="replace") if isinstance(value, bytes) else value for value in values.tolist()]
-
-
-def _node_means(
-    rows: Float[np.ndarray, "*layer row d"],
-    labels: list[Any] | None,
-    words: list[Any] | None,
-    graph: Graph,
-    path: str | Path,
-) -> tuple[Float[np.ndarray, "*layer n d"], tuple[str, ...]]:
-    """One row for each node, in node order, and the nodes' names."""
-    n = graph.n_nodes
-    numbers = [str(node) for node in range(n)]
-    if words is not None and len(words) != n:
-        raise InputError(f"There are {len(words)} words, but the graph {graph.name} has {n} nodes.")
-    names = [str(word) for word in words or graph.labels or numbers]
-    if labels is None:
-        if rows.shape[-2] != n:
-            raise InputError(
-                f"{path} has {rows.shape[-2]} rows, but the graph {graph.name} has {n} nodes. "
-                "Give one mean for each node, or a label for each row."
-            )
-        return rows, tuple(names)
-    labels = [_as_text(label) for label in labels]
-    # Labels are the nodes' words, or their names in the graph's file, or their numbers.
-    for known in (names, graph.labels or (), numbers):
-        if set(labels) <= set(known):
-            return geometry.class_means(rows, labels, words=known), tuple(names)
-    if words is None and graph.labels is None:
-        if len(set(labels)) == len(labels) == rows.shape[-2] == n:
-            return rows, tuple(labels)  # Named means, which are in node order.
-        stranger = next(label for label in labels if label not in numbers)
-        raise InputError(
-            f"The label {stranger!r} is not a node number from 0 to {n - 1}. "
-            "If the labels are words, also give the words of the graph's nodes, in node order."
-        )
-    return geometry.class_means(rows, labels, words=names), tuple(names)
-
-
-def _as_text(label: object) -> str:
-    """A label as a file of text would give it. `numpy.savetxt` writes 3 as 3.000000000000000000e+00."""
-    text = str(label)
-    try:
-        value = float(text)
-    except ValueError:
-        return text
-    return str(int(value)) if "." in text and value.is_integer() else text
+        values = np.array(read_words(source))
+    if values.ndim > 2:
+        raise InputError(f"Labels and words must be lists, not of shape {list(values.shape)}.")
+    return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values.astype(str)

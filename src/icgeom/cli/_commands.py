@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 _CONFIG = "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling or robustness."
-_GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or an edge list's path."
+_GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or the path of a graph's file."
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder. Default: results/<config>.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
@@ -150,11 +150,28 @@ def report(
 
 @app.command()
 def score(
-    means: Annotated[Path, typer.Argument(help="Means or activations: .npy, .npz, .safetensors, .pt or .csv.")],
+    means: Annotated[
+        list[Path],
+        typer.Argument(help="Means or activations: .npy, .npz, .safetensors, .pt, .mat or text. Several are pooled."),
+    ],
     graph: Annotated[str, typer.Option(help=_GRAPH)],
-    labels: Annotated[str | None, typer.Option(help="Each row's node or word: a file, or an array in MEANS.")] = None,
-    words: Annotated[str | None, typer.Option(help="The nodes' words: a file, or a,list,with,commas.")] = None,
+    labels: Annotated[
+        str | None, typer.Option(help="Each row's node or word: a file, or an array or a column in MEANS.")
+    ] = None,
+    words: Annotated[
+        str | None, typer.Option(help="The nodes' words: weekdays, months, a file, or a,list,with,commas.")
+    ] = None,
     key: Annotated[str | None, typer.Option(help="The array to score, in a file that has several.")] = None,
+    columns: Annotated[str | None, typer.Option(help="The columns to score, counted from 1, such as 3-10.")] = None,
+    draws: Annotated[bool, typer.Option("--draws", help="The first axis holds draws of words. Pool them.")] = False,
+    directed: Annotated[
+        bool | None, typer.Option("--directed/--undirected", help="Whether the graph's edges lead one way only.")
+    ] = None,
+    ignore_weights: Annotated[bool, typer.Option("--ignore-weights", help="Count every edge as 1.")] = False,
+    drop_self_loops: Annotated[bool, typer.Option("--drop-self-loops", help="Drop edges to the same node.")] = False,
+    header: Annotated[
+        bool | None, typer.Option("--header/--no-header", help="Whether the graph's file begins with a header.")
+    ] = None,
     layer: Annotated[int | None, typer.Option(help="The layer to score. Default: the best.")] = None,
     components: Annotated[str, typer.Option(help="The principal components, counted from 1.")] = "1,2",
     seed: Annotated[int, typer.Option(help="Seeds the permutation test.")] = 0,
@@ -169,9 +186,22 @@ def score(
         plane = [int(number) for number in components.split(",")]
     except ValueError:
         raise InputError(f"--components takes numbers with commas, such as 3,4, not {components!r}.") from None
-    shape = graphs.parse(graph)
+    shape = graphs.parse(
+        graph, directed=directed, ignore_weights=ignore_weights, drop_self_loops=drop_self_loops, header=header
+    )
     named = _word_source(words) if words else None
-    result = score_file(means, shape, labels=labels, words=named, key=key, components=plane, layer=layer, seed=seed)
+    result = score_file(
+        means,
+        shape,
+        labels=labels,
+        words=named,
+        key=key,
+        columns=columns,
+        draws=draws,
+        components=plane,
+        layer=layer,
+        seed=seed,
+    )
     if figure:
         from icgeom._report.export import write_figure
         from icgeom._report.layouts import layout_figure, variance_note
@@ -204,6 +234,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # A legacy code page lacks some of the tables' signs.
+    import warnings
+
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         app(prog_name="icgeom")
     except (InputError, OSError) as error:

@@ -65,5 +65,5 @@ def print_score(summary: dict[str, Any]) -> None:
     rows = []
     for name, value in summary.items():
         parts = {f"{name}.{key}": part for key, part in value.items()} if isinstance(value, dict) else {name: value}
-        rows += [[key, text(part)] for key, part in parts.items() if part is not None]
+        rows += [[key, text(part)] for key, part in parts.items() if part not in (None, [])]
     print_table(Table(["measure", "value"], rows))

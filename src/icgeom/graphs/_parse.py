@@ -4,11 +4,15 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from icgeom._errors import InputError, did_you_mean
 from icgeom.graphs._families import grid, hexagonal, line, ring, torus, tree
+from icgeom.graphs._formats import EdgeOptions, from_file
 from icgeom.graphs._graph import Graph
-from icgeom.graphs._sources import from_file
+from icgeom.graphs._sources import from_adjacency, from_networkx
 
 _NUMBER = r"\d{1,18}"
 _TWO_SIZES = rf"{_NUMBER}[x×]{_NUMBER}"
@@ -23,26 +27,69 @@ _FAMILIES: dict[str, tuple[Callable[..., Graph], str, str]] = {
 }
 
 
-def parse(spec: str, base: Path | None = None) -> Graph:
+def parse(
+    spec: str | os.PathLike[str] | Graph | Any,
+    base: Path | None = None,
+    *,
+    directed: bool | None = None,
+    ignore_weights: bool = False,
+    drop_self_loops: bool = False,
+    header: bool | None = None,
+) -> Graph:
     """The graph that `spec` names. It has three nodes or more, as every metric needs.
 
-    `spec` is `grid:4x4`, `ring:10`, `ring:7:3` (a step), `ring:0,2,1,3` (an order), `line:8`, `hex:3x3`,
-    `torus:4x4`, `tree:2x3`, or the path of an edge list or adjacency matrix, relative to `base`.
+    Args:
+        spec: `grid:4x4`, `ring:10`, `ring:7:3` (a step), `ring:0,2,1,3` (an order), `line:8`, `hex:3x3`,
+            `torus:4x4` or `tree:2x3`. Or a `Graph`, a networkx graph, or the path of a file: an edge list, an
+            adjacency matrix, an array of edges, GraphML, GML, GEXF, Pajek, an adjacency list or node-link JSON.
+        base: The folder that a path is relative to.
+        directed: True makes each edge lead only the way that it is written, and False both ways. None follows a
+            source that says which it is. Otherwise a list's edges lead both ways, and a matrix's must.
+        ignore_weights: If true, every weight but 0 counts as 1.
+        drop_self_loops: If true, edges from a node to itself are dropped. Otherwise they are refused.
+        header: Whether a text file's first row is a header. None takes the usual headings for one, and warns of
+            a first line that could be either, such as `0,1`.
+
+    Returns:
+        The graph. A file's nodes are in the sorted order of their names, or in the order of a matrix's rows.
+
+    Raises:
+        ValueError: If `spec` names no graph, a file is damaged, too large or could mean two things, an option
+            does not apply to `spec`, or as `Graph` does.
+
+    >>> parse("grid:3x4")
+    Graph('grid:3x4', 12 nodes, 17 edges)
     """
-    graph = _build(spec.strip(), Path(base or ""))
+    options = EdgeOptions(directed=directed, ignore_weights=ignore_weights, drop_self_loops=drop_self_loops)
+    source = _look_up(os.fspath(spec).strip(), Path(base or "")) if isinstance(spec, str | os.PathLike) else spec
+    if isinstance(source, Path):
+        graph = from_file(source, options, header)
+    elif header is not None:
+        raise InputError("`header` is set, but the graph does not come from a file.")
+    elif isinstance(source, Graph):
+        if directed and np.array_equal(source.weights, source.weights.T):
+            raise InputError(f"`directed` is set, but every edge of {source.name} leads both ways.")
+        changes = (ignore_weights and not source.is_plain) or (directed is False and source.directed)
+        options["directed"] = directed is not False
+        parts = source.weights, source.positions, source.name, source.labels
+        graph = from_adjacency(*parts, **options) if changes else source
+    elif hasattr(source, "is_directed"):
+        graph = from_networkx(source, **options)
+    else:
+        raise InputError(f"A graph is text such as grid:4x4, a path, a Graph or a networkx graph, not {spec!r:.60}.")
     if graph.n_nodes < 3:
-        raise InputError(f"The graph {spec!r} has only {graph.n_nodes} nodes. A shape needs at least three.")
+        raise InputError(f"The graph {graph.name} has only {graph.n_nodes} nodes. A shape needs at least three.")
     return graph
 
 
-def _build(spec: str, base: Path) -> Graph:
+def _look_up(spec: str, base: Path) -> Graph | Path:
     family, colon, arguments = "".join(spec.lower().split()).partition(":")
     family = "hex" if family == "hexagonal" else family
     path = base / os.path.expanduser(spec)
     if family in _FAMILIES and (colon or not os.path.isfile(path)):
         return _member(family, arguments, spec)
     if os.path.isfile(path) or re.search(r"[./\\]", spec):
-        return from_file(path)
+        return path
     raise InputError(
         f"Unknown graph {spec!r}. {did_you_mean(family, _FAMILIES)} "
         "Write a family and a size, such as grid:4x4, or the path of an edge list."

@@ -1,19 +1,17 @@
-"""Graphs from matrices, networkx and files."""
+"""Graphs from matrices and networkx."""
 
 import re
 import warnings
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Integral
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 
-from icgeom import _files
 from icgeom._errors import InputError, did_you_mean
-from icgeom.graphs._graph import MAX_NODES, Graph, check_size, square_matrix
+from icgeom.graphs._graph import Graph, check_size, square_matrix
 
 
 def from_adjacency(
@@ -133,57 +131,9 @@ def from_networkx(
 def in_natural_order(nodes: Iterable[Any]) -> list[Any]:
     """Numbers by their value. Other names ignoring case, and with n2 before n10."""
     nodes = list(nodes)
-    if all(re.fullmatch(r"-?\d+(\.\d+)?", str(node)) for node in nodes):
+    if all(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]\d{1,3})?", str(node)) for node in nodes):
         return sorted(nodes, key=lambda node: (Decimal(str(node)), str(node)))
     return sorted(nodes, key=lambda node: _natural_order(str(node)))
-
-
-def from_edge_list(path: str | Path) -> Graph:
-    """A graph from a text file with two node names on each line.
-
-    Nodes are numbered in the sorted order of their names (2 before 10, case ignored), which `labels` gives.
-    So neither the order of the lines nor a repeated or reversed edge changes the graph.
-    """
-    check_size(_nodes_near_the_top(path))
-    return _from_edges(_files.read_edges(path), Path(path))
-
-
-def from_file(path: Path) -> Graph:
-    """A graph from an edge list or an adjacency matrix, whichever the file holds."""
-    if path.suffix.lower() == ".npy":
-        return _in_file(path, _files.read_arrays(path)[""], None)
-    if not _files.holds_matrix(path):
-        return from_edge_list(path)
-    table = _files.read_matrix(path, limit=_files.TEXT_LIMIT)
-    rows, columns = table.row_names, table.column_names
-    if rows and columns and rows != columns and sorted(rows) == sorted(columns):
-        return _in_file(path, table.values[:, [columns.index(row) for row in rows]], rows)
-    return _in_file(path, table.values, rows or columns)
-
-
-def _nodes_near_the_top(path: str | Path) -> int:
-    """A quick lower bound on the number of nodes, so that a huge graph is refused before it is all parsed."""
-    try:
-        return len({name for edge in _files.read_edges(path, head=10 * MAX_NODES) for name in edge})
-    except InputError:
-        return 0  # Reading the whole file reports the fault, if the whole file has it.
-
-
-def _from_edges(edges: Sequence[tuple[str, str]], path: Path) -> Graph:
-    names = {name for edge in edges for name in edge}
-    check_size(len(names))
-    index = {name: node for node, name in enumerate(sorted(names, key=_natural_order))}
-    adjacency = np.zeros((len(index), len(index)))
-    for first, second in edges:
-        adjacency[index[first], index[second]] = adjacency[index[second], index[first]] = 1
-    return _in_file(path, adjacency, list(index))
-
-
-def _in_file(path: Path, adjacency: np.ndarray, labels: Sequence[str] | None) -> Graph:
-    try:
-        return Graph(adjacency, name=path.name, labels=labels)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
 
 
 def _natural_order(name: str) -> tuple[str, str]:

@@ -1,0 +1,15 @@
+"""The readers of edges and of tables, from a path."""
+
+from icgeom._files import read_text
+from icgeom._files.edges import parse_edges
+from icgeom._files.table import parse_table
+from icgeom._score.columns import split_table
+
+
+def read_edges(path):
+    return [(edge.source, edge.target) for edge in parse_edges(read_text(path), path)]
+
+
+def read_matrix(path):
+    table = parse_table(read_text(path), path)
+    return split_table(table, None, None, [], len(table.rows), True)
