@@ -18,6 +18,7 @@ from icgeom._engine.recording.recorder import check_backend, check_folder, recor
 from icgeom._engine.recording.sweeping import record_sweep
 from icgeom._engine.store import RunFolder, SweepFolder, hold
 from icgeom._engine.tasks import resolve_task
+from icgeom._engine.tasks.resolving import graphs_read
 from icgeom._errors import InputError
 from icgeom._results import Results, SweepResults
 from icgeom.studies import _with_built_ins
@@ -83,6 +84,8 @@ def run_config(
         config = config.model_copy(update={"model": ModelOptions().model_copy(update=loaded)})
     check_backend(config, studies)
     tasks = [resolve_task(name, options, config.seed, engine.info, studies) for name, options in config.tasks.items()]
+    for sentence in graphs_read(tasks):
+        progress.say(sentence)
     check_folder(folder, tasks, studies)
     with hold(folder.path):
         record(folder, config, tasks, studies, engine, progress)

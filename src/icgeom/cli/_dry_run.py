@@ -7,6 +7,7 @@ from icgeom._engine.recording.engines import LocalEngine
 from icgeom._engine.recording.recorder import ignored_options
 from icgeom._engine.recording.sweeping import models_of, resolve_variants, variants_of
 from icgeom._engine.tasks import Task, resolve_task
+from icgeom._engine.tasks.resolving import graphs_read
 from icgeom._report.tables import Table
 from icgeom.cli._output import print_table, warn
 
@@ -37,6 +38,8 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
     memory = info.memory_bytes(max(cost.longest for cost in costs), engine.dtype)
     print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.dtype}.")
     print(f"Memory: about {readable_size(memory)} for the weights and one prompt.")
+    for sentence in graphs_read(tasks):
+        print(sentence)
     print_table(Table(["task", "words a prompt", "prompts, with controls", "tokens", "disk"], rows))
     for text in ignored_options(tasks, engine):
         warn(f"warning: {text}")

@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from icgeom._errors import InputError, did_you_mean
 from icgeom.graphs._families import grid, hexagonal, line, ring, torus, tree
 from icgeom.graphs._formats import EdgeOptions, from_file
 from icgeom.graphs._graph import Graph
-from icgeom.graphs._sources import from_adjacency, from_networkx
+from icgeom.graphs._sources import NetworkxGraph, from_adjacency, from_networkx
 
 _NUMBER = r"\d{1,18}"
 _TWO_SIZES = rf"{_NUMBER}[x×]{_NUMBER}"
@@ -28,7 +27,7 @@ _FAMILIES: dict[str, tuple[Callable[..., Graph], str, str]] = {
 
 
 def parse(
-    spec: str | os.PathLike[str] | Graph | Any,
+    spec: str | os.PathLike[str] | Graph | NetworkxGraph,
     base: Path | None = None,
     *,
     directed: bool | None = None,
@@ -73,7 +72,7 @@ def parse(
         options["directed"] = directed is not False
         parts = source.weights, source.positions, source.name, source.labels
         graph = from_adjacency(*parts, **options) if changes else source
-    elif hasattr(source, "is_directed"):
+    elif isinstance(source, NetworkxGraph):
         graph = from_networkx(source, **options)
     else:
         raise InputError(f"A graph is text such as grid:4x4, a path, a Graph or a networkx graph, not {spec!r:.60}.")

@@ -5,13 +5,23 @@ import warnings
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError, did_you_mean
 from icgeom.graphs._graph import Graph, check_size, square_matrix
+
+
+@runtime_checkable
+class NetworkxGraph(Protocol):
+    """Tells a networkx graph with no need to import networkx."""
+
+    name: str
+
+    def is_directed(self) -> bool: ...
+    def is_multigraph(self) -> bool: ...
 
 
 def from_adjacency(

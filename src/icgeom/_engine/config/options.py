@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf, create_model, fie
 
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
+from icgeom.graphs._sources import NetworkxGraph
 from icgeom.samplers import BUILT_IN, Sampler
 
 MAX_PROMPTS = 100_000
@@ -51,8 +52,16 @@ class ModelOptions(Options):
 
 
 class TaskOptions(Options):
-    graph: str | InstanceOf[Graph] = option(
-        "grid:4x4", "A built-in graph, or the path of an edge list or adjacency matrix.", paths=True
+    graph: str | InstanceOf[Graph] | InstanceOf[NetworkxGraph] = option(
+        "grid:4x4", "A built-in graph, or the path of a graph's file.", paths=True
+    )
+    directed: bool | None = option(
+        None, "Whether the edges of `graph` lead only the way written. Unset: no, unless its file says so.", True
+    )
+    ignore_weights: bool = option(False, "Counts every edge of `graph` as 1.")
+    drop_self_loops: bool = option(False, "Drops the edges of `graph` that lead from a node to itself.")
+    header: bool | None = option(
+        None, "Whether the graph's file begins with a header. Unset: if it has the usual headings.", True
     )
     words: str | list[str] = option("objects", "A built-in set, a list, or the path of a word list.", paths=True)
     sampler: Literal[*BUILT_IN] | InstanceOf[Sampler] = option(  # type: ignore[valid-type]
@@ -92,8 +101,8 @@ class TaskOptions(Options):
     )
 
     @field_serializer("graph")
-    def _graph_by_name(self, graph: str | Graph) -> str:
-        return graph if isinstance(graph, str) else graph.name
+    def _graph_by_name(self, graph: str | Graph | NetworkxGraph) -> str:
+        return graph if isinstance(graph, str) else graph.name or "graph"
 
     @field_serializer("sampler")
     def _sampler_by_name(self, _: object) -> str:

@@ -1,7 +1,8 @@
 """From a task's options to a `Task`: every default filled in, every mistake refused before a model runs."""
 
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +14,12 @@ from icgeom._engine.hooks import Studies
 from icgeom._engine.tasks.lengths import prompt_length, window_ends, window_width
 from icgeom._engine.tasks.prompts import Condition, Task, draw_words, overrides
 from icgeom._engine.tasks.vocabulary import Vocabulary
-from icgeom._engine.tasks.words import example_words, has_unrelated_words, in_node_order, prior_order, word_pool
+from icgeom._engine.tasks.words import example_words, has_unrelated_words, prior_order, word_pool
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
+from icgeom.graphs._matching import in_node_order
+
+_READING_OPTIONS = {"directed", "ignore_weights", "drop_self_loops", "header"}
 
 
 def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies: Studies) -> Task:
@@ -47,7 +51,7 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
 
 def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     vocabulary = Vocabulary(model.tokenizer, model._bos)
-    graph = load_graph(options.graph)
+    graph = load_graph(options.graph, **options.model_dump(include=_READING_OPTIONS))
     pool, usable = word_pool(options, graph, vocabulary)
     first_draw = draw_words(pool, usable, graph.n_nodes, seed, 0)
     if (options.draws or (2 if has_unrelated_words(options) else 1)) > 1:
@@ -91,9 +95,10 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     return task
 
 
-def load_graph(source: str | Graph) -> Graph:
-    graph = graphs.parse(source) if isinstance(source, str) else source
-    if graph.n_nodes < 3 or len(graph.edges) == math.comb(graph.n_nodes, 2):
+def load_graph(source: Any, **reading: Any) -> Graph:
+    """`graphs.parse`, for a graph that has a shape to learn."""
+    graph = graphs.parse(source, **reading)
+    if len(graph.edges) == math.comb(graph.n_nodes, 2):
         raise InputError(f"In {graph.name} every node neighbours every other, so there is no shape to learn.")
     graph.hop_distances  # noqa: B018 (raises for a disconnected graph now, not after the recording)
     return graph
@@ -115,3 +120,14 @@ def recorded_layers(layers: Any, n_layers: int) -> tuple[int, ...]:
     if max(layers) >= n_layers:
         raise InputError(f"The model has layers 0 to {n_layers - 1}, so there is no layer {max(layers)}.")
     return tuple(sorted(set(layers)))
+
+
+def graphs_read(tasks: Iterable[Task]) -> list[str]:
+    """What each graph's file was found to hold, so that a misreading shows before a model runs."""
+    read = [task.graph for task in tasks if os.path.isfile(os.path.expanduser(str(task.options.graph)))]
+    sentences = (
+        f"Read {graph.n_nodes:,} nodes and {len(graph.edges):,} edges from {graph.name}"
+        + ("." if graph.is_plain else ", with directions." if graph.directed else ", with weights.")
+        for graph in read
+    )
+    return list(dict.fromkeys(sentences))

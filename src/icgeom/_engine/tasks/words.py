@@ -10,6 +10,7 @@ from icgeom._errors import InputError, did_you_mean
 from icgeom._files import read_words
 from icgeom._word_sets import BUILT_IN, CALENDARS, LABELS, UNRELATED, known_cycle
 from icgeom.graphs import Graph
+from icgeom.graphs._matching import in_node_order
 
 
 def has_unrelated_words(options: TaskOptions) -> bool:
@@ -29,7 +30,7 @@ def _word_list(source: str | list[str]) -> list[str]:
 def word_pool(options: TaskOptions, graph: Graph, vocabulary: Vocabulary) -> tuple[list[str], set[str]]:
     if options.words == LABELS:
         if graph.labels is None:
-            raise InputError(f'`words = "labels"` needs an edge list with named nodes, and {graph.name} is none.')
+            raise InputError(f'`words = "labels"` needs a graph with named nodes, and {graph.name} is none.')
         pool = list(graph.labels)
     else:
         pool = _word_list(options.words)
@@ -52,11 +53,6 @@ def word_pool(options: TaskOptions, graph: Graph, vocabulary: Vocabulary) -> tup
             "Give one word per node, or set `draws` to 2 or more to draw from them."
         )
     return pool, set(usable)
-
-
-def in_node_order(words: list[str], graph: Graph) -> tuple[str, ...]:
-    """An edge list that names the words has placed them already."""
-    return tuple(graph.labels if graph.labels and set(graph.labels) == set(words) else words)
 
 
 def example_words(
