@@ -26,11 +26,20 @@ ARCHITECTURES = {
     # Like OPT-350m: norms after each block, and a projection before the unembedding.
     "opt": ("OPTConfig", {"ffn_dim": 64, "word_embed_proj_dim": 16, "do_layer_norm_before": False}),
 }
+_LINEAR = {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+# Those that only a few tests need.
+RARER = {
+    "gemma4": ("Gemma4TextConfig", {**_GEMMA, "global_head_dim": 16, "vocab_size_per_layer_input": VOCABULARY}),
+    "mixtral": ("MixtralConfig", {**_LLAMA, "num_local_experts": 4}),
+    "lfm2": ("Lfm2Config", {**_LLAMA, "layer_types": ["conv", "full_attention", "conv"]}),
+    "qwen3.5": ("Qwen3_5TextConfig", {**_LLAMA, **_LINEAR, "head_dim": 8, "full_attention_interval": 2}),
+    "mamba": ("MambaConfig", {}),
+}
 
 
 def tiny_model(architecture="llama", seed=0, context=128, vocabulary=VOCABULARY, **overrides):
     """A transformers model in evaluation mode, with eager attention. Equal arguments, equal weights."""
-    config_class, options = ARCHITECTURES[architecture]
+    config_class, options = (ARCHITECTURES | RARER)[architecture]
     special = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": None}
     config = getattr(transformers, config_class)(
         **{**_SHAPE, **special, **options, **overrides},

@@ -12,18 +12,18 @@ from jaxtyping import Int
 from icgeom import causal
 from icgeom._errors import InputError
 from icgeom.model._float32 import InFloat32
-from icgeom.model._info import ModelInfo, first_line, not_causal
+from icgeom.model._info import ModelInfo, not_causal
 from icgeom.model._interface import Backend, Recording, Request, every_edit
 from icgeom.model._packing import Line
 from icgeom.model._patches import Span, Text, lay_out
 from icgeom.model._probing import Branches
 from icgeom.model._runner import Paths, Runner
+from icgeom.model._sources import first_line
 from icgeom.model._validate import check_finite
 
 _TOKENS = 12
 _PARTS = ("resid_post", "attn_out", "mlp_out")
 _LOOSEST = 1e-2  # However sensitive a model is to rounding, a larger difference is taken for a mistake.
-_UNRELATED = 1.0  # Results this far apart in half precision get no second hearing in float32.
 
 _FALLBACKS = {
     "few_logits": "Unembedding only the task's words is off, so the whole vocabulary is unembedded",
@@ -54,6 +54,8 @@ def verified_paths(runner: Runner, info: ModelInfo) -> tuple[Paths, list[str]]:
         candidate = replace(paths, **{name: True})
         if name == "fused" and not runner.lens.can_fuse:
             reason = "this model has none"
+        elif name == "cache" and not info._caches:
+            reason = "some of its layers keep another kind of state"
         else:
             try:
                 found = judge.mistake(difference, candidate)
@@ -89,7 +91,7 @@ class _Judge:
         if found <= allowed:
             self.largest = max(self.largest, found)
             return 0.0
-        if self._can_widen and found < _UNRELATED:
+        if self._can_widen:
             with suppress(Exception):  # A kernel may exist only in half precision. The first verdict then stands.
                 found, allowed = self._measure(difference, paths, widened=True)
         return 0.0 if found <= allowed else found
@@ -135,7 +137,7 @@ class _Trial:
     def chunks_and_probes(self) -> float:
         chunks = [done.residuals for _, done in self._runner.run_in_chunks([Text.of(self._ids)], _TOKENS // 2 + 1)]
         joined = [torch.cat(pieces, dim=1) for pieces in zip(*chunks, strict=True)]
-        return max(relative_difference(joined, self._plain), self.probes())
+        return max(relative_difference(joined, self._plain), self.probes() if self._runner.paths.cache else 0.0)
 
     def replay(self) -> float:
         interventions = lay_out([Span([self._edit], [len(self._ids) - 1])])

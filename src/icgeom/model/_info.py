@@ -3,8 +3,6 @@
 import hashlib
 import os
 from dataclasses import dataclass, field
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +12,7 @@ from icgeom.causal._edits import known_site
 from icgeom.model._devices import DTYPES, choose_dtype
 from icgeom.model._quiet import quietly
 from icgeom.model._sites import blocks_path, sites_of
+from icgeom.model._sources import Source, find_source, first_line
 
 # Tokens in one fused pass. Smaller chunks need a mask, which is slower, and a key-value cache, which
 # takes about as much memory as they save.
@@ -22,15 +21,23 @@ CHUNK = 8192
 FULLY_CACHED = 2048
 _CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
 _UNSTATED_CONTEXT = 2048  # ALiBi and recurrent models name no limit; BLOOM was trained at this one.
-_WEIGHT_FILES = ("*.safetensors", "pytorch_model*.bin")
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """A model's name, shape and tokenizer.
+    """A model's name, shape and tokenizer, as `describe` and `Model.info` give them.
 
-    `revision` is the hub's commit, or a digest of the weights for a folder or a model handed in.
-    `identity` is equal for equal weights, wherever a folder lies.
+    Attributes:
+        name: As it was asked for.
+        revision: The hub's commit, or a digest of the weights for a folder or a model handed in.
+        identity: Equal for equal weights, wherever a folder lies.
+        tokenizer: The `transformers` tokenizer, or None if the model has none.
+        context: The most tokens in a prompt.
+        n_layers: Its blocks.
+        n_heads: The attention heads in a block.
+        d_model: The width of the residual stream.
+        n_parameters: How many weights it has.
+        sites: Where its activations can be read and edited.
     """
 
     name: str
@@ -46,6 +53,7 @@ class ModelInfo:
     _key_width: int = field(repr=False)
     sites: tuple[str, ...] = ("resid_post",)
     _bos: int | None = field(default=None, repr=False)
+    _caches: bool = field(default=True, repr=False)
 
     def require_site(self, site: str) -> None:
         """Raise a `ValueError` unless activations can be read and edited at this site."""
@@ -72,40 +80,62 @@ class ModelInfo:
 def describe(
     name: str | os.PathLike[str], *, revision: str | None = None, trust_remote_code: bool = False
 ) -> ModelInfo:
-    """Describe a model on the Hugging Face hub or in a local folder, loading no weights."""
-    from transformers import AutoModelForCausalLM
+    """Describe a model, loading no weights.
 
-    name = os.fspath(name)
-    folder = local_folder(name)
-    if folder is not None and revision is not None:
-        raise InputError(f"{name} is a local folder, which has no revisions. Leave out revision {revision!r}.")
-    resolved = _hub_commit(name, revision) if folder is None else _folder_digest(folder)
-    source = pretrained_arguments(name, resolved, trust_remote_code)
+    Args:
+        name: A name on the Hugging Face hub, or a folder with a model or a PEFT adapter.
+        revision: A branch, tag or commit of a hub model.
+        trust_remote_code: Whether the model's own code may run.
+
+    Returns:
+        Its shape, tokenizer and revision.
+
+    Raises:
+        ValueError: It cannot be found or read, or is not a causal language model.
+    """
+    return describe_source(os.fspath(name), find_source(os.fspath(name), revision, trust_remote_code))
+
+
+def describe_source(name: str, source: Source) -> ModelInfo:
     with quietly():
-        config = _causal_config(name, source)
+        config = causal_config(name, source.files)
         with torch.device("meta"):
-            skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
-        tokenizer = _tokenizer(source)
+            skeleton = auto_class(config).from_config(config, trust_remote_code=source.files["trust_remote_code"])
+        own = source.files | {"pretrained_model_name_or_path": source.adapter, "revision": "main"}
+        tokenizer = (source.adapter and find_tokenizer(own)) or find_tokenizer(source.files)
     text = config.get_text_config()
-    n_heads = getattr(text, "num_attention_heads", 0)
-    head_width = getattr(text, "head_dim", None) or text.hidden_size // max(n_heads, 1)
+    # Gemma 4's heads differ from layer to layer.
+    layers = text.per_layer_config if getattr(text, "is_heterogeneous", False) else [text]
     limits = (getattr(text, key, None) for key in _CONTEXT_FIELDS)
     path = blocks_path(skeleton, text.num_hidden_layers)
     return ModelInfo(
         name=name,
-        revision=resolved,
-        identity=f"{name if folder is None else 'local'}@{resolved}",
+        revision=source.revision,
+        identity=source.identity,
         tokenizer=tokenizer,
         context=next((limit for limit in limits if limit and limit > 0), _UNSTATED_CONTEXT),
         n_layers=text.num_hidden_layers,
-        n_heads=n_heads,
+        n_heads=getattr(layers[0], "num_attention_heads", 0),
         d_model=text.hidden_size,
         n_parameters=sum(parameter.numel() for parameter in skeleton.parameters()),
         _vocabulary=text.vocab_size,
-        _key_width=head_width * (getattr(text, "num_key_value_heads", None) or n_heads),
+        _key_width=max(map(_key_width, layers)),
         sites=sites_of(list(skeleton.get_submodule(path)) if path else [], text),
         _bos=getattr(text, "bos_token_id", None),
+        _caches=_caches_keys(skeleton),
     )
+
+
+def _key_width(layer: Any) -> int:
+    n_heads = getattr(layer, "num_attention_heads", 0)
+    head_width = getattr(layer, "head_dim", None) or layer.hidden_size // max(n_heads, 1)
+    return head_width * (getattr(layer, "num_key_value_heads", None) or n_heads)
+
+
+def _caches_keys(model: Any) -> bool:
+    """Whether every layer remembers a prompt as keys and values, which can be cut and shared."""
+    kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
+    return not getattr(model, "_is_stateful", False) and not set(kinds) & {"conv", "linear_attention", "mamba"}
 
 
 def describe_loaded(lens: Any, weights: torch.nn.Module, sites: tuple[str, ...]) -> ModelInfo:
@@ -130,84 +160,21 @@ def describe_loaded(lens: Any, weights: torch.nn.Module, sites: tuple[str, ...])
         _key_width=cfg.d_head * (cfg.n_key_value_heads or cfg.n_heads),
         sites=sites,
         _bos=getattr(getattr(weights, "config", None), "bos_token_id", None),
+        _caches=not hasattr(weights, "config") or _caches_keys(weights),
     )
 
 
-def local_folder(name: str) -> Path | None:
-    path = Path(name).expanduser()
-    if name and path.is_dir():
-        return path
-    if path.exists() or path.is_absolute() or name.startswith((".", "~")):
-        raise InputError(f"There is no model folder {name!r}. Give a folder from save_pretrained, or a hub name.")
-    return None
+def auto_class(config: Any) -> Any:
+    """Some models that also read images, such as Mistral 3, are listed only as that."""
+    from transformers.models.auto import modeling_auto as auto
+
+    kind = config.model_type
+    if kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and kind not in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return auto.AutoModelForImageTextToText
+    return auto.AutoModelForCausalLM
 
 
-def pretrained_arguments(name: str, revision: str, trust_remote_code: bool) -> dict[str, Any]:
-    """Keywords that make every `from_pretrained` open the same files."""
-    folder = local_folder(name)
-    return {
-        "pretrained_model_name_or_path": name if folder is None else str(folder),
-        "revision": revision if folder is None else "main",
-        "trust_remote_code": trust_remote_code,
-    }
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
-
-
-def _hub_commit(name: str, revision: str | None) -> str:
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        # The cache keeps each file under its commit, and answers by itself when the hub cannot.
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
-    except errors.GatedRepoError as error:
-        raise InputError(
-            f"Model {name!r} is gated. Accept its licence at https://huggingface.co/{name}, then run "
-            "`hf auth login` or set HF_TOKEN."
-        ) from error
-    except errors.RevisionNotFoundError as error:
-        raise InputError(f"Model {name!r} has no revision {revision!r}. Give a branch, tag or commit.") from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise InputError(
-            f"Model {name!r} was not found: it is neither a local folder nor on the Hugging Face hub. "
-            "Check the spelling (owner/name); for a private model, run `hf auth login`."
-        ) from error
-    except errors.LocalEntryNotFoundError as error:
-        raise InputError(
-            f"Model {name!r} was not found in the local cache, and the Hugging Face hub could not be "
-            "reached or refused it. Check the name, the connection and HF_HUB_OFFLINE; for a gated or "
-            "private model, run `hf auth login`."
-        ) from error
-    except (errors.EntryNotFoundError, OSError) as error:
-        raise InputError(
-            f"Model {name!r} was not found: the hub gave no config.json for it ({first_line(error)}). "
-            "Check the name; for a gated or private model, run `hf auth login`."
-        ) from error
-
-
-def _folder_digest(folder: Path) -> str:
-    weights = sorted(path for pattern in _WEIGHT_FILES for path in folder.glob(pattern))
-    if not (folder / "config.json").is_file() or not weights:
-        raise InputError(
-            f"{folder} is not a model folder: it needs config.json and weights, as save_pretrained writes."
-        )
-    digest = hashlib.sha256()
-    for path in (folder / "config.json", *weights):
-        status = path.stat()
-        digest.update(_file_digest(path.resolve(), (status.st_size, status.st_mtime_ns, status.st_ctime_ns)))
-    return digest.hexdigest()[:40]
-
-
-@lru_cache(maxsize=1024)
-def _file_digest(path: Path, stamp: tuple[int, ...]) -> bytes:
-    """`stamp` only tells the cache that the file is unchanged, so that gigabytes are read once."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
-
-
-def _causal_config(name: str, source: dict[str, Any]) -> Any:
+def causal_config(name: str, source: dict[str, Any]) -> Any:
     from transformers import AutoConfig
     from transformers.models.auto import modeling_auto as auto
 
@@ -224,7 +191,9 @@ def _causal_config(name: str, source: dict[str, Any]) -> Any:
     # BERT and its kin have a causal class too, but their weights were not trained for it.
     encoder = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
     seq2seq = getattr(config, "is_encoder_decoder", False)
-    if encoder or seq2seq or not (own_code or kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES):
+    reads_images = kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    kinds = {kind, config.get_text_config().model_type} if reads_images else {kind}
+    if encoder or seq2seq or not (own_code or kinds & set(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)):
         raise not_causal(name, kind)
     return config
 
@@ -236,7 +205,7 @@ def not_causal(name: str, kind: str) -> InputError:
     )
 
 
-def _tokenizer(source: dict[str, Any]) -> Any:
+def find_tokenizer(source: dict[str, Any]) -> Any:
     from transformers import AutoTokenizer
 
     try:

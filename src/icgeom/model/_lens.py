@@ -76,9 +76,9 @@ class Lens(ABC):
 def lens_for(model: Any) -> Lens:
     if not (hasattr(model, "run_with_cache") and hasattr(model, "cfg")):
         raise InputError(
-            f"Model() takes a TransformerBridge or a HookedTransformer, not a {type(model).__name__}. Use "
-            "Model.load(name), or wrap a transformers model with "
-            "TransformerBridge.boot_transformers(name, hf_model=model)."
+            f"Model() takes a TransformerBridge, a HookedTransformer or a PEFT model, not a {type(model).__name__}. "
+            "Use Model.load(name), or wrap a transformers model with transformer_lens.model_bridge.sources."
+            "build_bridge_from_module(model, type(model).__name__, hf_config=model.config, tokenizer=tokenizer)."
         )
     # A sequence-to-sequence model has an encoder's and a decoder's blocks instead.
     if not hasattr(model, "blocks") or getattr(model.cfg, "attention_dir", "causal") != "causal":

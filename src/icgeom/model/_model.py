@@ -18,7 +18,7 @@ from icgeom.model import _validate
 from icgeom.model._batch import LastPrompt, record_batch
 from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices, is_out_of_memory
 from icgeom.model._fast_paths import SiteCheck, verified_paths
-from icgeom.model._info import CHUNK, ModelInfo, describe, describe_loaded
+from icgeom.model._info import CHUNK, ModelInfo, describe_loaded, describe_source
 from icgeom.model._interface import (
     AnyEdit,
     Candidates,
@@ -32,11 +32,12 @@ from icgeom.model._interface import (
 )
 from icgeom.model._layout import Layout
 from icgeom.model._lens import Lens, lens_for
-from icgeom.model._loading import load_bridge
+from icgeom.model._loading import as_bridge, load_weights, merged_bridge
 from icgeom.model._patches import Text, ablated_heads
 from icgeom.model._quiet import quietly
 from icgeom.model._runner import Paths, Runner
 from icgeom.model._sites import sites_of
+from icgeom.model._sources import find_source
 from icgeom.model._watch import Watch
 
 _EAGER_CHUNK = 256  # Eager attention holds heads × chunk × context scores, and wastes half of a long chunk.
@@ -51,8 +52,19 @@ class Model:
 
     Layer L is the output of block L, before the final norm. A model that is handed in runs in
     evaluation mode and is left as it came; while it carries hooks of yours, they all fire and the
-    fast paths are off. `chunk` is the tokens in one pass and `batch` the prompts that run together.
-    Both halve when memory runs out, and `notices` tells of that and of any fast path that is off.
+    fast paths are off.
+
+    Args:
+        model: One of those two, or a PEFT model, of which a merged copy is made. See also `load`.
+        chunk: The most tokens of a prompt in one pass. It halves when memory runs out.
+        batch: The prompts that run together: by default 8 on a GPU and 1 on the CPU. It halves first.
+
+    Attributes:
+        info: The model's shape, tokenizer and revision.
+        notices: A sentence for each fast path that is off, and for each halving.
+
+    Raises:
+        ValueError: The model is of another class, or is not a causal language model.
     """
 
     info: ModelInfo
@@ -61,9 +73,13 @@ class Model:
 
     def __init__(self, model: Any, *, chunk: int | None = None, batch: int | None = None) -> None:
         _check_sizes(chunk, batch)
-        lens = lens_for(model)
+        lens = lens_for(merged_bridge(model) if hasattr(type(model), "get_base_model") else model)
         self._set_up(
-            lens, describe_loaded(model, lens.weights, sites_of(lens.blocks, lens.config)), chunk, batch, ours=False
+            lens,
+            describe_loaded(lens.model, lens.weights, sites_of(lens.blocks, lens.config)),
+            chunk,
+            batch,
+            ours=False,
         )
 
     @classmethod
@@ -79,18 +95,37 @@ class Model:
         chunk: int | None = None,
         batch: int | None = None,
     ) -> "Model":
-        """Load a hub model or a local folder. `device_map` spreads it over several devices."""
+        """Load a model's weights, and check each fast path on them.
+
+        Args:
+            name: A name on the Hugging Face hub, or a folder with a model or a PEFT adapter.
+            revision: A branch, tag or commit of a hub model.
+            device: "cpu", "cuda", "cuda:N", "mps", or "auto" for CUDA if there is one and else the CPU.
+            dtype: "float32", "bfloat16" or "float16". "fast" is bfloat16 where the device has it in hardware,
+                and "auto" only on such a GPU. Otherwise both are float32.
+            device_map: Spreads the model over several devices, as in `transformers`.
+            trust_remote_code: Whether the model's own code may run.
+            chunk: As for `Model`.
+            batch: As for `Model`.
+
+        Returns:
+            A model that icgeom owns.
+
+        Raises:
+            ValueError: The model cannot be found or loaded, or the device is not there.
+        """
         _check_sizes(chunk, batch)
         if device_map is not None and device != "auto":
             raise InputError(f"Set device or device_map, not both: got {device!r} and {device_map!r}.")
         notices, device = idle_gpu_notices(device), choose_device(device)
         dtype = choose_dtype(dtype, device)
-        info = describe(name, revision=revision, trust_remote_code=trust_remote_code)
-        bridge = load_bridge(
-            info, device=device, dtype=dtype, device_map=device_map, trust_remote_code=trust_remote_code
+        source = find_source(os.fspath(name), revision, trust_remote_code)
+        info = describe_source(os.fspath(name), source)
+        weights = load_weights(
+            info, source, device=device, dtype=dtype, device_map=device_map, attn_implementation="eager"
         )
         model = cls.__new__(cls)
-        model._set_up(lens_for(bridge), info, chunk, batch, ours=True)
+        model._set_up(lens_for(as_bridge(weights, info.name)), info, chunk, batch, ours=True)
         model.notices[:0] = notices
         return model
 
@@ -129,7 +164,18 @@ class Model:
     def residuals(
         self, token_ids: Integers, edits: Iterable[AnyEdit] = ()
     ) -> Float[torch.Tensor, "layer position d_model"]:
-        """Every block's output for one prompt's ids, as given (no BOS is added), in float32 on the CPU."""
+        """Run one prompt and keep everything.
+
+        Args:
+            token_ids: Run as given, with no BOS added.
+            edits: From `icgeom.causal`.
+
+        Returns:
+            Every block's output, in float32 on the CPU.
+
+        Raises:
+            ValueError: As `record`.
+        """
         ids, edits = as_token_ids(token_ids, "A prompt"), as_edits(edits)
         self._check([Request(ids, [], [], 1, [], [], edits=edits)])
         residuals = torch.empty(self.info.n_layers, len(ids), self.info.d_model, dtype=torch.float32)
@@ -203,9 +249,17 @@ class Model:
         return probe_by_recording(self, prefix_ids, probes, candidates)
 
     def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
-        """Each head's mean attention to the previous token, and to the token after the earlier copy.
+        """Find previous-token and induction heads.
 
-        `ids` are one BOS and then `period` tokens twice. Attention to the BOS never counts.
+        Args:
+            ids: One BOS, and then the same tokens twice. Attention to the BOS never counts.
+            period: How many tokens are repeated.
+
+        Returns:
+            Each head's mean attention to the previous token, and to the token after the earlier copy.
+
+        Raises:
+            ValueError: The ids are not of that form.
         """
         tokens = as_token_ids(ids, "A prompt")
         _validate.check_prompt(self.info, tokens)

@@ -18,13 +18,14 @@ from icgeom.causal import HeadAblation, _affine
 from icgeom.model import _packing, _remote, _tensors, _validate
 from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices, is_out_of_memory
 from icgeom.model._fast_paths import SiteCheck, relative_difference, tolerance, trial_lines
-from icgeom.model._info import ModelInfo, describe, first_line, local_folder
+from icgeom.model._info import ModelInfo, describe_source
 from icgeom.model._interface import Candidates, Cut, Integers, Probe, Recording, Request, every_edit, probe_by_recording
 from icgeom.model._jobs import Plan, Sharing, jobs
 from icgeom.model._layout import Layout
 from icgeom.model._loading import load_weights
 from icgeom.model._quiet import quietly
 from icgeom.model._sites import blocks_path, writers_in
+from icgeom.model._sources import find_source, first_line, local_folder
 from icgeom.model._watch import Watch
 
 Remote = bool | Literal["local"]
@@ -80,7 +81,8 @@ class NnsightModel:
         if remote is not True:
             notices, device = idle_gpu_notices(device), choose_device(device)
         dtype = "bfloat16" if remote is True and dtype in ("auto", "fast") else choose_dtype(dtype, device)
-        info = describe(name, revision=revision, trust_remote_code=trust_remote_code)
+        source = find_source(os.fspath(name), revision, trust_remote_code)
+        info = describe_source(os.fspath(name), source)
         if info.tokenizer is None:
             raise InputError(f"nnsight needs a tokenizer, and {info.name} has none. Save one beside the weights.")
         with quietly():
@@ -96,9 +98,7 @@ class NnsightModel:
                     info.name, revision=revision, trust_remote_code=trust_remote_code, **options
                 )
             else:
-                weights = load_weights(
-                    info, device=device, dtype=dtype, device_map=None, trust_remote_code=trust_remote_code
-                )
+                weights = load_weights(info, source, device=device, dtype=dtype, device_map=None)
                 placed = {} if hasattr(weights, "hf_device_map") else {"device": device}
                 model = nnsight.TransformersModel(weights, **placed, **options)
         loaded = cls(model, info, dtype, remote)
