@@ -116,7 +116,7 @@ class World:
         means = self.means(case)
         rows = []
         for probe in unit.probes:
-            activation = torch.tensor(means[unit.candidates.index(probe.ids[0])])
+            activation = torch.tensor(means[unit.candidates.index(probe.ids)])
             for edit in probe.edits:
                 activation = edit.apply(activation)
             rows.append(activation.numpy()[self.read])

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
 
-__all__ = ["Balanced", "Pairs", "Sampler", "Walk"]
+__all__ = ["Balanced", "NonBacktracking", "Pairs", "Sampler", "Walk"]
 
 
 @runtime_checkable
@@ -22,6 +22,8 @@ class Sampler(Protocol):
     - `in_pairs`: whether the nodes come as pairs, with a separator between them. Default: false.
     - `visits(graph)`: how often each node is read before a prediction, [node], which sets the chance
       level of accuracy. Default: as often as in the recorded prompts.
+    - `transitions(graph)`: the chance of each next node after each node, [from, to], from which the model's
+      divergence is measured. Default: unknown, and no divergence is reported.
 
     Example:
         >>> class Clockwise:
@@ -46,21 +48,43 @@ class Sampler(Protocol):
 
 @dataclass(frozen=True)
 class Walk:
-    """A random walk from a uniformly chosen node: `sampler = "walk"`.
+    """A random walk from a uniformly chosen node, whose steps follow the graph's weights: `sampler = "walk"`.
+
+    Args:
+        stay: The chance of repeating the node.
+        teleport: The chance of a jump to a uniformly chosen node, which may be the same one.
+
+    Raises:
+        ValueError: A chance is negative, or the two leave none for the graph's steps.
 
     Example:
         >>> from icgeom import graphs
         >>> nodes = Walk().sample(graphs.ring(6), 50, np.random.default_rng(0))
         >>> set((np.diff(nodes) % 6).tolist())
         {1, 5}
+        >>> Walk(stay=0.5).transitions(graphs.ring(4))[0].tolist()
+        [0.5, 0.25, 0.0, 0.25]
     """
 
-    name: ClassVar[str] = "walk"
-    description: ClassVar[str] = "a random walk"
-    in_pairs: ClassVar[bool] = False
+    stay: float = 0.0
+    teleport: float = 0.0
 
-    def _weights(self, graph: Graph) -> Float[np.ndarray, "node node"]:
-        return graph.adjacency
+    name: ClassVar[str] = "walk"
+    in_pairs: ClassVar[bool] = False
+    _kind: ClassVar[str] = "a random walk"
+
+    def __post_init__(self) -> None:
+        if not (self.stay >= 0 and self.teleport >= 0 and self.stay + self.teleport < 1):
+            raise InputError("`stay` and `teleport` are chances, and must add up to less than 1.")
+
+    @property
+    def description(self) -> str:
+        """The sampler in words, for a caption."""
+        chances = [f"{key} = {value:g}" for key, value in (("stay", self.stay), ("teleport", self.teleport)) if value]
+        return ", ".join([self._kind, *chances])
+
+    def _steps(self, graph: Graph) -> Float[np.ndarray, "node node"]:
+        return graph.transitions
 
     def transitions(self, graph: Graph) -> Float[np.ndarray, "node node"]:
         """The chance of each next node (column) after each node (row) of `graph`.
@@ -70,30 +94,46 @@ class Walk:
         """
         if not graph.degrees.all():
             raise InputError(f"Node {graph.degrees.argmin()} of {graph.name} has no edge, so it cannot be sampled.")
-        weights = self._weights(graph)
-        return weights / weights.sum(axis=1, keepdims=True)
+        steps = self._steps(graph)
+        if graph.directed and not (self.in_pairs or self.teleport):
+            _require_a_way_back(graph)
+        if not (self.stay or self.teleport):
+            return steps
+        return (1 - self.stay - self.teleport) * steps + self.stay * np.eye(len(steps)) + self.teleport / len(steps)
 
-    def visits(self, graph: Graph) -> Float[np.ndarray, " node"]:
-        """How often each node of `graph` is read before a prediction, up to a factor."""
-        return graph.degrees * 1.0
+    def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
+        """The true distribution of the node that follows each of `nodes`, which were drawn in this order."""
+        return self.transitions(graph)[nodes]
+
+    def visits(self, graph: Graph) -> Float[np.ndarray, " node"] | None:
+        """How often each node of `graph` is read before a prediction, up to a factor. None if that is not known."""
+        if not self.teleport and np.array_equal(graph.weights, graph.weights.T):
+            return graph.weights.sum(axis=1)
+        # The stationary distribution: adding ones makes the balance equations say that it sums to 1.
+        return np.linalg.solve(np.eye(graph.n_nodes) - self.transitions(graph).T + 1, np.ones(graph.n_nodes))
 
     def sample(self, graph: Graph, length: int, rng: np.random.Generator) -> Int[np.ndarray, " word"]:
         """Draw `length` nodes of `graph` with `rng`, as `Sampler.sample` says."""
-        cumulative = self.transitions(graph).cumsum(axis=1)
+        transitions = self.transitions(graph)
         nodes = np.empty(length, dtype=np.int64)
         for place, chance in enumerate(rng.random(length)):
             if place == 0 or (self.in_pairs and place % 2 == 0):
                 nodes[place] = int(chance * graph.n_nodes)
             else:
-                row = cumulative[nodes[place - 1]]
+                row = self._weights_after(transitions, nodes[:place]).cumsum()
                 nodes[place] = row.searchsorted(chance * row[-1], side="right")
         return nodes
 
+    def _weights_after(
+        self, transitions: Float[np.ndarray, "node node"], nodes: Int[np.ndarray, " word"]
+    ) -> Float[np.ndarray, " node"]:
+        return transitions[nodes[-1]]
+
 
 class Pairs(Walk):
-    """A uniformly chosen node and one of its neighbours, over and over: `sampler = "pairs"`."""
+    """A uniformly chosen node and one step from it, over and over: `sampler = "pairs"`."""
 
-    name, description, in_pairs = "pairs", "neighbour pairs", True
+    name, _kind, in_pairs = "pairs", "neighbour pairs", True
 
     def visits(self, graph: Graph) -> Float[np.ndarray, " node"]:
         """The same for every node of `graph`."""
@@ -101,18 +141,18 @@ class Pairs(Walk):
 
 
 class Balanced(Walk):
-    """A walk whose steps are weighted so that it visits all nodes equally: `sampler = "balanced"`."""
+    """A walk whose steps are scaled so that it visits all nodes equally: `sampler = "balanced"`."""
 
-    name, description, visits = "balanced", "a walk with equal visits", Pairs.visits
+    name, _kind, visits = "balanced", "a walk with equal visits", Pairs.visits
 
-    def _weights(self, graph: Graph) -> Float[np.ndarray, "node node"]:
+    def _steps(self, graph: Graph) -> Float[np.ndarray, "node node"]:
         """Sinkhorn scaling: a doubly stochastic walk visits all nodes equally, and needs no self-loops."""
-        columns = np.ones(graph.n_nodes)
+        steps, columns = graph.transitions, np.ones(graph.n_nodes)
         for _ in range(2000):
-            rows = 1 / (graph.adjacency @ columns)
-            arrivals = graph.adjacency @ rows
+            rows = 1 / (steps @ columns)
+            arrivals = rows @ steps
             if np.abs(arrivals * columns - 1).max() < 1e-6:
-                return graph.adjacency * columns
+                return rows[:, None] * steps * columns
             columns = 1 / arrivals
             if columns.max() > 1e100 * columns.min():
                 break
@@ -122,4 +162,62 @@ class Balanced(Walk):
         )
 
 
-BUILT_IN = {sampler.name: sampler for sampler in (Walk(), Pairs(), Balanced())}
+class NonBacktracking(Walk):
+    """A walk that never steps straight back: `sampler = "non-backtracking"`. It can neither stay nor teleport.
+
+    Example:
+        >>> from icgeom import graphs
+        >>> NonBacktracking().next_chances(graphs.ring(4), np.array([0, 1])).tolist()
+        [[0.0, 0.5, 0.0, 0.5], [0.0, 0.0, 1.0, 0.0]]
+    """
+
+    name, _kind = "non-backtracking", "a walk that never steps straight back"
+
+    def __post_init__(self) -> None:
+        if self.stay or self.teleport:
+            raise InputError("A `non-backtracking` walk can neither `stay` nor `teleport`: either could lead it back.")
+
+    def _steps(self, graph: Graph) -> Float[np.ndarray, "node node"]:
+        leads = graph.transitions > 0
+        if (is_dead_end := (leads.sum(axis=1) == 1) & (leads & leads.T).any(axis=1)).any():
+            raise InputError(
+                f"Node {_called(graph, is_dead_end.argmax())} of {graph.name} is a dead end: the only way on is "
+                "back. Use the `walk` sampler, or give it another edge."
+            )
+        return graph.transitions
+
+    def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
+        """As `Walk.next_chances`, less the step back. `transitions` are only those of the first step."""
+        chances = self.transitions(graph)[nodes]
+        stepped = np.flatnonzero(graph.weights[nodes[:-1], nodes[1:]])
+        chances[stepped + 1, nodes[stepped]] = 0
+        return chances / chances.sum(axis=1, keepdims=True)
+
+    def visits(self, graph: Graph) -> Float[np.ndarray, " node"] | None:
+        """As for `Walk` on a plain graph, and otherwise None."""
+        return super().visits(graph) if graph.is_plain else None
+
+    def _weights_after(
+        self, transitions: Float[np.ndarray, "node node"], nodes: Int[np.ndarray, " word"]
+    ) -> Float[np.ndarray, " node"]:
+        weights = transitions[nodes[-1]].copy()
+        weights[nodes[-2:-1]] = 0
+        return weights
+
+
+def _called(graph: Graph, node: int | np.integer) -> str:
+    return repr(graph.labels[node]) if graph.labels else str(node)
+
+
+def _require_a_way_back(graph: Graph) -> None:
+    from scipy.sparse.csgraph import connected_components
+
+    _, parts = connected_components(graph.weights > 0, connection="strong")
+    for start, end in np.argwhere((graph.weights > 0) & (parts[:, None] != parts))[:1]:
+        raise InputError(
+            f"In {graph.name} no path leads back from node {_called(graph, end)} to node {_called(graph, start)}, "
+            "so a walk would leave words behind. Add an edge, or use `teleport` or the `pairs` sampler."
+        )
+
+
+BUILT_IN = {sampler.name: sampler for sampler in (Walk(), Pairs(), Balanced(), NonBacktracking())}

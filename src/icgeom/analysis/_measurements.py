@@ -1,6 +1,7 @@
 """One task's measurements. Layers are chosen on one half of the samples and scored on the other."""
 
 import itertools
+import json
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
@@ -146,6 +147,8 @@ class Measurements:
             between = {"": "with no separator", "\n": "one pair a line"}.get(entry.separator)
             averaged = "both words" if entry.average == "both" else f"{entry.average} words"
             sampling += f", {between or f'separated by {entry.separator!r}'}, {averaged} averaged"
+        unusual = entry.model_dump(include={"template", "between", "chat", "site"}, exclude_defaults=True)
+        sampling += "".join(f", {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in unusual.items())
         return f"{self.graph.name}, {sampling}, words {start + 1:,}–{end:,}"
 
     @property
@@ -180,8 +183,8 @@ class Measurements:
     @property
     def chance(self) -> float:
         """The accuracy of a model that gives all words the same probability."""
-        read = self.behaviour().nodes[:, self.behaviour().places]
-        return self.entry.chance or float(self.graph.degrees[read].mean() / self.graph.n_nodes)
+        read = np.concatenate([nodes[places] for nodes, places in self.behaviour().prompts()])
+        return self.entry.chance or float((self.graph.weights > 0).mean(axis=1)[read].mean())
 
     @cached_property
     def layer(self) -> int | None:

@@ -25,6 +25,7 @@ def task_numbers(task: Measurements) -> dict[str, Any]:
     numbers = {
         "graph": task.graph.name,
         **entry.model_dump(include={"seed", "sampler", "separator", "average", "length", "split_words"}),
+        **entry.model_dump(include={"template", "between", "chat", "site"}, exclude_defaults=True),
         "window": main.windows[-1][1] - main.windows[-1][0],
         "prompts": len(main.units),
         "draws": len(main.draws),

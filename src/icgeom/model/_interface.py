@@ -111,6 +111,7 @@ class Request:
         site: Where activations are read: "resid_post", "resid_mid", "attn_out" or "mlp_out".
         whole_vocabulary: Whether to unembed every token, so as to give the candidates' total probability.
         cuts: Probes that branch off the prompt.
+        predictions: For each word, the token after which the next is predicted. Default: `positions`.
 
     Raises:
         ValueError: A position, label, window or cut does not fit the prompt, or a candidate begins another.
@@ -132,6 +133,7 @@ class Request:
     site: str
     whole_vocabulary: bool
     cuts: tuple[Cut, ...]
+    predictions: Int[np.ndarray, " word"] | None
 
     def __init__(
         self,
@@ -147,6 +149,7 @@ class Request:
         site: str = "resid_post",
         whole_vocabulary: bool = False,
         cuts: Iterable[Cut] = (),
+        predictions: Integers | None = None,
     ) -> None:
         vars(self).update(
             ids=as_token_ids(ids, "A prompt"),
@@ -160,11 +163,14 @@ class Request:
             site=known_site(site),
             whole_vocabulary=bool(whole_vocabulary),
             cuts=tuple(cuts),
+            predictions=None if predictions is None else as_integers(predictions, "Predictions"),
         )
         n_words = len(self.positions)
         if len(self.labels) != n_words:
             raise InputError(f"There are {n_words} positions but {len(self.labels)} labels: give one per word.")
-        if ((self.positions < 0) | (self.positions >= len(self.ids))).any():
+        if len(self._predicted_after) != n_words:
+            raise InputError(f"There are {n_words} positions but {len(self._predicted_after)} predictions.")
+        if any(((each < 0) | (each >= len(self.ids))).any() for each in (self.positions, self._predicted_after)):
             raise InputError(f"Positions must lie in the prompt, from 0 to {len(self.ids) - 1}.")
         if self.n_classes < 1 or ((self.labels < -1) | (self.labels >= self.n_classes)).any():
             raise InputError(f"Labels must be −1 or one of {self.n_classes} classes, counted from 0.")
@@ -178,13 +184,18 @@ class Request:
                 raise InputError('An edit at "all" positions changes the prompt: give it to the request, not a probe.')
 
     @property
+    def _predicted_after(self) -> Int[np.ndarray, " word"]:
+        return self.positions if self.predictions is None else self.predictions
+
+    @property
     def additions(self) -> str:
-        """A hex digest of `site`, `whole_vocabulary` and `cuts`, or "" if none of them is used."""
+        """A hex digest of the keyword-only arguments, or "" if none of them is used."""
         cuts = [
             (cut.at, np.asarray(cut.labels).tolist(), [(each.ids, _fingerprints(each.edits)) for each in cut.probes])
             for cut in self.cuts
         ]
-        content = (self.site, self.whole_vocabulary, cuts)
+        moved = () if np.array_equal(self._predicted_after, self.positions) else self._predicted_after.tolist()
+        content = (self.site, self.whole_vocabulary, cuts, *moved)
         return "" if content == ("resid_post", False, []) else hashlib.sha256(repr(content).encode()).hexdigest()
 
 

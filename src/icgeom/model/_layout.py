@@ -55,7 +55,7 @@ class Layout:
 
     def _after_words(self, stem: tuple[int, ...]) -> Int[np.ndarray, " word"]:
         """Where the prompt itself goes on with the stem, unedited, nothing more needs to run."""
-        positions = self.request.positions
+        positions = self.request._predicted_after
         if not stem:
             return positions
         ids = tuple(self.request.ids[: min(self.prompt.local, default=None)].tolist())

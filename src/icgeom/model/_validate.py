@@ -18,7 +18,7 @@ def check_request(info: ModelInfo, request: Request) -> None:
     _check_layers(info, request.layers or ())
     info.require_site(request.site)
     check_edits(info, every_edit(request))
-    ends = [int(request.positions.max(initial=0)) + 1]
+    ends = [int(request._predicted_after.max(initial=0)) + 1]
     for cut in request.cuts:
         ends += [cut.at + len(probe.ids) for probe in cut.probes]
         _check_vocabulary(info, np.array([token for probe in cut.probes for token in probe.ids]))

@@ -11,11 +11,11 @@ from icgeom._engine.recording.lab import Lab
 from icgeom._errors import InputError
 from icgeom._report.canvas import Figures
 from icgeom.analysis import Claim, Condition, Measurements, Task
-from icgeom.studies import corners, heads, learning, patching, priors, rivals, shape, transition
+from icgeom.studies import corners, divergence, heads, learning, patching, priors, rivals, shape, transition
 
 __all__ = ["Lab", "Study"]
 
-BUILT_IN = (learning, shape, corners, priors, rivals, patching, heads, transition)
+BUILT_IN = (learning, divergence, shape, corners, priors, rivals, patching, heads, transition)
 
 
 class Study(Protocol):

@@ -31,7 +31,7 @@ def conditions(task: Task) -> dict[str, Condition]:
         return {}
     if task.options.sampler != "walk":
         raise InputError('`equal_visits` compares two walks, so it needs `sampler = "walk"`.')
-    return task.variant("balanced", sampler=Balanced(), controlled=False)
+    return task.variant("balanced", sampler=Balanced(task.options.stay, task.options.teleport), controlled=False)
 
 
 def corners(task: Measurements) -> Bool[np.ndarray, " node"]:

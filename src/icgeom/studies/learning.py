@@ -1,4 +1,4 @@
-"""Does the model predict the graph's steps, and does it beat rivals that only count?"""
+"""Does the model learn the graph? Its accuracy, beside rivals that only count."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from icgeom import geometry
-from icgeom._report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION, Canvas, Chart, Figures
+from icgeom._report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Canvas, Chart, Figures
 from icgeom.analysis import Claim, Measurements, Requirement
-from icgeom.analysis._behaviour import Behaviour, Curves, early, late
-from icgeom.analysis._estimates import UNIT_RANGE, mean, number
+from icgeom.analysis._behaviour import Behaviour, Curves, bigram_counter, early, late, neighbour_mass
+from icgeom.analysis._estimates import UNIT_RANGE, Estimate, mean, number
 from icgeom.analysis._verdicts import MARGIN
 from icgeom.graphs import Graph
+
+lead = 1
 
 _RIVALS = {
     "bigram": ("bigram counter", GREEN, "dash"),
@@ -22,22 +24,42 @@ _RIVALS = {
 
 def accuracy_rivals(behaviour: Behaviour, graph: Graph) -> dict[str, Curves]:
     """A bigram counter with one pseudo-count spread over all words, and whether a word was seen before."""
-    n_prompts, n_nodes = len(behaviour.nodes), graph.n_nodes
-    prompts, on_graph, seen = np.arange(n_prompts), *np.zeros((2, n_prompts, n_nodes))
-    bigram, times = np.empty((2, n_prompts, len(behaviour.places)))
-    for column, place in enumerate(behaviour.places):
-        read = behaviour.nodes[:, place]
-        times[:, column] = seen[prompts, read]
-        bigram[:, column] = (on_graph[prompts, read] + graph.degrees[read] / n_nodes) / (times[:, column] + 1)
-        if place + 1 < behaviour.nodes.shape[1]:
-            on_graph[prompts, read] += graph.adjacency[read, behaviour.nodes[:, place + 1]]
-            seen[prompts, read] += 1
-    return {"bigram": bigram, "seen_once": (times >= 1) * 1.0, "seen_twice": (times >= 2) * 1.0}
+    bigram, times = np.full((2, *behaviour.accuracy.shape), np.nan)
+    for prompt, (nodes, places) in enumerate(behaviour.prompts()):
+        read = nodes[places]
+        bigram[prompt, : len(read)] = neighbour_mass(bigram_counter(nodes, places, graph.n_nodes), read, graph)
+        for node in np.unique(read):
+            times[prompt, np.flatnonzero(read == node)] = np.arange(np.sum(read == node))
+    return {"bigram": bigram, "seen_once": np.clip(times, 0, 1), "seen_twice": np.clip(times - 1, 0, 1)}
+
+
+def _rivals(task: Measurements) -> dict[str, Curves]:
+    return accuracy_rivals(task.behaviour(), task.graph)
+
+
+def _unnormalised(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
+    behaviour = task.behaviour(condition)
+    if behaviour.mass is None:
+        return {}
+    curves = {"whole_vocabulary_accuracy": behaviour.accuracy * behaviour.mass, "word_mass": behaviour.mass}
+    return {name: mean(task.by_sample(late(each), condition), UNIT_RANGE) for name, each in curves.items()}
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    curves = accuracy_rivals(task.behaviour(), task.graph)
-    return {"rivals": {name: {"accuracy": late(each).mean()} for name, each in curves.items()}}
+    rivals = {name: {"accuracy": late(each).mean()} for name, each in task.once(_rivals).items()}
+    return {"rivals": rivals, **_unnormalised(task), "control": _unnormalised(task, "control")}
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    yield (
+        f"Late in {task.name}, the model gives valid next words {task.accuracy()} of its probability, against "
+        f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
+    )
+    if found := _unnormalised(task):
+        yield (
+            f"Over the whole vocabulary, accuracy on {task.name} is {found['whole_vocabulary_accuracy']}: the model "
+            f"gives the task's words {found['word_mass']} of its probability."
+        )
 
 
 def claims(task: Measurements) -> Iterator[Claim]:
@@ -81,8 +103,11 @@ def accuracy_chart(task: Measurements) -> Chart:
             f" The prior's successor goes from {mean(early(behaviour.semantic), UNIT_RANGE)} at the start to "
             f"{mean(late(behaviour.semantic), UNIT_RANGE)}."
         )
+    if behaviour.mass is not None:
+        panel.band(*task.curve(behaviour.accuracy * behaviour.mass), "whole vocabulary", SKY)
+        caption += f" With no renormalising it is {_unnormalised(task)['whole_vocabulary_accuracy']}."
     panel.band(*task.curve(task.behaviour("control").accuracy), "shuffled control", GREY)
-    rivals = accuracy_rivals(behaviour, task.graph)
+    rivals = task.once(_rivals)
     for name, (label, colour, dash) in _RIVALS.items():
         panel.line(lengths, task.curve(rivals[name])[1][0], label, colour, dash)
     panel.level(lengths, task.chance, "chance")

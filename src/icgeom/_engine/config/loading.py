@@ -158,7 +158,7 @@ def _explain(error: ValidationError, schema: type[Options]) -> list[str]:
         elif where == "tasks" and problem["type"] in ("missing", "too_short"):
             sentences[where] = "there is no task. Add a table such as [tasks.grid]; `icgeom init` writes one."
         elif problem["type"] != "is_instance_of":
-            message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+            message = problem["msg"].removeprefix("Value error, ").removeprefix("Input ").removesuffix(".")
             message = _PLAIN_MESSAGES.get(problem["type"], message)
             given = "" if isinstance(problem["input"], dict) else f" (got {problem['input']!r:.60})"
             sentences[where] = f"{where}: {message}{given}."

@@ -2,10 +2,20 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, create_model, field_serializer, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    create_model,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
@@ -17,6 +27,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 Positive = Annotated[int, Field(ge=1)]
 Index = Annotated[int, Field(ge=0)]
+Chance = Annotated[float, Field(ge=0, lt=1)]
 # Two is the least that fills both halves.
 PromptCount = Annotated[int, Field(ge=2, le=MAX_PROMPTS)]
 
@@ -65,12 +76,21 @@ class TaskOptions(Options):
     )
     words: str | list[str] = option("objects", "A built-in set, a list, or the path of a word list.", paths=True)
     sampler: Literal[*BUILT_IN] | InstanceOf[Sampler] = option(  # type: ignore[valid-type]
-        "walk", "`walk`, `pairs`, or `balanced`: a walk that visits all nodes equally."
+        "walk", "`walk`, `pairs`, `non-backtracking`, or `balanced`: a walk that visits all nodes equally."
     )
+    stay: Chance = option(0.0, "The chance of repeating the word.", 0.2)
+    teleport: Chance = option(0.0, "The chance of a jump to any node.", 0.1)
     separator: str = option("\n", 'For `pairs`: the text between pairs. The paper has none: `""`.')
     average: Literal["first", "second", "both"] = option(
         "first", "For `pairs`: which word is averaged, `first`, `second` or `both`."
     )
+    template: str = option("{words}", "Text to put before the words.", "Continue the list: {words}")
+    between: str = option("", "Text after each word but the last.", ",")
+    chat: bool = option(False, "Makes the template's text the user's turn, and the words the model's.")
+    site: Literal["resid_post", "resid_mid", "attn_out", "mlp_out"] = option(
+        "resid_post", "Where a block is read and patched: `resid_post`, `resid_mid`, `attn_out` or `mlp_out`."
+    )
+    whole_vocabulary: bool = option(False, "Also reports accuracy with no renormalising over the task's words.")
     length: Annotated[int, Field(ge=4)] | None = option(
         None, "Words per prompt. Unset: all that fit in 1,400 tokens and in the model's context.", 1000
     )
@@ -108,9 +128,25 @@ class TaskOptions(Options):
     def _sampler_by_name(self, _: object) -> str:
         return sampler_name(self.sampling)
 
+    @field_validator("template")
+    @classmethod
+    def _has_a_place_for_the_words(cls, template: str) -> str:
+        if template.count("{words}") != 1:
+            raise ValueError('must hold {words} once, as in "Continue the list: {words}"')
+        return template
+
+    @model_validator(mode="after")
+    def _the_sampler_honours_its_options(self) -> Self:
+        if not isinstance(self.sampler, str) and (self.stay or self.teleport):
+            raise ValueError("`stay` and `teleport` go with a sampler's name, and cannot change a sampler object")
+        self.sampling  # noqa: B018 (a built-in sampler checks them)
+        return self
+
     @property
     def sampling(self) -> Sampler:
-        return BUILT_IN[self.sampler] if isinstance(self.sampler, str) else self.sampler
+        if not isinstance(self.sampler, str):
+            return self.sampler
+        return replace(BUILT_IN[self.sampler], stay=self.stay, teleport=self.teleport)
 
     @property
     def in_pairs(self) -> bool:

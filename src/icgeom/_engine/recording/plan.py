@@ -6,7 +6,7 @@ from typing import Any
 
 from icgeom._engine.config import sampler_name
 from icgeom._engine.recording.units import Job, Reading, Unit, reading, unit_key
-from icgeom._engine.store import ConditionEntry, GraphEntry, TaskEntry
+from icgeom._engine.store import ConditionEntry, GraphEntry, RuleEntry, TaskEntry
 from icgeom._engine.tasks import Condition, Task, chance
 from icgeom._errors import InputError
 
@@ -51,6 +51,7 @@ class Plan:
             role=condition.role,
             controls=condition.controls,
             label=condition.label,
+            rule=RuleEntry.of(condition.sampler, condition.graph),
         )
 
 
@@ -73,4 +74,5 @@ def plan_task(plan: Plan, task: Task) -> TaskEntry:
         prior=list(task.prior) if task.prior else None,
         split_words=sorted(word for word in words if len(task.vocabulary.word(word)) > 1),
         conditions=conditions,
+        **task.options.model_dump(include={"template", "between", "chat", "site", "whole_vocabulary"}),
     )

@@ -20,6 +20,7 @@ METHOD = 1
 def request_content(request: Request) -> Iterator[object]:
     yield from (request.ids, request.positions, request.labels, request.n_classes, request.windows)
     yield from (request.candidates, request.layers or (), [edit.fingerprint for edit in request.edits])
+    yield from filter(None, [request.additions])
 
 
 class Unit(Protocol):
@@ -46,6 +47,7 @@ class Reading:
                 "counts": (("window", "node"), recording.counts),
                 "outsized": (("window", "layer"), recording.outsized),
                 "probabilities": (("word", "node"), recording.probabilities),
+                **({} if recording.mass is None else {"mass": ("word", recording.mass)}),
             },
             coords={
                 "layer": list(self.request.layers or ()),
@@ -93,5 +95,8 @@ def reading(task: Task, condition: Condition, index: int) -> Reading:
         candidates=prompt.word_ids,
         layers=task.layers,
         edits=condition.edits(index),
+        site=task.options.site,
+        whole_vocabulary=task.options.whole_vocabulary,
+        predictions=prompt.predictions,
     )
     return Reading(request, prompt.nodes)

@@ -2,7 +2,7 @@
 
 from icgeom._engine.store.files import json_text, netcdf_bytes, plain, write_atomically
 from icgeom._engine.store.folder import RunFolder, hold
-from icgeom._engine.store.manifest import FORMAT, ConditionEntry, GraphEntry, Manifest, ModelEntry, TaskEntry
+from icgeom._engine.store.manifest import FORMAT, ConditionEntry, GraphEntry, Manifest, ModelEntry, RuleEntry, TaskEntry
 from icgeom._engine.store.sweep import SweepFolder, SweepRecord, SweptModel, Variant, folder_name
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "GraphEntry",
     "Manifest",
     "ModelEntry",
+    "RuleEntry",
     "RunFolder",
     "SweepFolder",
     "SweepRecord",

@@ -2,15 +2,16 @@
 
 import hashlib
 import re
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from jaxtyping import Float, Int
 from pydantic import BaseModel, model_validator
 from pydantic_core import to_json
 
-from icgeom import graphs
-from icgeom._engine.tasks import Role, chance
+from icgeom._engine.tasks import Role, chance, stated_transitions
 from icgeom.graphs import Graph
 from icgeom.samplers import BUILT_IN
 
@@ -21,17 +22,41 @@ class GraphEntry(BaseModel):
     name: str
     edges: list[tuple[int, int]]
     positions: list[list[float]]
+    # Along each edge and back. None for a plain graph.
+    weights: list[tuple[float, float]] | None = None
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
-        return cls(name=graph.name, edges=graph.edges.tolist(), positions=graph.positions.tolist())
+        both_ways = graph.weights[graph.edges, graph.edges[:, ::-1]]
+        weights = None if graph.is_plain else both_ways.tolist()
+        return cls(name=graph.name, edges=graph.edges.tolist(), positions=graph.positions.tolist(), weights=weights)
 
     @cached_property
     def built(self) -> Graph:
-        adjacency = np.zeros((len(self.positions),) * 2)
-        ends = np.array(self.edges).T
-        adjacency[ends[0], ends[1]] = adjacency[ends[1], ends[0]] = 1
-        return graphs.from_adjacency(adjacency, positions=self.positions, name=self.name)
+        weights, edges = np.zeros((len(self.positions),) * 2), np.array(self.edges)
+        weights[edges, edges[:, ::-1]] = self.weights or 1
+        return Graph(weights, self.positions, self.name, directed=True)
+
+
+class RuleEntry(BaseModel):
+    """How each next node was drawn: by a built-in sampler, or else by the table that an outside one stated."""
+
+    sampler: str = ""
+    stay: float = 0.0
+    teleport: float = 0.0
+    transitions: list[list[float]] = []
+
+    @classmethod
+    def of(cls, sampler: Any, graph: Graph) -> Self | None:
+        if type(sampler) in map(type, BUILT_IN.values()):
+            return cls(sampler=sampler.name, stay=sampler.stay, teleport=sampler.teleport)
+        table = stated_transitions(sampler, graph)
+        return None if table is None else cls(transitions=table.tolist())
+
+    def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
+        if self.transitions:
+            return np.array(self.transitions)[nodes]
+        return replace(BUILT_IN[self.sampler], stay=self.stay, teleport=self.teleport).next_chances(graph, nodes)
 
 
 class ConditionEntry(BaseModel):
@@ -44,6 +69,7 @@ class ConditionEntry(BaseModel):
     role: Role
     controls: str | None = None
     label: str = ""
+    rule: RuleEntry | None = None
 
 
 class TaskEntry(BaseModel):
@@ -61,6 +87,11 @@ class TaskEntry(BaseModel):
     prior: list[int] | None
     split_words: list[str]
     conditions: dict[str, ConditionEntry]
+    template: str = "{words}"
+    between: str = ""
+    chat: bool = False
+    site: str = "resid_post"
+    whole_vocabulary: bool = False
     skipped: list[str] = []
     # What studies noted of their interventions.
     notes: dict[str, Any] = {}
@@ -87,11 +118,15 @@ def _from_the_first_release(task: dict[str, Any]) -> dict[str, Any]:
 
     try:
         sampler, graph = BUILT_IN[task["sampler"]], GraphEntry(**task["conditions"]["task"]["graph"]).built
+        rule = {"rule": {"sampler": sampler.name}}
+        conditions = {name: each | described(name) | rule for name, each in task["conditions"].items()}
+        if "balanced" in conditions:
+            conditions["balanced"]["rule"] = {"sampler": "balanced"}
         return task | {
             "sampling": sampler.description,
             "in_pairs": sampler.in_pairs,
             "chance": chance(sampler, graph),
-            "conditions": {name: each | described(name) for name, each in task["conditions"].items()},
+            "conditions": conditions,
             "notes": {key: task[key] for key in ("no_task_units", "causal", "mechanism") if task[key]},
         }
     except (LookupError, TypeError) as error:

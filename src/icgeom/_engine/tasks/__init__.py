@@ -2,7 +2,7 @@
 
 from icgeom._engine.tasks.prompts import Condition, Prompt, Role, Task, Window, overrides
 from icgeom._engine.tasks.resolving import load_graph, recorded_layers, resolve_task
-from icgeom._engine.tasks.sampling import averaged_words, chance, generator
+from icgeom._engine.tasks.sampling import averaged_words, chance, generator, stated_transitions
 from icgeom._engine.tasks.words import has_unrelated_words
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "overrides",
     "recorded_layers",
     "resolve_task",
+    "stated_transitions",
 ]

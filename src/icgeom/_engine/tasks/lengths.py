@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from icgeom._engine.config import TaskOptions
+from icgeom._engine.tasks.formats import Format
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
@@ -13,17 +14,16 @@ DEFAULT_TOKENS = 1400
 
 
 def prompt_length(
-    options: TaskOptions, word_lists: Sequence[Sequence[str]], vocabulary: Vocabulary, context: int
+    options: TaskOptions, word_lists: Sequence[Sequence[str]], vocabulary: Vocabulary, form: Format, context: int
 ) -> int:
     pairs = options.in_pairs
-    separator = len(vocabulary.continuation(options.separator)) if pairs else 0
     costs = [np.array([len(vocabulary.word(word)) for word in words]) for words in word_lists]
-    ends = len(vocabulary.start) + max(map(vocabulary.lookahead, word_lists))
+    lookahead = max(map(vocabulary.lookahead, word_lists))
 
     def tokens(length: int) -> float:
         # With words of unequal size, prompts vary: allow far more than chance will add.
         words = max(min(length * cost.max(), length * cost.mean() + 4 * np.ptp(cost) * length**0.5) for cost in costs)
-        return ends + words + separator * (length // 2 - 1)
+        return words + form.overhead(length) + lookahead
 
     def longest(budget: int) -> int:
         return next((n for n in range(budget, 0, -1) if not (pairs and n % 2) and tokens(n) <= budget), 0)
@@ -31,7 +31,7 @@ def prompt_length(
     if options.length is None:
         length = longest(min(DEFAULT_TOKENS, context))
         if length < 4:
-            raise InputError("Fewer than four words fit in a prompt. Shorten the words or the separator.")
+            raise InputError("Fewer than four words fit in a prompt. Shorten the words, or the text round them.")
         return length
     if pairs and options.length % 2:
         raise InputError(f"`length` counts words, so with pairs it must be even, not {options.length}.")

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from icgeom._engine.config import sampler_name
+from icgeom._engine.tasks.formats import Format
 from icgeom._engine.tasks.sampling import averaged_words, checked_nodes, generator
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom.graphs import Graph, ring
@@ -24,6 +25,7 @@ class Prompt:
     ids: Int[np.ndarray, " token"]
     starts: Int[np.ndarray, " word"]
     positions: Int[np.ndarray, " word"]
+    predictions: Int[np.ndarray, " word"]
     labels: Int[np.ndarray, " word"]
     word_ids: tuple[tuple[int, ...], ...]
 
@@ -88,6 +90,7 @@ class Task:
     model: Any
     seed: int
     vocabulary: Vocabulary
+    format: Format
     graph: Graph
     pool: list[str]
     usable: set[str]
@@ -136,6 +139,10 @@ class Task:
         sentences = [f"`{key}` has no effect without {need}." for key, need in needs.items() if key in given]
         if self.separator and not self.vocabulary.continuation(self.separator):
             sentences.append(f"the tokenizer drops the separator {self.separator!r}, so the pairs run together.")
+        if self.options.between and not self.format.between.ids:
+            sentences.append(f"the tokenizer drops {self.options.between!r}, so `between` has no effect.")
+        if after := self.options.template.partition("{words}")[2].strip():
+            sentences.append(f"{after!r} follows the words in `template`, where it can affect nothing. It is left out.")
         return sentences
 
     def draw(self, condition: Condition, index: int) -> int:
@@ -155,18 +162,32 @@ class Task:
             nodes = generator(self.seed, "shuffle", *purpose).permutation(nodes)
 
         word_ids = tuple(self.vocabulary.word(word) for word in words)
-        separator = self.vocabulary.continuation(self.separator)
-        ids, starts, positions = list(self.vocabulary.start), [], []
+        ids, starts, positions = list(self.format.opening.ids), [], []
+        joints = [self.joint(2), self.joint(1)]
         for place, node in enumerate(nodes):
-            if place and place % 2 == 0:
-                ids += separator
+            ids += joints[place % 2] if place else ()
             starts.append(len(ids))
             ids += word_ids[node]
             positions.append(len(ids) - 1)
-        labels = np.where(averaged_words(self.average, self.length), nodes, -1)
-        return Prompt(words, nodes, np.array(ids), np.array(starts), np.array(positions), labels, word_ids)
+        predictions = np.minimum(np.add(positions, len(self.format.between.ids)), len(ids) - 1)
+        labels = np.where(averaged_words(self.average, len(nodes)), nodes, -1)
+        return Prompt(words, nodes, np.array(ids), np.array(starts), np.array(positions), predictions, labels, word_ids)
+
+    def joint(self, place: int) -> tuple[int, ...]:
+        """The token ids between the word at `place` and the one before it: `between`, and a pair's separator."""
+        return self.format.joint(place).ids
+
+    def continuation(self, prompt: Prompt, place: int, nodes: Sequence[int]) -> tuple[int, ...]:
+        """The token ids of `nodes`, read as the words from `place` on.
+
+        They follow `prompt.ids[: prompt.starts[place]]`, and end on the last word's last token.
+        """
+        ids = prompt.word_ids[nodes[0]]
+        for later, node in enumerate(nodes[1:], place + 1):
+            ids += self.joint(later) + prompt.word_ids[node]
+        return ids
 
     def text(self, prompt: Prompt) -> str:
-        words = [" " + prompt.words[node] for node in prompt.nodes]
-        separator = self.separator if self.vocabulary.continuation(self.separator) else ""
-        return separator.join("".join(words[place : place + 2]) for place in range(0, len(words), 2))
+        joints = [self.format.joint(2).text, self.format.joint(1).text]
+        words = (f"{joints[at % 2] if at else ''} {prompt.words[node]}" for at, node in enumerate(prompt.nodes))
+        return self.format.opening.text + "".join(words)

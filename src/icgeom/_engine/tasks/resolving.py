@@ -11,6 +11,7 @@ import numpy as np
 from icgeom import graphs
 from icgeom._engine.config import TaskOptions, sampler_name
 from icgeom._engine.hooks import Studies
+from icgeom._engine.tasks.formats import prompt_format
 from icgeom._engine.tasks.lengths import prompt_length, window_ends, window_width
 from icgeom._engine.tasks.prompts import Condition, Task, draw_words, overrides
 from icgeom._engine.tasks.vocabulary import Vocabulary
@@ -52,6 +53,8 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
 def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     vocabulary = Vocabulary(model.tokenizer, model._bos)
     graph = load_graph(options.graph, **options.model_dump(include=_READING_OPTIONS))
+    model.require_site(options.site)
+    form = prompt_format(options, vocabulary, model)
     pool, usable = word_pool(options, graph, vocabulary)
     first_draw = draw_words(pool, usable, graph.n_nodes, seed, 0)
     if (options.draws or (2 if has_unrelated_words(options) else 1)) > 1:
@@ -62,7 +65,7 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
         words, example = first_draw if has_unrelated_words(options) else in_node_order(pool, graph), None
 
     in_use = [words or sorted(usable), *([example] if example else [])]
-    length = prompt_length(options, in_use, vocabulary, model.context)
+    length = prompt_length(options, in_use, vocabulary, form, model.context)
     window = window_width(options, graph, length)
     contexts = window_ends(options, window, length)
     windows = [(max(0, end - window), end) for end in contexts]
@@ -81,6 +84,7 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
         model=model,
         seed=seed,
         vocabulary=vocabulary,
+        format=form,
         graph=graph,
         pool=pool,
         usable=usable,

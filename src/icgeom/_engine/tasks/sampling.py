@@ -3,7 +3,7 @@
 import hashlib
 
 import numpy as np
-from jaxtyping import Bool, Int
+from jaxtyping import Bool, Float, Int
 
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
@@ -17,10 +17,21 @@ def generator(seed: int, *purpose: object) -> np.random.Generator:
 
 
 def chance(sampler: Sampler, graph: Graph) -> float | None:
-    """Degree over nodes, weighted by how often the sampler is at each node, if it knows."""
-    if not hasattr(sampler, "visits"):
+    """The share of nodes that a step may lead to, weighted by how often the sampler is at each node, if it knows."""
+    if (visits := sampler.visits(graph) if hasattr(sampler, "visits") else None) is None:
         return None
-    return float(np.average(graph.degrees, weights=sampler.visits(graph)) / graph.n_nodes)
+    return float(np.average(np.count_nonzero(graph.weights, axis=1), weights=visits) / graph.n_nodes)
+
+
+def stated_transitions(sampler: Sampler, graph: Graph) -> Float[np.ndarray, "node node"] | None:
+    """The sampler's own table. One that it inherits says nothing of a `sample` that it has changed since."""
+    lineage = [vars(kind) for kind in type(sampler).__mro__]
+    if "transitions" not in next((own for own in lineage if own.keys() & {"sample", "transitions"}), {}):
+        return None
+    table = np.asarray(sampler.transitions(graph), dtype=np.float64)  # type: ignore[attr-defined]
+    if table.shape != graph.weights.shape or (table < 0).any() or not np.allclose(table.sum(axis=1), 1):
+        raise InputError("A sampler's `transitions` must be a table [from, to] of chances, whose rows add up to 1.")
+    return table
 
 
 def checked_nodes(nodes: object, name: str, graph: Graph, length: int) -> Int[np.ndarray, " word"]:

@@ -23,6 +23,8 @@ options = PatchingOptions
 
 
 def conditions(task: Task) -> None:
+    if task.options.causal and task.format.between.ids:
+        raise InputError("`causal` patches a word where it predicts the next, so it cannot go with `between`.")
     layers = task.options.causal and task.options.causal.layers
     if layers and not set(recorded_layers(layers, task.model.n_layers)) <= set(task.layers):
         raise InputError("Subspaces are fitted on recorded layers. Add `causal.layers` to `layers`.")

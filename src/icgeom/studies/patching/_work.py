@@ -18,6 +18,7 @@ from icgeom.analysis import Condition, Task
 from icgeom.analysis._measures import plane_name
 from icgeom.analysis._pooling import pooled_means
 from icgeom.causal import Edit, Subspace
+from icgeom.causal._edits import Site
 from icgeom.graphs import Graph
 from icgeom.model import Probe, Request
 from icgeom.model._interface import Backend
@@ -60,6 +61,7 @@ class Fitted:
     graph: Graph
     components: tuple[int, ...]
     layer: int
+    site: Site
 
     @cached_property
     def rank(self) -> int:
@@ -91,18 +93,25 @@ class Fitted:
         return Subspace.random(width, len(self.components), seed, within=within, center=self.plane.center)
 
     def swaps(self, source: int, target: int, rng: np.random.Generator) -> dict[str, Edit]:
-        swap = partial(causal.swap, source_mean=self.means[source], target_mean=self.means[target], layers=self.layer)
+        shift = partial(causal.shift, layers=self.layer, site=self.site)
+        swap = partial(
+            causal.swap,
+            source_mean=self.means[source],
+            target_mean=self.means[target],
+            layers=self.layer,
+            site=self.site,
+        )
         difference = self.means[target] - self.means[source]
         outside = difference - difference @ self.plane.basis.T @ self.plane.basis
         return {name: swap(plane) for name, plane in self.planes.items()} | {
-            "full": causal.shift(difference, layers=self.layer),
-            "rest": causal.shift(outside, layers=self.layer),
+            "full": shift(difference),
+            "rest": shift(outside),
             "random": causal.placebo(swap(self.plane), self.random(rng)),
             "span": swap(self.random(rng, self.span)),
         }
 
     def ablations(self, rng: np.random.Generator) -> dict[str, Edit]:
-        ablate = partial(causal.ablate, layers=self.layer, at="all")
+        ablate = partial(causal.ablate, at="all", layers=self.layer, site=self.site)
         return {name: ablate(plane) for name, plane in self.planes.items()} | {
             "full": ablate(self.span),
             # With no other component there is nothing to take away.
@@ -115,7 +124,7 @@ class Fitted:
         """Rotations, and their placebos. Angles run the graph's way round, whichever way PCA's signs fell."""
         layout = geometry.pca(self.means).layout(*self.components)
         direction = 1 if np.linalg.det(layout.T @ self.graph.positions[:, :2]) >= 0 else -1
-        turns = [causal.rotate(self.plane, direction * angle, layers=self.layer) for angle in _ANGLES]
+        turns = [causal.rotate(self.plane, direction * angle, layers=self.layer, site=self.site) for angle in _ANGLES]
         elsewhere = self.random(rng)
         return [turns, [causal.placebo(turn, elsewhere) for turn in turns]]
 
@@ -187,10 +196,8 @@ def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | None:
     if np.isnan(means).any():
         return None
     layers = patched_layers(task, options, layer)
-    halves = [
-        {each: Fitted(half[task.layers.index(each)], condition.graph, task.components, each) for each in layers}
-        for half in means
-    ]
+    fitted = partial(Fitted, graph=condition.graph, components=task.components, site=task.options.site)
+    halves = [{each: fitted(half[task.layers.index(each)], layer=each) for each in layers} for half in means]
     study, indices = Patcher(task, condition, options, layer, halves), range(len(units))
 
     def add(kind: str, make: Callable[[int], Unit], index: int, *choices: object) -> str:

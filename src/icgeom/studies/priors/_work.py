@@ -33,9 +33,8 @@ class Sentences:
 def _sentences(task: Task, text: str) -> Sentences:
     opening = task.vocabulary.sentence(text)
     sentences = [opening + task.vocabulary.word(word) for word in task.words(task.conditions["task"], 0)]
-    return Sentences(
-        tuple(Request(ids, [len(ids) - 1], [0], 1, ((0, 1),), [], layers=task.layers) for ids in sentences)
-    )
+    read = partial(Request, layers=task.layers, site=task.options.site)
+    return Sentences(tuple(read(ids, [len(ids) - 1], [0], 1, ((0, 1),), []) for ids in sentences))
 
 
 def plan_sentences(lab: Lab) -> list[str]:
