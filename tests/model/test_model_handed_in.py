@@ -164,7 +164,7 @@ def test_a_model_that_is_not_causal_is_refused():
 
 
 def test_anything_else_is_refused_with_the_way_to_wrap_it():
-    with pytest.raises(ValueError, match=r"not a LlamaForCausalLM.*hf_model"):
+    with pytest.raises(ValueError, match=r"not a LlamaForCausalLM.*build_bridge"):
         Model(tiny_model())
     with pytest.raises(ValueError, match=r"Model\.load"):
         Model("gpt2")
