@@ -63,7 +63,7 @@ def load_each_tokenizer_once(monkeypatch, request):
         return
     from icgeom.model import _info
 
-    load = _info._tokenizer
+    load = _info.find_tokenizer
 
     def remembered(source):
         name = source["pretrained_model_name_or_path"]
@@ -71,7 +71,7 @@ def load_each_tokenizer_once(monkeypatch, request):
             _tokenizers[name] = load(source)
         return _tokenizers[name]
 
-    monkeypatch.setattr(_info, "_tokenizer", remembered)
+    monkeypatch.setattr(_info, "find_tokenizer", remembered)
 
 
 @pytest.fixture(autouse=True)
