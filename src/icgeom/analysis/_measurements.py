@@ -184,7 +184,9 @@ class Measurements:
     def chance(self) -> float:
         """The accuracy of a model that gives all words the same probability."""
         read = np.concatenate([nodes[places] for nodes, places in self.behaviour().prompts()])
-        return self.entry.chance or float((self.graph.weights > 0).mean(axis=1)[read].mean())
+        return self.entry.chance or float(
+            np.count_nonzero(self.graph.weights, axis=1)[read].mean() / self.graph.n_nodes
+        )
 
     @cached_property
     def layer(self) -> int | None:
