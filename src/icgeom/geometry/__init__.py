@@ -6,6 +6,7 @@ float. Bad input raises `ValueError`. This package imports neither torch nor plo
 """
 
 from icgeom.geometry._ceilings import spectral_ceiling, split_half_reliability
+from icgeom.geometry._decoding import held_out_decoding
 from icgeom.geometry._distances import (
     dirichlet_energy,
     edge_recovery,
@@ -39,6 +40,7 @@ __all__ = [
     "eigenspace_variance",
     "gain_bar",
     "gram",
+    "held_out_decoding",
     "hop_profile",
     "jackknife",
     "jackknife_interval",

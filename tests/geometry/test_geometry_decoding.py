@@ -1,0 +1,79 @@
+"""Held-out decoding, judged by nested loops over a ridge fit in closed form."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.stats import ortho_group
+
+from icgeom import geometry, graphs
+from icgeom.geometry._decoding import _PENALTIES
+
+GRID = graphs.grid(3, 4)
+
+
+def planted(graph, d, strength, seed=0):
+    rng = np.random.default_rng(seed)
+    signal = graph.positions @ rng.normal(size=(graph.positions.shape[1], d))
+    return strength * signal + rng.normal(size=(graph.n_nodes, d))
+
+
+def error_on(node, x, y, penalty):
+    others_x, others_y = np.delete(x, node, 0), np.delete(y, node, 0)
+    centred = others_x - others_x.mean(0)
+    slopes = np.linalg.solve(centred.T @ centred + penalty * np.eye(x.shape[1]), centred.T @ others_y)
+    return np.sum(((x[node] - others_x.mean(0)) @ slopes + others_y.mean(0) - y[node]) ** 2)
+
+
+def naive(x, y):
+    error = 0
+    for node in range(len(x)):
+        seen_x, seen_y = np.delete(x, node, 0), np.delete(y, node, 0)
+        penalties = _PENALTIES * seen_x.var(0).sum()
+        best = min(penalties, key=lambda p: sum(error_on(i, seen_x, seen_y, p) for i in range(len(seen_x))))
+        error += error_on(node, x, y, best)
+    return 1 - error / np.sum((y - y.mean(0)) ** 2)
+
+
+@pytest.mark.parametrize(("graph", "d"), [(GRID, 3), (GRID, 30), (graphs.Graph(GRID.adjacency, np.arange(12)), 11)])
+def test_it_equals_nested_leave_one_out_for_each_batch_entry(graph, d):
+    means = np.stack([planted(graph, d, strength) for strength in (0, 0.5)])
+    expected = [naive(each, graph.positions) for each in means]
+    np.testing.assert_allclose(geometry.held_out_decoding(means, graph), expected, atol=1e-6)
+
+
+def test_scale_shift_and_rotation_change_nothing():
+    means = planted(GRID, 20, 0.5)
+    moved = 1e6 * means @ ortho_group.rvs(20, random_state=0) + 3e6
+    turned = graphs.Graph(GRID.adjacency, 5 * GRID.positions @ ortho_group.rvs(2, random_state=1))
+    assert geometry.held_out_decoding(moved, turned) == pytest.approx(geometry.held_out_decoding(means, GRID))
+
+
+def test_it_finds_a_shape_below_the_leading_components_and_not_in_noise():
+    grid, rng = graphs.grid(6, 6), np.random.default_rng(0)
+    means = planted(grid, 40, 0.4) + 5 * rng.normal(size=(36, 3)) @ rng.normal(size=(3, 40))
+    assert geometry.procrustes_fit(geometry.pca(means).layout(1, 2), grid) < 0.2
+    both = np.stack([means, planted(grid, 40, 0)])
+    test = geometry.permutation_test(geometry.held_out_decoding, both, grid, n_permutations=99)
+    assert test.statistic[0] > 0.8
+    assert test.p_value[0] == 0.01 < 0.05 < test.p_value[1]
+    assert (test.null_mean < 0).all()
+
+
+def test_each_permutation_chooses_its_own_penalty():
+    means = planted(GRID, 8, 0.3)
+    fast, slow = (
+        geometry.permutation_test(metric, means, GRID, n_permutations=5)
+        for metric in (geometry.held_out_decoding, lambda points, graph: geometry.held_out_decoding(points, graph))
+    )
+    assert (fast.null_mean, fast.p_value) == pytest.approx((slow.null_mean, slow.p_value))
+
+
+def test_bad_input_is_refused_and_scikit_learn_waits_for_a_call():
+    for means, cause in ((np.ones((12, 3)), "identical"), (np.eye(5), "12 nodes")):
+        with pytest.raises(ValueError, match=cause):
+            geometry.held_out_decoding(means, GRID)
+    subprocess.run(
+        [sys.executable, "-c", "import sys, icgeom.geometry; assert 'sklearn' not in sys.modules"], check=True
+    )
