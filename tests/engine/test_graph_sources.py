@@ -17,7 +17,7 @@ def test_a_networkx_graph_is_run_with_its_own_names(small_config, tmp_path):
     source.add_edge("rock", "rock")
     results = icgeom.run(small_config, graph=source, words="labels", drop_self_loops=True, out=tmp_path / "run")
     task = RunFolder(results.path).manifest().tasks["ring"]
-    assert set(" ".join(path.read_text() for path in (results.path / "prompts").iterdir()).split()) >= set(WORDS)
+    assert list(task.conditions["task"].draws[0]) == WORDS
     np.testing.assert_array_equal(task.graph.adjacency, icgeom.graphs.ring(5).adjacency)
 
 

@@ -81,6 +81,7 @@ def test_a_graph_or_a_networkx_graph_is_taken_as_it_is():
         ("cut.graphml", {}, "Cannot read .*cut.graphml as GraphML"),
         ("mixed.net", {}, "one section"),
         ("list.json", {}, "`nodes`"),
+        ("stray.json", {}, "'B', which is not among the nodes"),
         ("wide.npy", {}, r"one square matrix.*\[4, 5\]"),
         ("plain.csv.gz", {}, "Cannot read"),
         (7, {}, "not 7"),
@@ -93,6 +94,7 @@ def test_faults_are_named(tmp_path, spec, options, cause):
         "cut.graphml": xml[:-20],
         "entity.graphml": '<!DOCTYPE graphml [<!ENTITY e "a">]>' + xml.replace('"a"', '"&e;"'),
         "mixed.net": "*Vertices 3\n1 a\n2 b\n3 c\n*Arcs\n1 2\n*Edges\n2 3",
+        "stray.json": json.dumps({"nodes": [{"id": "a"}, {"id": "b"}], "edges": [{"source": "a", "target": "B"}]}),
         "list.json": "[1, 2]",
         "plain.csv.gz": "a,b\nb,c",
     }

@@ -6,6 +6,7 @@ import unicodedata
 import warnings
 from itertools import dropwhile
 from pathlib import Path
+from statistics import mode
 
 from icgeom._errors import InputError
 from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
@@ -13,6 +14,7 @@ from icgeom._files.text import extension, read_text
 
 # In a list of one column, any other heading could as well be a word.
 _HEADINGS = ("word", "words")
+_HEADING = re.compile(r"\w+( [^\W\d]+)*")
 _COLUMN_HEADINGS = (*_HEADINGS, "token", "tokens", "label", "labels")
 
 
@@ -60,20 +62,27 @@ def _under_heading(rows: list[Row], path: str | Path) -> list[str] | None:
 
 def _beside_numbers(rows: list[Row], path: str | Path) -> list[str] | None:
     """The words of a table whose other columns are counts or row numbers, or None if the file is no such table."""
-    body = list(dropwhile(lambda row: len(row.cells) != len(rows[-1].cells), rows))
-    if len(body) < 3 or len(rows) - len(body) > MAX_TITLE_ROWS or len({len(row.cells) for row in body}) > 1:
+    width = mode(len(row.cells) for row in rows)
+    body = list(dropwhile(lambda row: len(row.cells) != width, rows))
+    if len(body) < 3 or len(rows) - len(body) > MAX_TITLE_ROWS:
         return None
-    columns = list(zip(*(row.cells for row in body), strict=True))
-    words = [column for column, cells in enumerate(columns) if any(as_number(cell) is None for cell in cells[1:])]
-    if len(columns) == 1:
-        return _numbered_lines(body, path)
-    if len(words) in (0, len(columns)):
+    if width == 1:
+        return _numbered_lines(body, path) if all(len(row.cells) == 1 for row in rows) else None
+    words = [c for c in range(width) if 2 * sum(as_number(row.cell(c)) is None for row in body[1:]) >= len(body) - 1]
+    if len(words) in (0, width):
         return None
     if len(words) > 1:
         remedy = "Put the header `word` above the one to use."
         raise fault(path, body[0], f"columns {words[0] + 1} and {words[1] + 1} could both hold the words. {remedy}")
-    has_header = any(as_number(cell) is None for column, cell in enumerate(body[0].cells) if column not in words)
-    return [_cell(row, words[0], path) for row in body[has_header or not body[0].cells[0] :]]
+    odd = [row for row in body if sum(as_number(row.cell(c)) is None for c in range(width) if c not in words)]
+    has_header = not body[0].cells[0] or (odd[:1] == body[:1] and all(map(_HEADING.fullmatch, body[0].cells)))
+    if lone := [row for row in rows[: -len(body)] if _is_plain_word(row) and not _is_set_apart(row, body)]:
+        raise _title_or_entry(lone[0], path)
+    if strays := [row for row in odd if row is not body[0] or not has_header] + body[-1:] * (
+        body[-1].cell(words[0]) == "Total"
+    ):
+        raise fault(path, strays[0], f"{shown(strays[0].text)} is no word beside its numbers, as the other lines are.")
+    return [_cell(row, words[0], path) for row in body[has_header:]]
 
 
 def _numbered_lines(rows: list[Row], path: str | Path) -> list[str] | None:

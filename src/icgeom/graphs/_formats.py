@@ -3,6 +3,7 @@
 import io
 import json
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -121,9 +122,10 @@ def _from_edges(edges: list[Edge], path: Path, options: EdgeOptions) -> Graph:
 
 def _check_spellings(mentions: Counter[str], path: Path) -> None:
     """Names that differ only in case may be meant, as in a graph of letters. A single such mention is a slip."""
-    usual = {name.casefold(): name for name in sorted(mentions, key=mentions.__getitem__)}
-    if twins := [name for name in mentions if usual[name.casefold()] != name]:
-        message = f"{shown(twins[0])} and {shown(usual[twins[0].casefold()])} differ only in case"
+    plain = {name: unicodedata.normalize("NFKC", name).casefold().removesuffix(".") or name for name in mentions}
+    usual = {plain[name]: name for name in sorted(mentions, key=mentions.__getitem__)}
+    if twins := [name for name in mentions if usual[plain[name]] != name]:
+        message = f"{shown(twins[0])} and {shown(usual[plain[twins[0]]])} differ only in case or form"
         if sum(mentions[name] for name in twins) == 1:
             raise InputError(f"{message}. Spell them alike or, if they are two nodes, save the graph as GraphML.")
         warnings.warn(f"{path}: {message}, and are read as two nodes.", stacklevel=2)
@@ -191,6 +193,9 @@ def _from_networkx_text(text: str, path: Path, options: EdgeOptions) -> Graph:
     for _, attributes in graph.nodes(data=True):
         attributes.pop("pos", None)  # A drawing program's layout is not the graph's shape.
     with _naming(path):
+        composed = {node: unicodedata.normalize("NFC", node) for node in graph if isinstance(node, str)}
+        if any(node != name for node, name in composed.items()):
+            graph = nx.relabel_nodes(graph, composed)
         return from_networkx(graph, name=path.name, order="sorted", **options)
 
 
@@ -204,6 +209,8 @@ def _read_gml(nx: Any, text: str) -> Any:
 def _read_pajek(nx: Any, text: str) -> Any:
     text = re.sub(r"(?m)^\s*(%.*)?\n", "", text + "\n")
     text = re.sub(r"(?im)^\*(arcs|edges)\s*\n(?=\*|\Z)", "", text)
+    if max(map(len, text.split("\n"))) > 10_000:  # networkx would take minutes to split it.
+        raise ValueError("a line is over 10,000 characters long")
     # networkx would misread the other sections in silence.
     if re.findall(r"(?m)^\*(?:arcs|edges)\w*", text.lower()) not in ([], ["*arcs"], ["*edges"]):
         raise ValueError("it must list its edges in one section, *Edges or *Arcs")
@@ -211,10 +218,13 @@ def _read_pajek(nx: Any, text: str) -> Any:
 
 
 def _read_node_link(nx: Any, text: str) -> Any:
-    data = json.loads(text)
+    data = json.loads(unicodedata.normalize("NFC", text))
     if not isinstance(data, dict) or "nodes" not in data or not {"links", "edges"} & set(data):
         raise ValueError("it must hold `nodes`, and `edges` or `links`")
-    return nx.node_link_graph(data, edges="links" if "links" in data else "edges")
+    graph = nx.node_link_graph(data, edges="links" if "links" in data else "edges")
+    if len(graph) > len(data["nodes"]):
+        raise ValueError(f"an edge leads to {list(graph)[-1]!r}, which is not among the nodes")
+    return graph
 
 
 _NETWORKX: dict[str, tuple[str, Callable[[Any, str], Any] | None]] = {
