@@ -22,13 +22,18 @@ Site = Literal["resid_post", "resid_mid", "attn_out", "mlp_out"]
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """A change to some blocks, at the last position ("probe") or at all of them.
-
-    `site` is a block's output ("resid_post"), the stream between its attention and its MLP
-    ("resid_mid"), or what one of those two adds to the stream ("attn_out", "mlp_out").
+    """A change to a model's activations. Build one with this module's functions.
 
     An activation x becomes x + strength · (x readᵀ + offset) write, and `keep_only` also adds
-    strength · (anchor − x). Build one with this module's functions.
+    strength · (anchor − x).
+
+    Attributes:
+        layers: The blocks to edit, counted from 0. The functions take one number or several.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change. 1 is the whole edit, and 0 none.
+        model: The identity of the model that its subspace was fitted on, or None.
+        site: A block's output ("resid_post"), the stream between its attention and its MLP ("resid_mid"), or what
+            one of those two adds to the stream ("attn_out", "mlp_out").
     """
 
     layers: tuple[int, ...]
@@ -43,6 +48,7 @@ class Edit:
 
     @property
     def d_model(self) -> int:
+        """The width of the activations that it edits."""
         return self._write.shape[1]
 
     @cached_property
@@ -59,7 +65,17 @@ class Edit:
         return digest.hexdigest()
 
     def apply(self, activations: Float[torch.Tensor, "*batch d"]) -> Float[torch.Tensor, "*batch d"]:
-        """An edited copy of every vector given. `layers` and `at` matter only inside a model."""
+        """Edit every vector given. `layers`, `at` and `site` matter only inside a model.
+
+        Args:
+            activations: [..., d_model].
+
+        Returns:
+            An edited copy, of the same shape, type and device.
+
+        Raises:
+            ValueError: If the width is not the edit's.
+        """
         if activations.shape[-1:] != (self.d_model,):
             raise InputError(
                 f"The edit has width {self.d_model}, but the activations have shape {list(activations.shape)}."
@@ -72,7 +88,11 @@ class Edit:
 
 @dataclass(frozen=True)
 class HeadAblation:
-    """Attention heads, as (layer, head), whose output is zeroed at all positions."""
+    """Attention heads whose output is zeroed at all positions. `ablate_heads` builds one.
+
+    Attributes:
+        heads: Sorted (layer, head) pairs, both counted from 0.
+    """
 
     heads: tuple[tuple[int, int], ...]
 
@@ -92,7 +112,25 @@ def swap(
     strength: float = 1.0,
     site: Site = "resid_post",
 ) -> Edit:
-    """Move the coordinates from one word's mean to another's: x + P(target − source)."""
+    """Move the coordinates from one word's mean to another's: x + P(target − source).
+
+    Args:
+        subspace: The directions that P projects onto.
+        source_mean: [d_model], of the word that is read.
+        target_mean: [d_model], of the word to stand in for it.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If a mean is not finite or of the subspace's width, or `layers`, `at`, `strength` or `site` is
+            not valid.
+
+    >>> edit = swap(Subspace([[1, 0]]), source_mean=[1, 1], target_mean=[4, 9], layers=3)
+    >>> edit.apply(torch.zeros(2)).tolist()
+    [3.0, 0.0]
+    """
     source = vector_of_width(source_mean, "source mean", subspace.d_model)
     target = vector_of_width(target_mean, "target mean", subspace.d_model)
     offset = frozen(subspace.basis @ (target - source))
@@ -108,7 +146,20 @@ def interchange(
     strength: float = 1.0,
     site: Site = "resid_post",
 ) -> Edit:
-    """Take the coordinates of another activation [d_model]: x + P(donor − x)."""
+    """Take the coordinates of another activation: x + P(donor − x).
+
+    Args:
+        subspace: The directions that P projects onto.
+        donor: [d_model].
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If the donor is not finite or of the subspace's width, or `layers`, `at`, `strength` or `site`
+            is not valid.
+    """
     offset = frozen(subspace.basis @ vector_of_width(donor, "donor", subspace.d_model))
     read = frozen(-subspace.basis)
     return Edit(*_placement(layers, at, strength), subspace.model, read, offset, subspace.basis, site=known_site(site))
@@ -117,14 +168,39 @@ def interchange(
 def ablate(
     subspace: Subspace, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
 ) -> Edit:
-    """Set the coordinates to the centre's: x + P(centre − x)."""
+    """Set the coordinates to the centre's: x + P(centre − x).
+
+    Args:
+        subspace: The directions that P projects onto.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If `layers`, `at`, `strength` or `site` is not valid.
+
+    >>> ablate(Subspace([[1, 0]], center=[2, 2]), layers=3).apply(torch.tensor([5.0, 7.0])).tolist()
+    [2.0, 7.0]
+    """
     return interchange(subspace, subspace.center, layers=layers, at=at, strength=strength, site=site)
 
 
 def keep_only(
     subspace: Subspace, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
 ) -> Edit:
-    """Set everything but the coordinates to the centre's: centre + P(x − centre)."""
+    """Set everything but the coordinates to the centre's: centre + P(x − centre).
+
+    Args:
+        subspace: The directions that P projects onto.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If `layers`, `at`, `strength` or `site` is not valid.
+    """
     basis, center = subspace.basis, subspace.center
     offset = frozen(-basis @ center)
     return Edit(*_placement(layers, at, strength), subspace.model, basis, offset, basis, center, site=known_site(site))
@@ -139,7 +215,20 @@ def rotate(
     strength: float = 1.0,
     site: Site = "resid_post",
 ) -> Edit:
-    """Turn a plane about its centre by `angle` radians, from its first direction towards its second."""
+    """Turn a plane about its centre.
+
+    Args:
+        subspace: A plane: of rank 2.
+        angle: In radians, from its first direction towards its second.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If the rank is not 2, the angle is not finite, or `layers`, `at`, `strength` or `site` is not
+            valid.
+    """
     if subspace.rank != 2:
         raise InputError(f"Only a plane can be rotated, and this subspace has rank {subspace.rank}.")
     radians = finite_array(angle, "angle", ())
@@ -152,7 +241,18 @@ def rotate(
 def shift(
     vector: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
 ) -> Edit:
-    """Add a vector [d_model]. It counts as an edit of rank 1."""
+    """Add a vector.
+
+    Args:
+        vector: [d_model].
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        An `Edit` of rank 1.
+
+    Raises:
+        ValueError: If the vector is not flat and finite, or `layers`, `at`, `strength` or `site` is not valid.
+    """
     step = finite_array(vector, "vector", ("d_model",))
     length = np.linalg.norm(step, axis=0, keepdims=True)
     direction = frozen(step[None] / (length[0] or 1.0))
@@ -160,7 +260,21 @@ def shift(
 
 
 def placebo(edit: Edit, subspace: Subspace) -> Edit:
-    """The same change of coordinates, written into another subspace, so of equal norm at every position."""
+    """The same change of coordinates, written into another subspace, so of equal norm at every position.
+
+    Args:
+        edit: Any edit but one from `keep_only`.
+        subspace: Of the edit's rank and width, such as one from `Subspace.random`.
+
+    Returns:
+        An `Edit` with the same layers, positions, strength and site.
+
+    Raises:
+        ValueError: If the edit has no placebo, or the two differ in rank, width or model.
+
+    >>> placebo(shift([3, 4], layers=3), Subspace([[0, 1]])).apply(torch.zeros(2)).tolist()
+    [0.0, 5.0]
+    """
     if not isinstance(edit, Edit) or edit._anchor is not None:
         raise InputError(
             "keep_only and ablate_heads have no placebo. Their control is the same edit on a random "
@@ -177,7 +291,17 @@ def placebo(edit: Edit, subspace: Subspace) -> Edit:
 
 
 def ablate_heads(heads: Iterable[tuple[int, int]]) -> HeadAblation:
-    """Zero the output of these (layer, head) pairs, both counted from 0, at all positions."""
+    """Zero the output of attention heads, at all positions.
+
+    Args:
+        heads: (layer, head) pairs, both counted from 0.
+
+    Returns:
+        The `HeadAblation`.
+
+    Raises:
+        ValueError: If a pair is not two whole numbers from 0.
+    """
     pairs = {whole_numbers(pair, "A head's layer and number") for pair in heads}
     for pair in pairs:
         if len(pair) != 2 or min(pair) < 0:

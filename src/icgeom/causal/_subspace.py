@@ -17,11 +17,23 @@ _DEPENDENT = 1e-6
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Subspace:
-    """An orthonormal basis [rank, d_model] and a centre.
+    """Some directions in a model's activations, and a centre.
 
-    The rows are orthonormalised in order, so an orthonormal basis stays as it is. Ablation and
-    rotation are about `center`, by default the origin. `model` is the `ModelInfo.identity` of the
-    model that the basis was fitted on: any other model then refuses its edits.
+    Args:
+        basis: [rank, d_model]. The rows are orthonormalised in order, so an orthonormal basis stays as it is.
+        center: [d_model]. Ablation and rotation are about it. The default is the origin.
+        model: The `ModelInfo.identity` of the model that the basis was fitted on. Any other then refuses its edits.
+
+    Attributes:
+        basis: [rank, d_model], orthonormal and read-only.
+        center: [d_model], read-only.
+        model: As given.
+
+    Raises:
+        ValueError: If the rows are dependent, a value is not finite, or the widths differ.
+
+    >>> abs(Subspace([[2, 0, 0], [1, 3, 0]]).basis).tolist()
+    [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
     """
 
     basis: Float[np.ndarray, "rank d"]
@@ -38,10 +50,12 @@ class Subspace:
 
     @property
     def rank(self) -> int:
+        """The number of directions."""
         return self.basis.shape[0]
 
     @property
     def d_model(self) -> int:
+        """The width of the activations."""
         return self.basis.shape[1]
 
     def __repr__(self) -> str:
@@ -49,7 +63,22 @@ class Subspace:
 
     @classmethod
     def from_means(cls, means: Numbers, components: Iterable[int] = (3, 4), model: str | None = None) -> "Subspace":
-        """Principal components of word means [word, d_model], numbered from 1, about their mean."""
+        """Principal components of word means.
+
+        Args:
+            means: [word, d_model].
+            components: Numbered from 1.
+            model: The `ModelInfo.identity` of the model that the means come from.
+
+        Returns:
+            The subspace of those components, centred on the mean of the means.
+
+        Raises:
+            ValueError: If a component is repeated or the means do not vary along it, or as `geometry.pca` does.
+
+        >>> Subspace.from_means(np.random.default_rng(0).normal(size=(7, 64)), components=(1, 2))
+        Subspace(rank=2, d_model=64, model=None)
+        """
         chosen = whole_numbers(components, "Components")
         if not chosen or min(chosen) < 1 or len(set(chosen)) < len(chosen):
             raise InputError(f"Components are distinct and numbered from 1, but got {list(chosen)}.")
@@ -65,7 +94,20 @@ class Subspace:
 
     @classmethod
     def from_positions(cls, means: Numbers, graph: Graph, model: str | None = None) -> "Subspace":
-        """The graph's own plane: the rows of B in the least-squares fit means ≈ mean + positions · B."""
+        """The graph's own plane: the rows of B in the least-squares fit means ≈ mean + positions · B.
+
+        Args:
+            means: [node, d_model].
+            graph: The graph whose node i is row i.
+            model: The `ModelInfo.identity` of the model that the means come from.
+
+        Returns:
+            A subspace with a direction for each independent axis of the positions, centred on the mean.
+
+        Raises:
+            ValueError: If the rows do not match the nodes or are not finite, or the means do not vary along some
+                axis.
+        """
         points = finite_array(means, "word means", ("word", "d_model"))
         positions = finite_array(graph.positions, "graph's positions", ("node", "axis"))
         if len(points) != len(positions):
@@ -86,7 +128,21 @@ class Subspace:
         within: "Subspace | None" = None,
         center: Numbers | None = None,
     ) -> "Subspace":
-        """A uniformly random subspace. Drawn `within` another, it takes that one's model and centre."""
+        """A uniformly random subspace, for a placebo.
+
+        Args:
+            d_model: The width of the activations.
+            rank: The number of directions.
+            seed: The same seed gives the same subspace.
+            within: A subspace to draw inside. The result takes its model and centre.
+            center: [d_model], in place of that centre or the origin.
+
+        Returns:
+            The subspace.
+
+        Raises:
+            ValueError: If `rank` does not fit, or the widths differ.
+        """
         if within is not None and within.d_model != d_model:
             raise InputError(f"d_model is {d_model}, but `within` has width {within.d_model}.")
         room = d_model if within is None else within.rank

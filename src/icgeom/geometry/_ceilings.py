@@ -20,6 +20,21 @@ def spectral_ceiling(metric: Metric, graph: Graph, n_components: int = 2) -> flo
     Points that are as smooth on the graph as they can be have this layout as their leading components, so it
     is the score to hope for: a Procrustes fit of only 0.42 on a 3×7 grid. It is not a bound, as other layouts
     can score higher. Where an eigenspace must be cut, the part nearest the graph's positions is kept.
+
+    Args:
+        metric: A function of a layout and a graph.
+        graph: Any graph.
+        n_components: The layout's dimensions.
+
+    Returns:
+        The metric's value, a float.
+
+    Raises:
+        ValueError: If `n_components` is below 1, or as the metric does.
+
+    >>> from icgeom import geometry, graphs
+    >>> round(spectral_ceiling(geometry.procrustes_fit, graphs.grid(3, 7)), 2)
+    0.42
     """
     check_graph(graph)
     check_whole("n_components", n_components, least=1)
@@ -40,6 +55,17 @@ def split_half_reliability(
     Range: 0 (also where r is negative) to 1. Its square root estimates the highest correlation that these
     distances can have with any fixed target, such as hop distances.
     Source: the Spearman–Brown correction, used as a noise ceiling in representational similarity analysis.
+
+    Args:
+        samples: [sample, ..., node, d]: the means of each prompt or draw.
+        pool: "means" or "grams".
+
+    Returns:
+        The reliability, [...].
+
+    Raises:
+        ValueError: If there are fewer than two samples or three nodes, values are not finite, a half's points are
+            all identical, or `pool` is unknown.
     """
     if pool not in (pools := ("means", "grams")):
         raise InputError(f"Unknown way to pool, {pool!r}. {did_you_mean(str(pool), pools)}")

@@ -30,16 +30,17 @@ def _decoding_scorer(means: Points, graph: Graph) -> Scorer:
 def _held_out_error(
     points: Float[np.ndarray, "n d"], targets: Float[np.ndarray, "n order k"]
 ) -> Float[np.ndarray, " order"]:
+    from einops import rearrange, reduce
     from sklearn.linear_model import Ridge, RidgeCV
     from sklearn.model_selection import KFold
 
     n, n_orders, k = targets.shape
-    flat, errors = targets.reshape(n, n_orders * k), np.zeros(n_orders)
+    flat, errors = rearrange(targets, "n order k -> n (order k)"), np.zeros(n_orders)
     for seen, unseen in KFold(min(n, _MAX_FOLDS), shuffle=True, random_state=0).split(points):
         scaled = points / (np.sqrt(points[seen].var(axis=0).sum()) or 1.0)
         inner = RidgeCV(_PENALTIES, store_cv_results=True).fit(scaled[seen], flat[seen]).cv_results_
         # One penalty for all axes of a position, so that turning the positions changes nothing.
-        best = inner.reshape(len(seen), n_orders, k, len(_PENALTIES)).sum(axis=(0, 2)).argmin(axis=-1)
+        best = reduce(inner, "n (order k) penalty -> order penalty", "sum", k=k).argmin(axis=-1)
         decoder = Ridge(np.repeat(_PENALTIES[best], k), solver="svd").fit(scaled[seen], flat[seen])
         predicted = decoder.predict(scaled[unseen]).reshape(targets[unseen].shape)
         errors += ((predicted - targets[unseen]) ** 2).sum(axis=(0, 2))
@@ -64,7 +65,7 @@ def held_out_decoding(means: Points, graph: Graph) -> PerBatch:
 
     Raises:
         ValueError: If the rows do not match the nodes, are not finite, or are all identical.
-        ImportError: If scikit-learn is not installed.
+        ImportError: If scikit-learn or einops is not installed.
 
     >>> from icgeom import graphs
     >>> grid = graphs.grid(4, 4)

@@ -64,6 +64,23 @@ def neighbor_distance_correlation(
     Formula: the correlation, over pairs i < j, of ‖xᵢ − xⱼ‖ with the number of hops from i to j.
     Range: −1 to 1, and chance is 0. The graph must be connected and not complete.
     Source: Mantel's statistic, the comparison of representational similarity analysis.
+
+    Args:
+        layout: [..., node, k], such as `pca(means).layout(1, 2)`.
+        graph: The graph whose node i is row i.
+        method: "pearson", or "spearman" to correlate ranks.
+
+    Returns:
+        The correlation, [...].
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical, the graph is complete
+            or disconnected, or `method` is unknown.
+
+    >>> from icgeom import graphs
+    >>> line = graphs.line(5)
+    >>> round(neighbor_distance_correlation(line.positions, line), 2)
+    1.0
     """
     return observed(_correlation_scorer(layout, graph, method), graph)
 
@@ -89,6 +106,17 @@ def neighbor_distance_ratio(layout: Points, graph: Graph) -> PerBatch:
     Formula: the mean of ‖xᵢ − xⱼ‖ over edges, divided by its mean over all other pairs.
     Range: 0 and up, and chance is about 1.
     Source: the within-to-between distance ratio of cluster analysis, with edges in place of clusters.
+
+    Args:
+        layout: [..., node, k], such as `pca(means).layout(1, 2)`.
+        graph: The graph whose node i is row i.
+
+    Returns:
+        The ratio, [...].
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical, or the graph is
+            complete.
     """
     return observed(_ratio_scorer(layout, graph), graph)
 
@@ -116,6 +144,17 @@ def edge_recovery(layout: Points, graph: Graph) -> PerBatch:
     own. Points that tie for the last places share them equally.
     Range: 0 to 1. Chance is Σᵢ |Nᵢ|² / ((n − 1) Σᵢ |Nᵢ|).
     Source: R-precision from information retrieval, pooled over nodes.
+
+    Args:
+        layout: [..., node, k], such as `pca(means).layout(1, 2)`.
+        graph: The graph whose node i is row i.
+
+    Returns:
+        The share of edges, [...].
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical, or the graph is
+            complete.
     """
     return observed(_recovery_scorer(layout, graph), graph)
 
@@ -141,5 +180,22 @@ def dirichlet_energy(points: Points, graph: Graph, normalize: bool = True) -> Pe
     mean over all assignments of points to nodes.
     Range: 0 and up. Normalised, chance is exactly 1.
     Source: Park et al., "ICLR: In-Context Learning of Representations", 2025 (arXiv 2501.00070).
+
+    Args:
+        points: [..., node, d], with all dimensions.
+        graph: The graph whose node i is row i. A is the mean of its weights and their transpose.
+        normalize: If false, the raw energy.
+
+    Returns:
+        The energy, [...].
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical. With `normalize`, also
+            if the graph is complete.
+
+    >>> from icgeom import graphs
+    >>> ring = graphs.ring(10)
+    >>> round(dirichlet_energy(ring.positions, ring), 2), round(dirichlet_energy(np.eye(10), ring), 2)
+    (0.17, 1.0)
     """
     return observed(_energy_scorer(points, graph, normalize), graph)

@@ -14,7 +14,13 @@ from icgeom.geometry._points import PerBatch, as_samples, per_batch
 
 @dataclass(frozen=True)
 class Interval:
-    """An estimate and the ends of its confidence interval."""
+    """An estimate and the ends of its confidence interval.
+
+    Attributes:
+        estimate: A float, or an array [...].
+        low: The lower end, in the same shape.
+        high: The upper end.
+    """
 
     estimate: PerBatch
     low: PerBatch
@@ -22,7 +28,22 @@ class Interval:
 
 
 def mean_interval(values: Float[Any, " sample *batch"], *, confidence: float = 0.95) -> Interval:
-    """The mean over axis 0 with Student's interval: mean ± t · s / √n."""
+    """The mean over axis 0 with Student's interval: mean ± t · s / √n.
+
+    Args:
+        values: [sample, ...], one for each prompt or draw.
+        confidence: The interval's level, between 0 and 1.
+
+    Returns:
+        The mean and its ends, each [...].
+
+    Raises:
+        ValueError: If there are fewer than two samples, a value is not finite, or `confidence` is out of range.
+
+    >>> interval = mean_interval([0.2, 0.3, 0.4])
+    >>> round(interval.low, 2), round(interval.high, 2)
+    (0.05, 0.55)
+    """
     samples = as_samples(values, "values", least=2)
     n = len(samples)
     mean = samples.mean(axis=0)
@@ -45,6 +66,18 @@ def jackknife_interval(
 
     Where the fit is still climbing steeply with n, no interval from n samples reaches its limit. Read this
     one as the uncertainty at the present n.
+
+    Args:
+        estimate: [...], the statistic of all samples.
+        leave_one_out: [sample, ...], the statistic without each.
+        bounds: The lowest and highest value that the statistic can take.
+        confidence: The interval's level, between 0 and 1.
+
+    Returns:
+        The estimate and its ends, each [...].
+
+    Raises:
+        ValueError: As `mean_interval` does, or if the shapes differ or the estimate is outside `bounds`.
     """
     left_out = as_samples(leave_one_out, "leave-one-out values", least=2)
     center = as_float(estimate, "estimate")
@@ -71,7 +104,20 @@ def jackknife(
     *,
     confidence: float = 0.95,
 ) -> Interval:
-    """`statistic(samples)` with its `jackknife_interval`. Samples lie along axis 0."""
+    """A statistic of pooled samples, with its `jackknife_interval`.
+
+    Args:
+        statistic: From an array [sample, ...] to a number or an array. It is called n + 1 times.
+        samples: [sample, ...], one for each prompt or draw.
+        bounds: The lowest and highest value that the statistic can take.
+        confidence: The interval's level, between 0 and 1.
+
+    Returns:
+        `statistic(samples)` and its ends.
+
+    Raises:
+        ValueError: As `jackknife_interval` does.
+    """
     array = as_samples(samples, "samples", least=2)
     leave_one_out = [statistic(np.delete(array, index, axis=0)) for index in range(len(array))]
     return jackknife_interval(statistic(array), leave_one_out, bounds, confidence=confidence)

@@ -21,9 +21,21 @@ def class_means(
 ) -> Float[np.ndarray, "*batch n d"]:
     """The mean activation of each class, in node order.
 
-    `labels` gives each sample's node, as a number from 0 or as a word. Words need `words`, the word of each
-    node in order. `n_classes` defaults to the number of words, or to the largest label plus one.
-    A class with no samples is an error, since its mean is unknown and not zero.
+    Args:
+        activations: [..., sample, d].
+        labels: [sample]. Each sample's node, as a number from 0 or as a word.
+        n_classes: The default is the number of words, or the largest label plus one.
+        words: The word of each node, in order. Labels that are words need it.
+
+    Returns:
+        The means, [..., node, d].
+
+    Raises:
+        ValueError: If the labels do not match the samples, one names no node, or an activation is not finite. Also
+            if a class has no samples, since its mean is unknown and not zero.
+
+    >>> class_means([[1.0], [5.0], [3.0]], ["a", "b", "a"], words=["a", "b"]).tolist()
+    [[2.0], [5.0]]
     """
     samples = as_rows(activations, "activations")
     names = None if words is None else [str(word) for word in words]

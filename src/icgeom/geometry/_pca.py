@@ -18,6 +18,12 @@ class PCA:
 
     `scores @ directions + mean[..., None, :]` gives the points back. A PCA of a Gram matrix has neither
     directions nor a mean. A component that holds nothing but rounding error has scores of exactly zero.
+
+    Attributes:
+        scores: [..., node, component].
+        explained_variance_ratio: [..., component]. It sums to 1.
+        directions: [..., component, d], orthonormal rows, or None.
+        mean: [..., d], or None.
     """
 
     scores: Float[np.ndarray, "*batch n rank"]
@@ -26,7 +32,17 @@ class PCA:
     mean: Float[np.ndarray, "*batch d"] | None = None
 
     def layout(self, *components: int) -> Float[np.ndarray, "*batch n component"]:
-        """The scores on the given components, numbered from 1. The default is `layout(1, 2)`."""
+        """The scores on some components.
+
+        Args:
+            components: Numbered from 1. The default is `layout(1, 2)`.
+
+        Returns:
+            [..., node, component], in the order asked for.
+
+        Raises:
+            ValueError: If a component does not exist or is repeated.
+        """
         components = components or (1, 2)
         rank = self.scores.shape[-1]
         for component in components:
@@ -39,7 +55,20 @@ class PCA:
 
 
 def pca(means: Points) -> PCA:
-    """The min(n − 1, d) principal components of n points, from the SVD of the centred points."""
+    """The min(n − 1, d) principal components of n points, from the SVD of the centred points.
+
+    Args:
+        means: [..., node, d].
+
+    Returns:
+        A `PCA` for all batch entries at once.
+
+    Raises:
+        ValueError: If there are fewer than three points, or they are not finite or all identical.
+
+    >>> pca([[2, 0], [-2, 0], [0, 1], [0, -1]]).explained_variance_ratio.round(2).tolist()
+    [0.8, 0.2]
+    """
     array = as_rows(means, "means")
     points = centered(array, "means")
     n, d = points.shape[-2:]
@@ -57,7 +86,18 @@ def pca(means: Points) -> PCA:
 
 
 def gram(means: Points, normalize: bool = True) -> Float[np.ndarray, "*batch n n"]:
-    """The inner products X Xᵀ of the centred points X, divided by their trace if `normalize`."""
+    """The inner products X Xᵀ of the centred points X.
+
+    Args:
+        means: [..., node, d].
+        normalize: If true, they are divided by their trace.
+
+    Returns:
+        [..., node, node].
+
+    Raises:
+        ValueError: If there are fewer than three points, or they are not finite or all identical.
+    """
     points = centered(means, "means")
     if normalize:
         points = unit_norm(points)
@@ -65,7 +105,17 @@ def gram(means: Points, normalize: bool = True) -> Float[np.ndarray, "*batch n n
 
 
 def pca_from_gram(gram: Float[Any, "*batch n n"]) -> PCA:
-    """The n − 1 principal components of the points whose inner products are `gram`."""
+    """The principal components of points that are known only by their inner products.
+
+    Args:
+        gram: [..., node, node], centred or not.
+
+    Returns:
+        A `PCA` of n − 1 components, with no directions and no mean.
+
+    Raises:
+        ValueError: If the matrix is not square, finite and symmetric, or has clearly negative eigenvalues.
+    """
     matrix = as_rows(gram, "Gram matrix")
     n = matrix.shape[-1]
     if matrix.shape[-2] != n:
@@ -89,6 +139,19 @@ def pooled_pca(means: Float[Any, "draw *batch n d"]) -> PCA:
 
     Draws with different words write the graph in different directions, so their vectors would cancel in a
     mean. Their inner products do not.
+
+    Args:
+        means: [draw, ..., node, d].
+
+    Returns:
+        A `PCA` with scores [..., node, n − 1], and no directions and no mean.
+
+    Raises:
+        ValueError: As `pca` does for any draw, or if there is no axis of draws.
+
+    >>> draws = np.random.default_rng(0).normal(size=(12, 16, 64))
+    >>> pooled_pca(draws).layout(1, 2).shape
+    (16, 2)
     """
     grams = gram(means)
     if grams.ndim < 3:

@@ -16,7 +16,13 @@ from icgeom.graphs import Graph
 
 @dataclass(frozen=True, eq=False)
 class BestPlane:
-    """The best pair of components, numbered from 1, its score, and every layout that was tried."""
+    """The result of `best_plane`.
+
+    Attributes:
+        components: [..., 2]: the best pair, numbered from 1.
+        score: Its score, [...].
+        candidates: [..., plane, node, 2]: every layout that was tried.
+    """
 
     components: Int[np.ndarray, "*batch 2"]
     score: PerBatch
@@ -37,6 +43,19 @@ def best_plane(
     Range: the metric's. A search raises chance, so test the result with
     `permutation_test(metric, result.candidates, graph, seed=0, search=True)`.
     Source: automates reading a second shape off later components, as with weekdays in PC3–4.
+
+    Args:
+        means: [..., node, d], or their `PCA`.
+        graph: The graph whose node i is row i.
+        metric: A function of a layout and a graph.
+        n_components: How many components to pair, at least 2.
+        higher_is_better: The default is a built-in metric's own direction, and true for any other.
+
+    Returns:
+        The best pair and its score for each batch entry, and all the layouts.
+
+    Raises:
+        ValueError: As `pca` and the metric do, or if the points have only one component.
     """
     check_whole("n_components", n_components, least=2)
     scores = (means if isinstance(means, PCA) else pca(means)).scores

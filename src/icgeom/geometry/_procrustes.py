@@ -39,6 +39,21 @@ def procrustes_fit(layout: Points, graph: Graph) -> PerBatch:
     If they differ in dimension, the narrower is padded with zeros.
     Range: 0 to 1, and 1 for the same shape. Random layouts average 0.10 on a 4×4 grid and 0.25 on a 7-ring.
     Source: 1 − the disparity of `scipy.spatial.procrustes`.
+
+    Args:
+        layout: [..., node, k], such as `pca(means).layout(1, 2)`.
+        graph: The graph whose node i is row i.
+
+    Returns:
+        The fit, [...].
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical.
+
+    >>> from icgeom import graphs
+    >>> ring = graphs.ring(10)
+    >>> round(procrustes_fit(3 * ring.positions[:, ::-1] + 1, ring), 2)  # scaled, mirrored and shifted
+    1.0
     """
     return observed(_fit_scorer(layout, graph), graph)
 
@@ -48,6 +63,16 @@ def align(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n d"]:
 
     The result keeps the layout's shape and dimension, so every metric gives the same value for it. Positions
     with more dimensions than the layout are reduced to their leading principal axes.
+
+    Args:
+        layout: [..., node, k], such as `pca(means).layout(1, 2)`.
+        graph: The graph whose node i is row i.
+
+    Returns:
+        [..., node, k], centred.
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical.
     """
     points = unit_norm(on_graph(layout, graph))
     target = centered(graph.positions, "graph's positions")

@@ -24,7 +24,15 @@ _TIE = 1e-10
 
 @dataclass(frozen=True)
 class Significance:
-    """A test's result. `null_mean` is the statistic's chance level. `exact`: every relabelling was tried."""
+    """A test's result.
+
+    Attributes:
+        p_value: One-sided. A float, or an array [...].
+        statistic: The observed score, in the same shape.
+        null_mean: The statistic's chance level, in the same shape.
+        n_permutations: How many relabellings were tried.
+        exact: Whether those were all that there are.
+    """
 
     p_value: PerBatch
     statistic: PerBatch
@@ -49,11 +57,28 @@ def permutation_test(
     are tried and p is exact. Symmetries of the graph tie with the observed score, so p is never 0: on a
     7-ring it is at least 1/360.
 
-    Each batch entry gets its own p. With `search=True` the statistic is the best score over all batch axes,
-    and each assignment is given the same search, so the one p is corrected for choosing a layer or a plane.
+    Args:
+        metric: One of this package's, a `functools.partial` of one, or any function of a layout and a graph. The
+            last is slower.
+        layout: [..., node, k]: what the metric takes.
+        graph: The graph whose node i is row i.
+        seed: Seeds the sampled relabellings.
+        n_permutations: How many to sample.
+        search: If true, the statistic is the best score over all batch axes. Each assignment is given the same
+            search, so the one p is corrected for choosing a layer or a plane.
+        higher_is_better: The default is a built-in metric's own direction, and true for any other.
 
-    `metric` is one of this package's, a `functools.partial` of one, or any function of a layout and a graph.
-    The last is slower, and counts a higher score as better unless `higher_is_better=False`.
+    Returns:
+        A `Significance` of shape [...], or of floats with `search`.
+
+    Raises:
+        ValueError: As the metric does, or if it gives no finite number, `seed` is negative or `n_permutations` is
+            below 1.
+
+    >>> from icgeom import geometry, graphs
+    >>> ring = graphs.ring(7)
+    >>> permutation_test(geometry.procrustes_fit, ring.positions, ring).p_value == 1 / 360
+    True
     """
     check_whole("n_permutations", n_permutations, least=1)
     check_whole("The seed", seed, least=0)
@@ -90,6 +115,21 @@ def paired_test(
 
     The statistic is the mean of a − b, and the null flips the sign of each difference. With at most 16 pairs,
     or 2ⁿ ≤ `n_permutations`, p is exact. It is at least 2⁻ⁿ, so p < 0.05 takes five pairs.
+
+    Args:
+        a: [sample, ...], one for each prompt or draw.
+        b: The values paired with them, in the same shape.
+        seed: Seeds the sampled relabellings.
+        n_permutations: How many to sample.
+
+    Returns:
+        A `Significance` of shape [...].
+
+    Raises:
+        ValueError: If the shapes differ, a value is not finite, `seed` is negative or `n_permutations` is below 1.
+
+    >>> paired_test([0.9, 0.8, 0.7, 0.9, 0.6], [0.1, 0.2, 0.3, 0.2, 0.1]).p_value
+    0.03125
     """
     check_whole("n_permutations", n_permutations, least=1)
     check_whole("The seed", seed, least=0)

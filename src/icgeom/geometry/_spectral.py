@@ -12,7 +12,14 @@ from icgeom.graphs import Graph
 
 @dataclass(frozen=True, eq=False)
 class EigenspaceVariance:
-    """Variance by eigenspace, smoothest first. Index 0 is the first harmonic, not the constant vector."""
+    """Variance by eigenspace, smoothest first. Index 0 is the first harmonic, not the constant vector.
+
+    Attributes:
+        eigenvalues: [eigenspace], of the Laplacian.
+        dimensions: [eigenspace].
+        variance: [..., eigenspace]. It sums to the total variance.
+        share: [..., eigenspace]. It sums to 1.
+    """
 
     eigenvalues: Float[np.ndarray, " eigenspace"]
     dimensions: Int[np.ndarray, " eigenspace"]
@@ -27,6 +34,21 @@ def eigenspace_variance(points: Points, graph: Graph) -> EigenspaceVariance:
     to the total variance, and `share` divides by it. Pass all dimensions, not a plane.
     Range: a share lies between 0 and 1, and chance is the eigenspace's dimension / (n − 1).
     Source: the power spectrum of the graph Fourier transform.
+
+    Args:
+        points: [..., node, d], with all dimensions.
+        graph: The graph whose node i is row i.
+
+    Returns:
+        Each eigenspace's variance and share, [..., eigenspace], with its eigenvalue and dimension.
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical.
+
+    >>> from icgeom import graphs
+    >>> ring = graphs.ring(10)
+    >>> eigenspace_variance(ring.positions, ring).share.round(2).tolist()
+    [1.0, 0.0, 0.0, 0.0, 0.0]
     """
     signal = on_graph(points, graph)
     spectrum = graph._spectrum
@@ -43,6 +65,17 @@ def principal_angles(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch 
     smoothest non-constant eigenvectors of the Laplacian, and any more that share the last one's eigenvalue.
     Range: 0 (the same subspace) to π/2. Unlike the Procrustes fit, the angles ignore stretching and shear.
     Source: Björck and Golub's principal angles, as in `scipy.linalg.subspace_angles`.
+
+    Args:
+        layout: [..., node, d], with d below the number of nodes.
+        graph: The graph whose node i is row i.
+
+    Returns:
+        The angles, [..., d].
+
+    Raises:
+        ValueError: If the rows do not match the nodes, are not finite, or are all identical, or the layout spans
+            fewer than d dimensions.
     """
     points = unit_norm(on_graph(layout, graph))
     d = points.shape[-1]

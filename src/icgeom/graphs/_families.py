@@ -12,24 +12,62 @@ from icgeom.graphs._graph import MAX_NODES, Graph, check_size
 
 
 def grid(rows: int, cols: int) -> Graph:
-    """A square lattice. Nodes are numbered row by row, from the top left."""
+    """A square lattice. Nodes are numbered row by row, from the top left.
+
+    Args:
+        rows: At least 1.
+        cols: At least 1.
+
+    Returns:
+        The graph, with positions [node, 2] one unit apart.
+
+    Raises:
+        ValueError: If a size is no whole number, there would be no edge, or there would be over 2,000 nodes.
+
+    >>> grid(2, 3).degrees.tolist()
+    [2, 3, 2, 2, 3, 2]
+    """
     node, row, col = _lattice("grid", rows, cols, least=1)
     adjacency = _join(node.size, (node[:, :-1], node[:, 1:]), (node[:-1], node[1:]))
     return Graph(adjacency, np.column_stack([col, -row]), f"grid:{rows}x{cols}")
 
 
 def line(n: int) -> Graph:
-    """A path of `n` nodes along the first of two axes."""
+    """A path along the first of two axes.
+
+    Args:
+        n: The number of nodes, at least 2.
+
+    Returns:
+        The graph, with positions [node, 2].
+
+    Raises:
+        ValueError: If `n` is no whole number from 2 to 2,000.
+    """
     _check_count("A line's length", n, least=2)
     path = grid(1, n)
     return Graph(path.adjacency, path.positions, f"line:{n}")
 
 
 def ring(n: int, step: int = 1, order: Sequence[int] | None = None) -> Graph:
-    """A cycle of `n` nodes, placed clockwise on a circle.
+    """A cycle, placed clockwise on a circle.
 
-    Going round, one meets nodes 0, `step`, 2 × `step`, … (modulo `n`), or the nodes listed in `order`.
     Node numbers keep their meaning: if 0 is Monday, `ring(7, step=3)` joins it to Thursday.
+
+    Args:
+        n: The number of nodes, at least 3.
+        step: Going round, one meets nodes 0, `step`, 2 × `step`, … (modulo `n`).
+        order: In place of `step`, the nodes as one meets them.
+
+    Returns:
+        The graph, with positions [node, 2] on the unit circle.
+
+    Raises:
+        ValueError: If `n` is no whole number from 3 to 2,000, `step` or `order` does not visit each node once, or
+            both are given.
+
+    >>> ring(5, step=2).edges.tolist()
+    [[0, 2], [0, 3], [1, 3], [1, 4], [2, 4]]
     """
     _check_count("A ring's length", n, least=3)
     check_size(n)
@@ -55,6 +93,16 @@ def hexagonal(rows: int, cols: int) -> Graph:
     """A honeycomb of `rows` × `cols` nodes, numbered row by row, with edges of length 1.
 
     Each row is a zigzag path, and every other node of it is joined to the row below.
+
+    Args:
+        rows: At least 1.
+        cols: At least 2.
+
+    Returns:
+        The graph, with positions [node, 2].
+
+    Raises:
+        ValueError: If a size is too small or no whole number, or there would be over 2,000 nodes.
     """
     _check_count("A honeycomb's number of columns", cols, least=2)
     node, row, col = _lattice("honeycomb", rows, cols, least=1)
@@ -69,6 +117,16 @@ def torus(rows: int, cols: int) -> Graph:
     """A grid whose rows and columns wrap round.
 
     Its positions have four dimensions, one circle for each way round, since no fewer treat all nodes alike.
+
+    Args:
+        rows: At least 3.
+        cols: At least 3.
+
+    Returns:
+        The graph, numbered row by row, with positions [node, 4].
+
+    Raises:
+        ValueError: If a size is too small or no whole number, or there would be over 2,000 nodes.
     """
     node, row, col = _lattice("torus", rows, cols, least=3)
     adjacency = _join(node.size, (node, np.roll(node, 1, axis=0)), (node, np.roll(node, 1, axis=1)))
@@ -80,6 +138,16 @@ def tree(branching: int, depth: int) -> Graph:
     """A balanced tree with `depth` levels below its root, numbered level by level: `tree(2, 3)` has 15 nodes.
 
     Its positions are its spectral embedding, since any drawing would put siblings in an arbitrary order.
+
+    Args:
+        branching: The children of each inner node, at least 1.
+        depth: At least 1.
+
+    Returns:
+        The graph, with node 0 as its root.
+
+    Raises:
+        ValueError: If a size is too small or no whole number, or there would be over 2,000 nodes.
     """
     _check_count("A tree's branching", branching, least=1)
     _check_count("A tree's depth", depth, least=1)

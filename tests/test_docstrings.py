@@ -1,0 +1,21 @@
+"""The libraries' public functions and classes say what they take, give and raise."""
+
+import inspect
+import re
+
+import pytest
+
+from icgeom import causal, geometry, graphs
+
+PUBLIC = [getattr(module, name) for module in (graphs, geometry, causal) for name in module.__all__]
+CLASSES = [each for each in PUBLIC if inspect.isclass(each)]
+MEMBERS = [getattr(cls, name) for cls in CLASSES for name in vars(cls) if not name.startswith("_")]
+FUNCTIONS = [each for each in PUBLIC + MEMBERS if inspect.isfunction(each) or inspect.ismethod(each)]
+
+
+@pytest.mark.parametrize("documented", CLASSES + FUNCTIONS, ids=lambda each: each.__qualname__)
+def test_every_argument_is_explained(documented):
+    text = inspect.getdoc(documented)
+    explained = {name for names in re.findall(r"(?m)^    ([\w, ]+): ", text) for name in names.split(", ")}
+    assert {name for name in inspect.signature(documented).parameters if name != "self" and name[0] != "_"} <= explained
+    assert inspect.isclass(documented) or ("Returns:" in text and "Raises:" in text)
