@@ -24,6 +24,8 @@ def fit(means, graph):
 
 
 class Typos:
+    """Does the shape survive typos?"""
+
     def conditions(self, task):
         return task.variant("typos", sampler=WalkWithTypos())  # with its shuffled control
 

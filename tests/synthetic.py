@@ -67,6 +67,7 @@ class World:
     dtype: str = "float32"
     backend: str = "transformer-lens"
     notices: tuple = ()
+    device: str = "cpu"
     ignored, label, is_owned = (), None, True
 
     def record(self, path, seed=0, studies=(), **options):

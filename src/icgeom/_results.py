@@ -1,7 +1,8 @@
 """The folder of a run or a sweep, opened."""
 
 import copy
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ import xarray as xr
 from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
 from icgeom._engine.store.outputs import Outputs
 from icgeom._errors import InputError, did_you_mean
-from icgeom._report.canvas import Chart, as_figure
-from icgeom._report.export import figure_files
-from icgeom._report.report import report_html, summary_html, sweep_html, sweep_summary_html
-from icgeom._report.sweeps import sweep_charts
+from icgeom._report.canvas import FONT, Chart, as_figure
+from icgeom._report.export import image_files
+from icgeom._report.panels import single_panel
+from icgeom._report.report import Drawn, Report
+from icgeom._report.sweeps import sweep_figures
 from icgeom._report.tables import csv_text
 from icgeom.analysis import Claim
 from icgeom.analysis._pooling import pooled_means
@@ -23,10 +25,60 @@ from icgeom.analysis._sweep import SweepResult
 from icgeom.studies import _with_built_ins
 
 
-class Results:
+class _Figures(ABC):
+    @abstractmethod
+    def _figures(self) -> Mapping[str, Callable[[], Chart]]: ...
+
+    @property
+    def figure_names(self) -> list[str]:
+        """The names that `figure` takes, in the order of the report's list."""
+        return list(self._figures())
+
+    def figure(self, name: str | None = None) -> go.Figure:
+        """A figure by its name, with or without its number: "fig01", "grid_layout". Unnamed, the first.
+
+        Raises:
+            ValueError: There is no figure of that name.
+        """
+        return as_figure(self._chart(name).spec)
+
+    def panel(
+        self,
+        name: str,
+        number: int = 1,
+        *,
+        width: int = 317,
+        height: int | None = None,
+        font: str = FONT,
+        font_size: float = 11,
+    ) -> go.Figure:
+        """One panel of a figure, as a plotly figure of its own with its title, axes and legend.
+
+        Args:
+            name: The figure's name, as for `figure`.
+            number: The panel's place in reading order, counted from 1.
+            width: In pixels, 96 to the inch. The default fills a column of 3.3 inches.
+            height: In pixels. Default: what suits the panel.
+            font: The font's family.
+            font_size: In pixels, so 11 is about 8 points. A layout's words are placed afresh for it.
+
+        Raises:
+            ValueError: There is no such figure or panel, or the size leaves no room. The message lists the panels.
+        """
+        return as_figure(single_panel(self._chart(name), number, width, height, font, font_size))
+
+    def _chart(self, name: str | None) -> Chart:
+        figures = self._figures()
+        by_alias = {alias: full for full in reversed(list(figures)) for alias in (None, *_halves_of(full))}
+        if name not in figures and name not in by_alias:
+            raise InputError(f"There is no figure {name!r}. {did_you_mean(name or '', figures)}")
+        return figures[name if name is not None and name in figures else by_alias[name]]()
+
+
+class Results(_Figures):
     """A run's numbers and figures, computed from its folder on demand and with no model.
 
-    In a notebook it displays as the summary and claims tables.
+    In a notebook it displays as the report's first screen.
 
     Args:
         path: A folder that `icgeom.run` wrote.
@@ -56,22 +108,8 @@ class Results:
         self.summary  # noqa: B018 (a study can fail only once it is asked)
         return dict(self._run.studies.failures)
 
-    @property
-    def figure_names(self) -> list[str]:
-        """The names that `figure` takes, in the report's order."""
-        return list(self._run.figures)
-
-    def figure(self, name: str | None = None) -> go.Figure:
-        """A figure by its name, with or without its number: "fig01", "grid_layout". Unnamed, the first.
-
-        Raises:
-            ValueError: The run has no figure of that name.
-        """
-        charts = self._run.figures
-        by_alias = {alias: full for full in charts for alias in (*_halves_of(full), full)}
-        if name is not None and name not in by_alias:
-            raise InputError(f"There is no figure {name!r}. {did_you_mean(name, charts)}")
-        return as_figure(charts[next(iter(charts)) if name is None else by_alias[name]][1]().spec)
+    def _figures(self) -> Mapping[str, Callable[[], Chart]]:
+        return {name: draw for name, (_, draw) in self._run.figures.items()}
 
     def metrics(self, task: str) -> xr.Dataset:
         """The fit, correlation and p for every plane × context × layer, and accuracy by prompt and word."""
@@ -86,20 +124,18 @@ class Results:
         return xr.DataArray(means, dims=("layer", "word", "d_model"), coords=coords)
 
     def write_report(self) -> list[str]:
-        """Write `summary.json`, `analysis/`, `figures/` and `report.html`. Returns notices for the user."""
+        """Write `summary.json`, the claims' tables, `analysis/`, `figures/` and `report.html`. Returns notices."""
         with hold(self.path):
             return self._write_report()
 
     def _write_report(self) -> list[str]:
-        charts: dict[str, Chart] = {}
+        charts: dict[str, Drawn] = {}
         for name, (study, draw) in self._run.figures.items():
             with self._run.studies.guard(study):
-                chart = draw()
-                charts[name] = Chart(chart.title, chart.caption, chart.spec)
-        self.summary.update(warnings=self._run.warnings)  # Drawing may have added a failure.
+                charts[name] = Drawn.of(draw())
         files: dict[str, str | bytes] = {
+            **Report(self._run, charts).files(),
             "summary.json": json_text(self.summary),
-            "report.html": report_html(self._run, self.summary, charts),
             **{f"analysis/{name}.nc": netcdf_bytes(task.arrays) for name, task in self._run.tasks.items()},
         }
         return _write(self._run.folder.outputs(), files, charts, self._run.manifest.figure_formats)
@@ -113,10 +149,10 @@ class Results:
         return f"Results({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        return summary_html(self.summary)
+        return Report(self._run).notebook_html()
 
 
-class SweepResults:
+class SweepResults(_Figures):
     """A sweep's comparison of models, computed from its folder on demand and with no model.
 
     Args:
@@ -141,6 +177,9 @@ class SweepResults:
         """Each measure by model × task × word_set × seed. NaN marks what was not run or is undefined."""
         return self._sweep.labelled()
 
+    def _figures(self) -> Mapping[str, Callable[[], Chart]]:
+        return sweep_figures(self._sweep)
+
     def results(self, model: str) -> Results:
         """One model's own results. Its tasks are named `<task>+<word set>+<seed>`."""
         runs = self._sweep.runs
@@ -154,14 +193,13 @@ class SweepResults:
             return self._write_report()
 
     def _write_report(self) -> list[str]:
-        sweep, charts, notices = self._sweep, sweep_charts(self._sweep), []
+        sweep, charts, notices = self._sweep, {name: Drawn.of(draw()) for name, draw in self._figures().items()}, []
         for label, run in sweep.runs.items():
             notices += run.folder.outputs().write({"summary.json": json_text(sweep.summaries[label])})
         files: dict[str, str | bytes] = {
             "table.csv": csv_text(sweep.rows),
-            "claims.csv": csv_text(sweep.claim_rows),
             "table.nc": netcdf_bytes(self.table),
-            "report.html": sweep_html(sweep, charts),
+            **Report(sweep, charts).files(),
         }
         return notices + _write(SweepFolder(self.path).outputs(), files, charts, sweep.record.figure_formats)
 
@@ -169,13 +207,13 @@ class SweepResults:
         return f"SweepResults({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        return sweep_summary_html(self._sweep)
+        return Report(self._sweep).notebook_html()
 
 
-def _write(outputs: Outputs, files: dict[str, str | bytes], charts: dict[str, Chart], formats: list[str]) -> list[str]:
+def _write(outputs: Outputs, files: dict[str, str | bytes], charts: dict[str, Drawn], formats: list[str]) -> list[str]:
     notices = outputs.write(files)  # Before the images, which take a while.
-    figures, problem = figure_files({name: chart.spec for name, chart in charts.items()}, formats)
-    notices += outputs.write({f"figures/{name}": content for name, content in figures.items()})
+    images, problem = image_files({name: chart.spec for name, chart in charts.items()}, formats)
+    notices += outputs.write({f"figures/{name}": content for name, content in images.items()}) if images else []
     return [*notices, problem] if problem else notices
 
 

@@ -96,11 +96,8 @@ def test_interventions(results):
 
 
 def test_a_sweeps_charts():
-    from icgeom._report.canvas import as_figure
-    from icgeom._report.sweeps import sweep_charts
-
     swept = icgeom.SweepResults(DATA / "format-1-sweep")
-    figures = {name: as_figure(chart.spec) for name, chart in sweep_charts(swept._sweep).items()}
+    figures = {name: swept.figure(name) for name in swept.figure_names}
     table, tiny = swept.table.sel(task="ring"), swept.results("tiny")
     assert np.concatenate(plotted(figures["word_sets"], "verbs"))[:2] == near(
         table["procrustes_fit"].sel(word_set="verbs").values.ravel()

@@ -1,101 +1,126 @@
-"""The report in a real browser with no network, and users' text wherever it is shown."""
+"""What the report says: its sections, its first screen, and how to get it again."""
 
-import itertools
-import sys
+import base64
+import html
+import re
+import shutil
+import tomllib
+from collections import Counter
+from pathlib import Path
+from urllib.parse import unquote
 
-import numpy as np
 import pytest
-from synthetic import World, taught_shape
+from synthetic import Typos
 
 import icgeom
-from icgeom._report.export import figure_files
-from icgeom._report.labels import label_offsets, text_size
+from icgeom._report import explorer
+from icgeom._report.outline import Outline, Section, run_outline
+from icgeom._report.provenance import short_names, without_paths
+from icgeom._report.terms import Glossary
 
-WORDS = ["</script>", "a<b>", "$x$", "=1+1", "[bold]", "%{x}", "&amp;"]
-
-
-@pytest.fixture(scope="module")
-def results(tiny_info, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report")
-    world = World(tiny_info, points=lambda case: taught_shape(case) * case.layer)
-    causal = {"prompts": 2, "pairs": 4, "ablation_prompts": 0}
-    world.record(folder, graph="ring:7", words=WORDS, length=300, causal=causal)
-    results = icgeom.Results(folder)
-    results.write_report()
-    return results
+DATA = Path(__file__).parents[1] / "data"
 
 
-@pytest.mark.browser
-@pytest.mark.parametrize("width", [1366, 375])
-def test_the_report_works_offline(results, chromium, width):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        page = browser.new_context(offline=True, viewport={"width": width, "height": 800}).new_page()
-        problems = []
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
-        page.goto((results.path / "report.html").as_uri())
-
-        def shown():
-            return page.inner_text("#readout")[:8], page.evaluate("document.getElementById('explorer-plot').data[1].x")
-
-        fits = results.metrics("it")["procrustes_fit"].sel(plane="pc12")
-        _, before = shown()
-        page.locator("#layer").press("Home")
-        assert shown()[0] == f"Fit {fits.sel(layer=0, context=300):.2f}"
-        assert shown()[1] != before
-        page.locator("#context").press("Home")
-        assert shown()[0] == f"Fit {fits.sel(layer=0, context=200):.2f}"
-
-        for figure in page.locator("figure").all():
-            figure.scroll_into_view_if_needed()
-            figure.locator(".main-svg").first.wait_for()
-            assert figure.locator(".plot").bounding_box()["width"] <= width
-        for link in page.locator("table a").all():
-            assert page.locator(f"figure[id='{link.get_attribute('href')[1:]}']").count() == 1
-        for place in ("#explorer-plot", "#fig02_it_layout", "#it_rotation"):
-            assert set(WORDS) <= set(page.locator(f"{place} svg text").all_text_contents())
-        assert "'</script>'" in page.inner_text("ul")
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-
-        page.goto((results.path / "figures" / "fig02_it_layout.html").as_uri())
-        page.locator(".main-svg").first.wait_for()
-        assert problems == []
+def page_of(results):
+    return (results.path / "report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.browser
-def test_figures_are_written_as_images(results, chromium):
-    files, problem = figure_files({"f": results.figure("fig02").to_dict()}, ["png", "svg", "pdf"])
-    assert problem is None
-    assert files["f.png"].startswith(b"\x89PNG")
-    assert files["f.pdf"].startswith(b"%PDF")
-    assert b">$x$<" in files["f.svg"]
+def text_of(page):
+    return " ".join(html.unescape(re.sub(r"(?s)<(script|style).*?</\1>|<[^>]*>", " ", page)).split())
 
 
-def test_without_kaleido_one_line_says_how_to_get_images(results, monkeypatch):
-    monkeypatch.setitem(sys.modules, "kaleido", None)
-    files, problem = figure_files({"f": results.figure().to_dict()}, ["png"])
-    assert "pip install" in problem
-    assert "f.html" in files
+def config_of(results):
+    return unquote(re.search(r'download="config.toml" href="data:[^,]*,([^"]*)"', page_of(results))[1])
 
 
-def test_words_stay_text_in_the_terminal_and_a_notebook(results, cli):
-    assert "'[bold]'" in cli("report", results.path).err
-    assert "&lt;/script&gt;" in results._repr_html_()
-    assert "</script>" not in results._repr_html_()
+def test_every_claim_and_figure_stands_in_one_section(released):
+    sections = run_outline(released._run).sections
+    assert sorted(name for section in sections for name in section.figures) == sorted(released.figure_names)
+    assert Counter(claim["claim"] for section in sections for claim in section.claims) == Counter(
+        claim.text for claim in released.claims.values()
+    )
+    assert all(section.question.endswith("?") for section in sections)
 
 
-def test_a_misspelt_figure_gets_a_suggestion(results):
-    with pytest.raises(ValueError, match="Did you mean 'it_heatmap'"):
-        results.figure("it_heatmp")
+def test_studies_take_turns_on_the_first_screen():
+    def headline(*sections):
+        return [sentence for _, sentence in Outline(list(sections), {}, {}, []).headline]
+
+    a, b = (Section("", lead, [[f"{name}{task}", "more"] for task in range(3)]) for name, lead in (("a", 2), ("b", 1)))
+    aside = Section("", None, [["x"], ["y"], ["z"]])
+    assert headline(aside, a, b) == ["b0", "a0", "b1", "a1", "b2"]
+    assert headline(aside, Section("", 1, [["only"]])) == ["only", "x", "y"]
 
 
-@pytest.mark.parametrize("spread", [5, 30, 70])
-def test_labels_do_not_overlap_even_when_points_crowd(spread):
-    points, words = np.random.default_rng(0).uniform(-spread, spread, (16, 2)), ["window"] * 16
-    centres = points + label_offsets(points, words, 9.5, 100)
-    for one, other in itertools.combinations(centres, 2):
-        assert (np.abs(one - other) >= np.array(text_size("window", 9.5)) - 1).any()
+def test_a_term_is_explained_once_where_it_first_appears():
+    glossary = Glossary([])
+    assert list(glossary.new_in(["Held-out fits in PC3, with no profit or drawing"])) == ["fit", "PC", "held out"]
+    assert list(glossary.new_in(["The fit of two draws"])) == ["draw"]
+
+
+def test_a_notebook_shows_the_first_screen(awkward):
+    shown, counts = awkward._repr_html_(), Counter(claim.verdict for claim in awkward.claims.values())
+    first = text_of(re.search(r"(?s)<header.*?</header>", page_of(awkward))[0]).replace(" More", "")
+    assert text_of(shown)[: first.index("verdicts")] == first[: first.index("verdicts")]
+    assert re.search(
+        rf"{counts['holds']} holds? {counts['fails']} fails? {counts['inconclusive']} incon", text_of(shown)
+    )
+    assert "&lt;/script&gt;" in shown
+    assert "script>" not in shown
+
+
+def test_words_stay_text_in_the_terminal(awkward, cli):
+    assert "'[bold]'" in cli("report", awkward.path).err
+
+
+def test_a_sweep_gets_the_same_first_screen(tmp_path):
+    swept = icgeom.SweepResults(shutil.copytree(DATA / "format-1-sweep", tmp_path / "sweep"))
+    swept.write_report()
+    accuracy = swept.table["accuracy"]
+    for page in (page_of(swept), swept._repr_html_()):
+        assert "Park et al." in page
+        assert page.count("<svg viewBox") == 2
+        assert f"of 4 runs: accuracy is {accuracy.min():.2f}" in text_of(page)
+    assert "icgeom sweep config.toml" in page_of(swept)
+    assert len(tomllib.loads(config_of(swept))["sweep"]["models"]) == 2
+
+
+def test_the_config_gives_the_run_again_and_no_path_is_shown(small_config, tiny_folder, tmp_path, cli):
+    (home := tmp_path / "private").mkdir()
+    (home / "edges.csv").write_text("1,2\n0,1\n2,3\n3,4\n4,0\n")
+    small_config["tasks"]["ring"] |= {"graph": str(home / "edges.csv"), "prompts": 2}
+    first = icgeom.run(
+        small_config | {"seed": 3}, out=tmp_path / "first", overrides={"model.device": "cpu"}, quiet=True
+    )
+    for page in (unquote(page_of(first)), first._repr_html_(), *map(Path.read_text, first.path.glob("figures/*.html"))):
+        assert str(home) not in page
+        assert str(tiny_folder.parent) not in page
+    assert f"{first.summary['revision']} cpu float32 transformer-lens 3" in text_of(page_of(first))
+    assert "beside edges.csv, tiny and run: icgeom run config.toml" in text_of(page_of(first))
+
+    (home / "config.toml").write_text(config_of(first), encoding="utf-8")
+    shutil.copytree(tiny_folder, home / "tiny")
+    assert cli("run", home / "config.toml", "--out", "second").status == 0
+    assert icgeom.Results("second").summary["claims"] == first.summary["claims"]
+
+
+def test_paths_are_shortened_only_as_far_as_they_stay_apart():
+    names = short_names([{"models": ["/home/a/x/m", "/home/a/y/m"], "graph": r"C:\Users\a\e.csv", "words": ["/a/b/c"]}])
+    assert list(names.values()) == ["x/m", "y/m", "e.csv"]
+    assert without_paths([rf"C:\Users\a\e.csv in {Path.home() / 'w'}"], names) == ["e.csv in ~/w"]
+
+
+def test_an_outside_study_leads_and_is_named_as_needed_again(small_config, tmp_path):
+    results = icgeom.run(small_config, out=tmp_path, studies=[Typos()], prompts=2, quiet=True)
+    outline = run_outline(results._run)
+    assert outline.sections[0].question == "Does the shape survive typos?"
+    assert str(results.claims["typos.ring"].value) in outline.headline[0][1]
+    assert "pass it again: the study Typos" in text_of(page_of(results))
+
+
+@pytest.mark.parametrize("most", [3000, 12000])
+def test_the_explorers_data_is_bounded(released, monkeypatch, most):
+    monkeypatch.setattr(explorer, "MOST_VALUES", most)
+    sources = explorer.explorer_data(list(released._run.tasks.values()))["sources"]
+    assert sum(len(base64.b64decode(each[key])) // 2 for each in sources for key in ("task", "control")) <= most
+    assert all(each["layer"] in each["layers"] for each in sources)

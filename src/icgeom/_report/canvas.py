@@ -1,7 +1,9 @@
 """A grid of panels of known pixel size, in the project's style. Knowing the size lets labels be placed."""
 
+import base64
 import html
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +12,7 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 from plotly.colors import get_colorscale, hex_to_rgb
+from plotly.io import to_json
 
 from icgeom._engine.store import plain
 from icgeom.analysis import Measurements
@@ -30,8 +33,13 @@ _TITLE_HEIGHT = 34
 
 
 def literal(text: str) -> str:
-    """Users' text, safe from plotly's tags and from MathJax."""
-    return html.escape(text, quote=False).replace("$", "&#36;")
+    """Users' text, safe from plotly's tags and templates, and from MathJax."""
+    return html.escape(text, quote=False).replace("$", "&#36;").replace("%{", "%&#123;")
+
+
+def as_text(markup: object) -> str:
+    """What plotly shows for a title or a label."""
+    return html.unescape(re.sub(r"</?[a-z][^<>]*>", "", str(markup).replace("<br>", " ")))
 
 
 def listed(values: Any) -> Any:
@@ -40,6 +48,14 @@ def listed(values: Any) -> Any:
     if array.dtype.kind != "f":
         return array.tolist()
     return np.where(np.isfinite(array), array.astype(float).round(5), None).tolist()  # type: ignore[call-overload]
+
+
+def _unpacked(table: dict[str, Any]) -> Any:
+    """plotly writes arrays in base 64."""
+    if "bdata" not in table:
+        return table
+    shape = [int(size) for size in str(table.get("shape", -1)).split(",")]
+    return plain(np.frombuffer(base64.b64decode(table["bdata"]), table["dtype"]).reshape(shape))
 
 
 def as_figure(spec: Spec) -> go.Figure:
@@ -63,8 +79,8 @@ class Chart:
     @cached_property
     def spec(self) -> Spec:
         """The figure as plain data."""
-        spec = self.figure if isinstance(self.figure, dict) else json.loads(self.figure.to_json())
-        return spec | {"layout": {"width": 640, "height": 420} | spec.get("layout", {})}
+        spec = json.loads(to_json(self.figure, validate=False, engine="json"), object_hook=_unpacked)
+        return {"data": []} | spec | {"layout": {"width": 640, "height": 420} | spec.get("layout", {})}
 
 
 Figures = Mapping[str, Callable[[Measurements], Chart]]
@@ -89,8 +105,10 @@ class Canvas:
         self.traces: list[dict[str, Any]] = []
         self.layout: dict[str, Any] = {"annotations": [], "shapes": []}
         self._in_legend: set[str] = set()
+        self.row_names: dict[int, str] = {}
+        self._headings: dict[tuple[int, int], tuple[str, str]] = {}
 
-    def panel(self, row: int = 0, column: int = 0, title: str = "", font_size: int = 13) -> "Panel":
+    def panel(self, row: int = 0, column: int = 0, title: str = "", font_size: int = 13, score: str = "") -> "Panel":
         number = row * self._columns + column + 1
         suffix = "" if number == 1 else str(number)
         left, top = column * (self.size[0] + self._gap[0]), row * (self.size[1] + self._gap[1])
@@ -98,10 +116,20 @@ class Canvas:
         up = [1 - (top + self.size[1]) / self._inner[1], 1 - top / self._inner[1]]
         x = self.layout[f"xaxis{suffix}"] = {**_AXIS, "domain": across, "anchor": f"y{suffix}"}
         y = self.layout[f"yaxis{suffix}"] = {**_AXIS, "domain": up, "anchor": f"x{suffix}"}
-        panel = Panel(self, suffix, x, y)
-        if title:
-            panel.note(title, 0.5, 1, yanchor="bottom", yshift=3, font={"size": font_size})
+        panel = Panel(self, row, suffix, x, y)
+        self._headings[row, column] = (title, score)
+        if heading := "<br>".join(filter(None, (title, score))):
+            panel.note(heading, 0.5, 1, yanchor="bottom", yshift=3, font={"size": font_size}, name="heading")
         return panel
+
+    def _panel_titles(self) -> dict[str, str]:
+        """Titles that stand alone, by x axis. In a grid, only the first row and column spell theirs out."""
+        titles = {}
+        for (row, column), (title, score) in self._headings.items():
+            number, above = row * self._columns + column + 1, self._headings.get((0, column), ("", ""))[0]
+            parts = (self.row_names.get(row), title or above, score)
+            titles[f"x{number if number > 1 else ''}"] = ", ".join(filter(None, parts)).replace("<br>", ", ")
+        return titles
 
     def first_mention(self, name: str) -> bool:
         is_new = bool(name) and name not in self._in_legend
@@ -129,6 +157,7 @@ class Canvas:
             "legend": {"x": 1 + 14 / width, "y": 1, "xanchor": "left", "yanchor": "top", "tracegroupgap": 0},
             "showlegend": any(self._in_legend),
             "hovermode": "closest",
+            "meta": {"panels": self._panel_titles()},
         }
         return plain({"data": self.traces, "layout": layout | self.layout})
 
@@ -136,9 +165,14 @@ class Canvas:
         return Chart(title, caption, self.spec(title))
 
 
+def _bars(middle: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, Any]:
+    return {"array": listed(high - middle), "arrayminus": listed(middle - low)}
+
+
 @dataclass(frozen=True)
 class Panel:
     canvas: Canvas
+    row: int
     suffix: str
     x: dict[str, Any]
     y: dict[str, Any]
@@ -192,16 +226,12 @@ class Panel:
                 legendgroup=name,
             )
         self.line(x, middle, name, colour, dash, 2.2)
+        # Unseen, but they put the interval beside its value in the figure's table.
+        self.canvas.traces[-1]["error_y"] = _bars(middle, low, high) | {"visible": False}
 
     def points(self, x: Any, band: Any, name: str, colour: str, joined: bool = False, **marker: Any) -> None:
         """Values [value, low, high] with error bars."""
         middle, low, high = np.asarray(band, dtype=float)
-        bars = {
-            "array": listed(high - middle),
-            "arrayminus": listed(middle - low),
-            "thickness": 1.2,
-            "width": 3,
-        }
         self.add(
             name,
             x=x,
@@ -209,7 +239,7 @@ class Panel:
             mode="lines+markers" if joined else "markers",
             marker={"color": colour, "size": 8, **marker},
             line={"color": colour, "width": 1.8},
-            error_y={**bars, "color": colour},
+            error_y=_bars(middle, low, high) | {"thickness": 1.2, "width": 3, "color": colour},
         )
 
     def heat(self, values: Any, title: str, top: float = 1, numbered: bool = False) -> None:

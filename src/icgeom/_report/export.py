@@ -1,4 +1,4 @@
-"""Figures as files of their own: HTML always, and images where kaleido finds a browser."""
+"""Figures as images, where kaleido finds a browser."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -6,32 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import plotly.graph_objects as go
-from plotly.io import to_html
-from plotly.offline import get_plotlyjs
 
 from icgeom._engine.store import write_atomically
 from icgeom._errors import InputError
 from icgeom._report.canvas import Spec
 
 IMAGE_FORMATS = ("png", "svg", "pdf")
-PLOTLY_CONFIG = {"displaylogo": False, "responsive": False}
+PLOTLY_CONFIG = {"displaylogo": False, "responsive": False, "showSendToCloud": False}
 _PNG_SCALE = 2
 
 
-def figure_files(figures: Mapping[str, Spec], formats: Sequence[str]) -> tuple[dict[str, str | bytes], str | None]:
-    """Each file's content by name, and a line on how to get images if they could not be made."""
-    # One copy of plotly.js serves the folder's pages, which then open offline at 5 MB in all, not each.
-    files: dict[str, str | bytes] = {"plotly.min.js": get_plotlyjs()}
-    files |= {f"{name}.html": _linked_html(figure) for name, figure in figures.items()}
+def image_files(figures: Mapping[str, Spec], formats: Sequence[str]) -> tuple[dict[str, bytes], str | None]:
+    """Each image by its file's name, or a line on how to get them if they could not be made."""
     images = {f"{name}.{kind}": figure for name, figure in figures.items() for kind in formats}
     try:
-        return files | (_images(images) if images else {}), None
+        return _images(images) if images else {}, None
     except InputError as error:
-        return files, str(error)
-
-
-def _linked_html(figure: Spec) -> str:
-    return to_html(figure, include_plotlyjs="directory", config=PLOTLY_CONFIG, validate=False)
+        return {}, str(error)
 
 
 def write_figure(path: Path, figure: go.Figure) -> None:

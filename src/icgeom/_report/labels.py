@@ -20,6 +20,11 @@ def text_size(text: str, font_size: float) -> tuple[float, float]:
     return font_size * sum(map(width, text)) + 3, font_size + 2
 
 
+def needs_leader(offset: Float[np.ndarray, " 2"], text: str, font_size: float) -> bool:
+    """Whether a label lies so far from its point that a line must join them."""
+    return bool((np.abs(offset) - np.array(text_size(text, font_size)) / 2).max() > 8)
+
+
 def label_offsets(
     points: Float[np.ndarray, "point 2"], texts: Sequence[str], font_size: float, reach: float
 ) -> Float[np.ndarray, "point 2"]:

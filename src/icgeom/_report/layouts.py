@@ -6,25 +6,27 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 from jaxtyping import Float
-from plotly.colors import sample_colorscale
+from plotly.colors import sample_colorscale, sequential
 
 from icgeom import geometry
 from icgeom._arrays import as_float
 from icgeom._errors import InputError
 from icgeom._report.canvas import FAINT, GREY, Canvas, Panel, as_figure, listed, literal
-from icgeom._report.labels import label_offsets, text_size
+from icgeom._report.labels import label_offsets, needs_leader
 from icgeom.analysis._estimates import number
 from icgeom.analysis._measures import View
 from icgeom.graphs import Graph
 
 # Past this many nodes, words show on hovering only.
 MOST_LABELS = 64
+# Marks a layout's points and labels, so that they can be placed again at another size.
+WORD = "word"
 _EDGE = {"color": "#B5B5B5", "width": 1}
 _BEHIND_LABELS = "rgba(255, 255, 255, 0.75)"  # Fades an edge that runs under a word.
 
 
 def node_colours(n_nodes: int) -> list[str]:
-    return sample_colorscale("Viridis", np.linspace(0, 0.92, n_nodes).tolist())
+    return sample_colorscale(sequential.Viridis, np.linspace(0, 0.92, n_nodes).tolist())
 
 
 def variance_note(components: Sequence[int], explained: Sequence[float] | np.ndarray) -> str:
@@ -64,20 +66,32 @@ def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Gr
     marker = {"color": node_colours(graph.n_nodes), "size": 9 if size >= 260 else 7}
     texts = [literal(word) for word in words]
     panel.add(x=points[:, 0], y=points[:, 1], mode="markers", marker=marker, hovertext=texts, hoverinfo="text")
-    if graph.n_nodes > MOST_LABELS:
-        return
-    offsets = label_offsets(points, words, font_size, size / 2)
-    for word, text, point, offset in zip(words, texts, points, offsets, strict=True):
-        is_far = (np.abs(offset) - np.array(text_size(word, font_size)) / 2).max() > 8
-        leader = {"showarrow": True, "ax": offset[0], "ay": -offset[1], "arrowhead": 0, "arrowwidth": 0.6}
-        place = leader | {"arrowcolor": GREY} if is_far else {"xshift": offset[0], "yshift": offset[1]}
-        panel.label(text, *point, font={"size": font_size}, borderpad=0, bgcolor=_BEHIND_LABELS, **place)
+    panel.canvas.traces[-1]["meta"] = WORD
+    for point, label in zip(points, word_labels(points, words, font_size, size), strict=False):
+        panel.label(x=point[0], y=point[1], **label)
+
+
+def word_labels(
+    pixels: Float[np.ndarray, "node 2"], words: Sequence[str], font_size: float, side: float
+) -> list[dict[str, Any]]:
+    """An annotation for each word, clear of the others in a square of that side. None if there are too many."""
+    if len(words) > MOST_LABELS:
+        return []
+    labels = []
+    for word, offset in zip(words, label_offsets(pixels, words, font_size, side / 2), strict=True):
+        across, up = offset.round(1).tolist()
+        leader = {"showarrow": True, "ax": across, "ay": -up, "arrowhead": 0, "arrowwidth": 0.6, "arrowcolor": GREY}
+        place = (
+            leader if needs_leader(offset, word, font_size) else {"showarrow": False, "xshift": across, "yshift": up}
+        )
+        style = {"font": {"size": font_size}, "borderpad": 0, "bgcolor": _BEHIND_LABELS}
+        labels.append({"name": WORD, "text": literal(word), **style, **place})
+    return labels
 
 
 def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, words: Sequence[str]) -> Panel:
     small = min(canvas.size) < 260
-    heading = f"{literal(title)}<br>" if title else ""
-    panel = canvas.panel(row, column, f"{heading}fit {number(float(view.fit))}", 11 if small else 13)
+    panel = canvas.panel(row, column, literal(title), 11 if small else 13, f"fit {number(float(view.fit))}")
     draw_points(panel, view.aligned, view.graph, words)
     note = variance_note(view.components, view.explained)
     panel.note(note, 0.5, 0, yanchor="top", yshift=-2, font={"size": 10 if small else 12, "color": "#555555"})
@@ -128,4 +142,5 @@ def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
 
 
 def row_name(panel: Panel, text: str) -> None:
-    panel.note(text, 0, 0.5, xanchor="right", xshift=-6, textangle=-90, font={"size": 13})
+    panel.canvas.row_names[panel.row] = text
+    panel.note(text, 0, 0.5, xanchor="right", xshift=-6, textangle=-90, font={"size": 13}, name="heading")

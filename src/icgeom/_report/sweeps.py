@@ -1,7 +1,8 @@
 """Figures that compare the models of a sweep."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +15,9 @@ _MOST_COLUMNS = 3
 _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "cross")
 
 
-def sweep_charts(sweep: SweepResult) -> dict[str, Chart]:
+def sweep_figures(sweep: SweepResult) -> dict[str, Callable[[], Chart]]:
     charts = {"fit_by_depth": _depth_chart, "accuracy_by_context": _accuracy_chart, "word_sets": _word_set_chart}
-    return {name: draw(sweep) for name, draw in charts.items() if sweep.runs}
+    return {name: partial(draw, sweep) for name, draw in charts.items() if sweep.runs}
 
 
 def _canvas(sweep: SweepResult, bottom: int = 55) -> tuple[Canvas, dict[str, Panel]]:

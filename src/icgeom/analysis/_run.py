@@ -27,6 +27,7 @@ class RunResult:
         self.folder, self.manifest, self.studies = folder, folder.manifest(), replace(studies)
         self.studies.failures.update(self.manifest.failures)
         self.tasks = {name: Measurements(name, entry, folder) for name, entry in self.manifest.tasks.items()}
+        self.authors: dict[str, object] = {}  # Each claim's study by its id, once `claims` has been read.
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:
         for task in self.tasks.values():
@@ -38,12 +39,13 @@ class RunResult:
     def claims(self) -> list[Claim]:
         claims: dict[str, Claim] = {}
 
-        def collect(_: object, task: Measurements, made: Any) -> None:
+        def collect(study: object, task: Measurements, made: Any) -> None:
             for claim in made:
                 figure = claim.figure and self._figure_name(task.name, claim.figure)
                 named = replace(claim, id=".".join(_split(claim.id, task.name)), figure=figure)
                 json_text(named.summary())  # A faulty claim is its study's failure, and not the report's.
                 claims.update(unclaimed({named.id: named}, claims))
+                self.authors[named.id] = study
 
         self._by_task("claims", collect)
         return list(claims.values())

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from rich import box, table
 from rich.console import Console
 
-from icgeom._report.tables import Table, claim_table, sweep_claim_table, sweep_task_table, task_table
+from icgeom._report.outline import Outline, run_outline, sweep_outline
+from icgeom._report.tables import Table, claim_cells, claim_table, sweep_claim_table, sweep_task_table, task_table
 
 if TYPE_CHECKING:
     from icgeom._results import Results, SweepResults
@@ -31,19 +32,28 @@ def print_table(content: Table) -> None:
 
 def _narrow_claims(summary: dict[str, Any]) -> Table:
     """Each rule goes under its claim, since a fifth column would not fit a terminal."""
-    claims = claim_table(summary)
-    return Table(claims.header[:4], [[f"{claim}\n  {rule}", *middle] for claim, *middle, rule, _ in claims.rows])
+    claims = [
+        [f"{c['claim']}\n  {c['rule']}", c["verdict"], c["measured"], c["control"]]
+        for c in map(claim_cells, summary["claims"])
+    ]
+    return Table(claim_table(summary).header, claims)
+
+
+def _print_answer(outline: Outline) -> None:
+    """Last, where the eye rests when the command ends."""
+    for number, (_, sentence) in enumerate(outline.headline, 1):
+        print(f"{number}. {sentence}")
+    print(f"\nVerdicts: {', '.join(f'{verdict} {count}' for verdict, count in outline.tally.items())}.")
 
 
 def print_results(results: "Results") -> None:
-    summary = results.summary
+    outline, summary = run_outline(results._run), results.summary
     print_table(_narrow_claims(summary))
     print_table(task_table(summary))
-    for sentence in results._run.sentences("findings"):
-        print(f"{sentence}\n")
+    _print_answer(outline)
     for warning in summary["warnings"]:
         warn(f"warning: {warning}")
-    print(f"Each claim's figure: {results.path / 'report.html'}")
+    print(f"All findings and figures: {results.path / 'report.html'}")
     if results.failures:
         sys.exit(1)
 
@@ -51,6 +61,7 @@ def print_results(results: "Results") -> None:
 def print_sweep(results: "SweepResults") -> None:
     print_table(sweep_claim_table(results._sweep))
     print_table(sweep_task_table(results._sweep))
+    _print_answer(sweep_outline(results._sweep, ()))
     print(f"Report: {results.path / 'report.html'}")
     for model, failure in results.failures.items():
         warn(f"error: {model} failed: {failure}")

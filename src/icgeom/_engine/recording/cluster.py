@@ -12,7 +12,7 @@ import xarray as xr
 
 from icgeom import __version__
 from icgeom._engine.config import ModelOptions
-from icgeom._engine.recording.engines import describe_model, dtype_here, ignored_by_backend, load_model
+from icgeom._engine.recording.engines import describe_model, device_here, dtype_here, ignored_by_backend, load_model
 from icgeom._engine.recording.progress import Progress
 from icgeom._engine.recording.units import METHOD, Job, Unit
 from icgeom._errors import InputError
@@ -77,6 +77,10 @@ class ClusterEngine:
     def dtype(self) -> str:
         # "auto" depends on the workers' hardware, not the client's. One answer then binds them all.
         return self._client.submit(dtype_here, self._options, pure=False).result()
+
+    @cached_property
+    def device(self) -> str:
+        return f"Dask workers ({self._client.submit(device_here, self._options, pure=False).result()})"
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
         from distributed import wait

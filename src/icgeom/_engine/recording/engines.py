@@ -24,6 +24,8 @@ class Engine(Protocol):
     @property
     def backend(self) -> str: ...
     @property
+    def device(self) -> str: ...
+    @property
     def notices(self) -> Sequence[str]: ...
     @property
     def ignored(self) -> Sequence[str]: ...
@@ -40,6 +42,10 @@ def describe_model(options: ModelOptions) -> ModelInfo:
 
 def dtype_here(options: ModelOptions) -> str:
     return choose_dtype(options.dtype, device=choose_device(options.device))
+
+
+def device_here(options: ModelOptions) -> str:
+    return "NDIF" if options.backend == "ndif" else choose_device(options.device)
 
 
 def ignored_by_backend(options: ModelOptions) -> list[str]:
@@ -94,6 +100,13 @@ class LocalEngine:
     def is_owned(self) -> bool:
         """Whether nobody but icgeom can have changed the model, so that its revision says what it computes."""
         return self._model is None or self._model.owned
+
+    @property
+    def device(self) -> str:
+        """Where the model ran, if that is known."""
+        if isinstance(self._model, Model):
+            return self._model.device
+        return device_here(self._options) if self._model and self.is_owned else ""
 
     @property
     def notices(self) -> Sequence[str]:

@@ -97,6 +97,8 @@ def record(
         notices=list(engine.notices),
         libraries=_library_versions(),
         config=config.model_dump(mode="json"),
+        device=engine.device,
+        was_handed_in=not engine.is_owned,
         ignored=ignored,
         studies=[study_name(study) for study in studies.outside],
         failures=studies.failures,

@@ -138,6 +138,7 @@ class RunFolder:
             # A repeat computes nothing, so what held for the recording still holds.
             notices = list(dict.fromkeys(previous.notices + manifest.notices))
             kept = {"notices": notices, "libraries": previous.libraries, "work": previous.work}
+            kept["device"] = previous.device
             manifest = manifest.model_copy(update=kept)
         elif self._manifest.exists():
             earlier = self.outputs().set_aside(self._manifest)

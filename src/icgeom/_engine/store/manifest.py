@@ -151,6 +151,9 @@ class Manifest(BaseModel):
     notices: list[str]
     libraries: dict[str, str]
     config: dict[str, Any]
+    # Where the model ran, if that is known.
+    device: str = ""
+    was_handed_in: bool = False
     # Options that had no effect. Unlike notices, they belong to the config and not to the recording.
     ignored: list[str] = []
     # The outside studies that took part, by name only, and why any study's part is missing.

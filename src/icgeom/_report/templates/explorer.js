@@ -1,49 +1,154 @@
-const byId = id => document.getElementById(id);
-const [chooser, layerSlider, contextSlider] = ["view", "layer", "context"].map(byId);
+// The address holds what the reader has chosen, and the controls and the picture are both made from it.
+const explorer = document.getElementById("explorer");
+const controls = explorer.querySelector("form").elements, stage = explorer.querySelector(".plot");
+const { sources, views, mostLabels, font } = JSON.parse(explorer.querySelector("script").textContent);
+const FONT_SIZE = 12, REACH = 0.78;
+let chosen = new URLSearchParams(location.search);
 
-function chooseView() {
-  const view = explorer.views[chooser.selectedIndex];
-  layerSlider.max = view.layers.length - 1;
-  layerSlider.value = view.start;
-  contextSlider.max = view.contexts.length - 1;
-  contextSlider.value = contextSlider.max;
-  showLayout();
+const dot = (one, other) => one.reduce((sum, value, place) => sum + value * other[place], 0);
+const markup = text => text.replace(/[&<>$]/g, sign => `&#${sign.charCodeAt(0)};`);
+
+function nearest(values, key, otherwise) {
+  const wanted = parseFloat(chosen.get(key)), gap = value => Math.abs(value - (isNaN(wanted) ? otherwise : wanted));
+  return values.reduce((best, value) => gap(value) < gap(best) ? value : best);
 }
 
-function showLayout() {
-  const view = explorer.views[chooser.selectedIndex];
-  const layer = layerSlider.valueAsNumber, context = contextSlider.valueAsNumber;
-  const points = view.points[context][layer], fit = view.fit[context][layer];
-  byId("layer-value").textContent = view.layers[layer];
-  byId("context-value").textContent = view.contexts[context];
-  byId("readout").textContent = fit === null
-    ? "No layout: a word is missing from this window."
-    : `Fit ${fit.toFixed(2)}, in ${Math.round(100 * view.variance[context][layer])}% of the variance. `
-      + `Shuffled control at the last context: ${view.control[layer]?.toFixed(2) ?? "undefined"}.`;
-  const along = axis => view.edges.flatMap(([a, b]) => [points[a][axis], points[b][axis], null]);
-  const frame = { range: [-1.3, 1.3], visible: false, fixedrange: true };
-  Plotly.react("explorer-plot", [
-    { x: along(0), y: along(1), mode: "lines", line: { color: "#B5B5B5", width: 1 }, hoverinfo: "skip" },
-    {
-      x: points.map(point => point[0]),
-      y: points.map(point => point[1]),
-      text: view.words,
-      mode: view.labelled ? "markers+text" : "markers",
-      textposition: points.map(point => point[1] < 0 ? "bottom center" : "top center"),
-      marker: { color: view.colours, size: 10 },
-      hoverinfo: "text",
-    },
-  ], {
-    xaxis: { ...frame },
-    yaxis: { ...frame, scaleanchor: "x" },
-    margin: { l: 0, r: 0, t: 0, b: 0 },
-    font: { family: explorer.font },
-    showlegend: false,
-  }, { displayModeBar: false, responsive: true });
+function currentState() {
+  const view = views.find(each => each.name === chosen.get("task")) ?? views[0], source = sources[view.source];
+  const x = nearest(source.components, "x", view.plane[0]);
+  return {
+    view, source, x,
+    y: nearest(source.components.filter(each => each !== x), "y", view.plane[1]),
+    sample: nearest([...source.samples.keys()], "sample", 0),
+    layer: nearest(source.layers, "layer", source.layer),
+    context: nearest(source.contexts, "context", source.contexts.at(-1)),
+  };
 }
 
-explorer.views.forEach(view => chooser.add(new Option(view.name)));
-chooser.addEventListener("change", chooseView);
-layerSlider.addEventListener("input", showLayout);
-contextSlider.addEventListener("input", showLayout);
-chooseView();
+function setControls(state) {
+  const { view, source } = state, components = source.components.map(each => [`PC${each}`, each]);
+  const options = {
+    task: views.map(each => [each.name, each.name]),
+    sample: source.samples.map((name, place) => [name, place]),
+    x: components,
+    y: components.filter(([, each]) => each !== state.x),
+  };
+  for (const [name, pairs] of Object.entries(options)) {
+    controls[name].replaceChildren(...pairs.map(pair => new Option(...pair)));
+    controls[name].value = name === "task" ? view.name : state[name];
+  }
+  for (const [name, values] of [["layer", source.layers], ["context", source.contexts]]) {
+    Object.assign(controls[name], { max: values.length - 1, value: values.indexOf(state[name]) });
+    controls[name].ariaValueText = explorer.querySelector(`[data-shows=${name}]`).textContent = state[name];
+  }
+}
+
+function fromFloat16(bits) {
+  const sign = bits >> 15 ? -1 : 1, power = (bits >> 10) & 31, digits = bits & 1023;
+  return power === 31 ? NaN : sign * (power ? 1024 + digits : 2 * digits) * 2 ** (power - 25);
+}
+
+// Scores are stored as [sample, context, layer, component, node]. The control has the last context only.
+function scores(state, condition, component) {
+  const { source } = state, nodes = source.colours.length, contexts = condition === "task" ? source.contexts : [state.context];
+  const bytes = source[`${condition}Bytes`] ??= atob(source[condition]);
+  const cell = (state.sample * contexts.length + contexts.indexOf(state.context)) * source.layers.length + source.layers.indexOf(state.layer);
+  const start = 2 * nodes * (cell * source.components.length + source.components.indexOf(component));
+  return Array.from({ length: nodes }, (_, node) => fromFloat16(bytes.charCodeAt(start + 2 * node) | bytes.charCodeAt(start + 2 * node + 1) << 8));
+}
+
+// The Procrustes fit in closed form, (σ₁ + σ₂)² = ‖M‖² + 2 √det(MMᵀ), and the points turned to match the graph.
+function layoutOf(state, condition) {
+  const [u, v] = [state.x, state.y].map(component => scores(state, condition, component));
+  const variance = dot(u, u) + dot(v, v);
+  if (!(variance > 0)) return null;
+  const [p, q] = [u, v].map(axis => state.view.axes.map(target => dot(axis, target)));
+  const fit = (dot(p, p) + dot(q, q) + 2 * Math.sqrt(Math.max(0, dot(p, p) * dot(q, q) - dot(p, q) ** 2))) / variance;
+  const mirror = p[0] * q[1] < p[1] * q[0] ? -1 : 1, angle = Math.atan2(p[1] - mirror * q[0], p[0] + mirror * q[1]);
+  const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
+  const axes = [u.map((a, node) => a * cos - mirror * v[node] * sin), u.map((a, node) => a * sin + mirror * v[node] * cos)];
+  const ends = axes.map(axis => [Math.min(...axis), Math.max(...axis)]), span = Math.max(...ends.map(([low, high]) => high - low));
+  const [x, y] = axes.map((axis, place) => axis.map(value => REACH * (2 * value - ends[place][0] - ends[place][1]) / span));
+  return { x, y, fit, variance };
+}
+
+// Each word takes the nearest free place round its point. Sizes are in pixels, from the panel's middle.
+function labelsOf(layout, words, half) {
+  const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `${FONT_SIZE}px ${font}` });
+  const taken = layout.x.map((x, node) => [x * half, layout.y[node] * half, 5, 5]);
+  return words.map((word, node) => {
+    const [x, y] = taken[node], width = ruler.measureText(word).width / 2 + 2, height = FONT_SIZE / 2 + 2;
+    let best = { cost: Infinity };
+    for (let distance = 0; distance < half && best.cost > distance; distance += 6) {
+      for (let turn = 0; turn < 16; turn++) {
+        const angle = Math.atan2(y, x) + turn * Math.PI / 8, [cos, sin] = [Math.cos(angle), Math.sin(angle)];
+        const length = distance + Math.min((width + 5) / Math.abs(cos), (height + 5) / Math.abs(sin));
+        const [left, up] = [x + length * cos, y + length * sin];
+        const covered = taken.reduce((sum, [a, b, w, h]) => sum + Math.max(0, width + w - Math.abs(left - a)) * Math.max(0, height + h - Math.abs(up - b)), 0);
+        const outside = Math.max(0, Math.abs(left) + width - half) + Math.max(0, Math.abs(up) + height - half);
+        const cost = 50 * (covered + 3 * outside) + distance + Math.min(turn, 16 - turn) / 4;
+        if (cost < best.cost) best = { cost, left, up, distance };
+      }
+    }
+    taken.push([best.left, best.up, width, height]);
+    const place = best.distance > 6
+      ? { ax: best.left - x, ay: y - best.up, arrowhead: 0, arrowwidth: 0.6, arrowcolor: "#777" }
+      : { showarrow: false, xshift: best.left - x, yshift: best.up - y };
+    return { text: markup(word), x: layout.x[node], y: layout.y[node], borderpad: 0, borderwidth: 0, bgcolor: "#ffffffbf", name: "word", ...place };
+  });
+}
+
+function explorerContent() {
+  const state = currentState(), { view, source } = state, words = source.words[state.sample] ?? source.words[0];
+  const width = stage.clientWidth, isStacked = width < 560, side = isStacked ? width - 2 : (width - 22) / 2, head = 42;
+  const height = (isStacked ? 2 : 1) * (side + head);
+  const data = [], annotations = [], said = [], rows = [["condition", "word", "x", "y", "fit"]];
+  const layout = { width, height: height + 2, margin: { l: 1, r: 1, t: 1, b: 1 }, font: { family: font, size: FONT_SIZE }, showlegend: false, annotations };
+  ["task", "control"].forEach((condition, place) => {
+    const suffix = place ? "2" : "", refs = { xref: `x${suffix}`, yref: `y${suffix}` }, on = { xaxis: refs.xref, yaxis: refs.yref };
+    const frame = { range: [-1, 1], fixedrange: true, showticklabels: false, showgrid: false, zeroline: false, mirror: true, linecolor: "#ddd" };
+    const left = isStacked ? 0 : place * (side + 20), bottom = isStacked ? (1 - place) * (side + head) : 0;
+    layout[`xaxis${suffix}`] = { ...frame, anchor: refs.yref, domain: [left / (width - 2), (left + side) / (width - 2)] };
+    layout[`yaxis${suffix}`] = { ...frame, anchor: refs.xref, domain: [bottom / height, (bottom + side) / height] };
+    const found = layoutOf(state, condition), context = place ? source.contexts.at(-1) : state.context;
+    const name = `${place ? "Shuffled control" : "The task"} after ${context} words`;
+    const score = found ? `fit ${found.fit.toFixed(2)}, in ${Math.round(100 * found.variance)}% of the variance` : "no layout, as a word is missing";
+    said.push(`${name}: ${score}.`);
+    annotations.push({ ...refs, text: `${name}<br>${score}`, x: 0, y: 1, yanchor: "bottom", showarrow: false });
+    const along = axis => found ? view.edges.flatMap(([a, b]) => [found[axis][a], found[axis][b], null]) : [];
+    data.push({ ...on, x: along("x"), y: along("y"), mode: "lines", line: { color: "#B5B5B5", width: 1 }, hoverinfo: "skip" });
+    if (!found) return;
+    const marker = { color: source.colours, size: words.length > mostLabels ? 5 : 9 };
+    data.push({ ...on, x: found.x, y: found.y, mode: "markers", marker, hovertext: words.map(markup), hoverinfo: "text" });
+    if (words.length <= mostLabels) annotations.push(...labelsOf(found, words, side / 2).map(label => ({ ...label, ...refs })));
+    // A spreadsheet would run a word that looks like a formula.
+    const cell = word => `"${word.replace(/^\s*[=+@-]/, "'$&").replaceAll('"', '""')}"`;
+    rows.push(...words.map((word, node) => [condition, cell(word), ...[found.x[node], found.y[node], found.fit].map(each => each.toFixed(4))]));
+  });
+  const thinned = source.isThinned ? " To keep the page small, some single samples or layers are left out." : "";
+  const caption = `${view.name}, ${source.samples[state.sample]}, layer ${state.layer}, PC${state.x} and PC${state.y}. ${said.join(" ")}${thinned}`;
+  return { spec: { data, layout }, csv: `\ufeff${rows.map(row => `${row.join()}\r\n`).join("")}`, caption };
+}
+
+function showExplorer() {
+  setControls(currentState());
+  const { spec, caption } = explorerContent();
+  explorer.querySelector(".readout").textContent = caption;
+  if (!waiting.has(stage)) plot(stage, spec);
+}
+
+explorer.addEventListener("input", ({ target }) => {
+  const { source } = currentState(), values = { layer: source.layers, context: source.contexts }[target.name];
+  chosen.set(target.name, values ? values[target.value] : target.value);
+  showExplorer();
+});
+// On "change", since browsers limit how often the address may be written.
+explorer.addEventListener("change", () => history.replaceState(null, "", `?${chosen}#explorer`));
+addEventListener("popstate", () => {
+  chosen = new URLSearchParams(location.search);
+  showExplorer();
+});
+addEventListener("resize", () => stage.layout && stage.layout.width !== stage.clientWidth && showExplorer());
+drawWhenSeen(stage, () => plot(stage, explorerContent().spec));
+offerDownloads(explorer, "explorer", explorerContent);
+showExplorer();

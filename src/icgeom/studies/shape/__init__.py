@@ -9,6 +9,7 @@ from icgeom.analysis import Measurements
 from icgeom.studies.shape import _charts
 from icgeom.studies.shape._claims import claims, share_of_draws
 
+lead = 2
 _PAPER_FIGURES = {"grid": {"layout": 1, "growth": 4, "visits": 5}, "ring": {"layout": 2, "depth": 6, "accuracy": 7}}
 
 

@@ -1,0 +1,38 @@
+"""The report's terms, each explained where it first appears."""
+
+import re
+from collections.abc import Iterable
+
+from icgeom._engine.hooks import Studies
+
+_TERMS = {
+    "fit": "How well the dots match the graph's shape, from 0 to 1 (the Procrustes fit).",
+    "shuffled": "The control: the same words in random order, so there is no graph to learn.",
+    "PC": "Principal component. PC1 is the direction in which the words differ most.",
+    "layer": "The output of a block of the model, counted from 0.",
+    "draw": "One random choice of words for the graph's nodes.",
+    "pooled": "Averaged over draws, so that what belongs to particular words fades.",
+    "accuracy": "The probability that the model gives to a valid next word.",
+    "share": "A graph's share is the part of the words' variance that lies in its shape, in whichever plane.",
+    "gain": "The share in the task, less that in the shuffled control.",
+    "held out": "Scored at a layer that other prompts chose, so that the choice cannot flatter it.",
+}
+
+
+class Glossary:
+    def __init__(self, studies: Iterable[Studies]) -> None:
+        self._unexplained = dict(_TERMS)
+        for each in studies:
+            for study, terms in each.having("terms"):
+                with each.guard(study):
+                    self._unexplained |= {str(term): str(meaning) for term, meaning in terms.items()}
+
+    def new_in(self, texts: Iterable[str]) -> dict[str, str]:
+        """The terms in `texts` that no earlier call has met."""
+        text = " ".join(texts).replace("-", " ")
+        met = [
+            term
+            for term in self._unexplained
+            if re.search(rf"\b{re.escape(term.replace('-', ' '))}(s|\d+)?\b", text, re.IGNORECASE)
+        ]
+        return {term: self._unexplained.pop(term) for term in met}
