@@ -19,10 +19,6 @@ class WalkWithTypos:
         return np.where(rng.random(length) < 0.2, rng.integers(graph.n_nodes, size=length), nodes)
 
 
-def fit(means, graph):
-    return geometry.procrustes_fit(geometry.pca(means).layout(1, 2), graph)
-
-
 class Typos:
     """Does the shape survive typos?"""
 
@@ -30,26 +26,26 @@ class Typos:
         return task.variant("typos", sampler=WalkWithTypos())  # with its shuffled control
 
     def numbers(self, task):
-        return {"fit_with_typos": task.compare(fit, "typos").value}
+        return {"share_with_typos": task.compare(geometry.share, "typos").value}
 
     def claims(self, task):
         text = f"The shape of {task.name} survives typos"
-        yield task.compare(fit, "typos").claim("typos", text, "fit", bar=0.1, figure="typos")
+        yield task.compare(geometry.share, "typos").claim("typos", text, "share", figure="typos")
 
     def figures(self, task):
         return {"typos": self.chart}
 
     def chart(self, task):
-        clean, typos = task.compare(fit), task.compare(fit, "typos")
+        clean, typos = task.compare(geometry.share), task.compare(geometry.share, "typos")
         value, low, high = np.transpose([clean.value, typos.value, typos.control])
         bars = {"array": high - value, "arrayminus": value - low}
         figure = go.Figure(go.Bar(x=["clean", "typos", "typos, shuffled"], y=value, error_y=bars))
-        figure.update_layout(yaxis={"title": "held-out fit", "range": [0, 1.05]}, template="simple_white")
-        return Chart(f"{task.name} with typos", f"The fit is {typos.value}, against {clean.value} with none.", figure)
+        figure.update_layout(yaxis={"title": "held-out share"}, template="simple_white")
+        return Chart(f"{task.name} with typos", f"The share is {typos.value}, against {clean.value} with none.", figure)
 
 
 if __name__ == "__main__":
     model = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M"
     results = icgeom.run(model=model, graph="grid:4x4", length=500, window=300, prompts=12, studies=[Typos()])
     claim = results.claims["typos.grid"]
-    print(f"{claim.text}: {claim.verdict}. The fit is {claim.value}, and {claim.control:.2f} when shuffled.")
+    print(f"{claim.text}: {claim.verdict}. The share is {claim.value}, and {claim.control:.2f} when shuffled.")

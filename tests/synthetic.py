@@ -16,6 +16,7 @@ from icgeom._engine.store import RunFolder
 from icgeom._engine.tasks import resolve_task
 from icgeom.analysis._run import RunResult
 from icgeom.model import Recording
+from icgeom.model._interface import Probed
 from icgeom.studies import _with_built_ins
 from icgeom.studies.patching._work import Probing
 from icgeom.studies.priors._work import Sentences
@@ -53,6 +54,8 @@ class Case:
     shuffled: bool
     layer: int = LAYERS - 1
     end: int = 0
+    # Each node's place among the task's own words, where prompts place them afresh.
+    words: object = field(default_factory=lambda: slice(None))
 
 
 @dataclass
@@ -64,6 +67,8 @@ class World:
     predict: object = perfect_learner
     read: slice = field(default_factory=lambda: slice(None))
     noise: float = 0.1
+    # Each word's own direction, without which a control's halves would have nothing in common.
+    identity: float = 0.5
     dtype: str = "float32"
     backend: str = "transformer-lens"
     notices: tuple = ()
@@ -74,6 +79,8 @@ class World:
         studies = _with_built_ins(studies)
         self.info = replace(self.info, n_layers=LAYERS, d_model=WIDTH)
         options = {"length": 400, "window": 200, "contexts": [200], "prompts": 8} | options
+        if "causal" in options:
+            options["causal"] = {"placements": 0} | options["causal"]
         config, _ = config_and_folder({"tasks": {"it": options}, "figures": {"formats": []}}, {}, studies.schema)
         self.task = resolve_task("it", config.tasks["it"], seed, self.info, studies)
         path.mkdir(exist_ok=True)
@@ -82,7 +89,8 @@ class World:
 
     def means(self, case):
         points = self.points(case)
-        return np.pad(points, ((0, 0), (0, WIDTH - points.shape[1])))
+        own = self.identity * np.eye(len(points), WIDTH, WIDTH - len(points))
+        return np.pad(points, ((0, 0), (0, WIDTH - points.shape[1]))) + own
 
     def run(self, jobs):
         for job in jobs:
@@ -92,6 +100,9 @@ class World:
                 Case(name, condition.graph, condition.role == "control"),
                 np.random.default_rng(int(job.key, 16)),
             )
+            if condition.places:
+                own = [self.task.vocabulary.word(word)[0] for word in condition.words]
+                case = replace(case, words=[own.index(token) for token in unit.request.candidates])
             make = {Reading: self.reading, Sentences: self.sentences, Probing: self.probing}[type(unit)]
             yield job, make(unit, case, rng)
 
@@ -99,15 +110,12 @@ class World:
         request = unit.request
         labels = [request.labels[start:end] for start, end in request.windows]
         counts = np.array([np.bincount(each[each >= 0], minlength=request.n_classes) for each in labels])
-        means = np.array(
-            [
-                [self.means(replace(case, layer=layer, end=end)) for layer in request.layers]
-                for _, end in request.windows
-            ]
-        )
-        sums = (means + self.noise * rng.normal(size=means.shape)) * counts[:, None, :, None]
-        outsized = np.zeros(means.shape[:2], dtype=int)
-        return unit.labelled(Recording(sums, counts, self.predict(case, unit.nodes), outsized))
+        ends = [end for _, end in request.windows[1::2] for _ in "ab"] + [len(unit.nodes)] * len(request.cuts)
+        means = np.array([[self.means(replace(case, layer=at, end=end)) for at in request.layers] for end in ends])
+        means, crossed = np.split(means + self.noise * rng.normal(size=means.shape), [len(counts)])
+        sums, outsized = means * counts[:, None, :, None], np.zeros(means.shape[:2], dtype=int)
+        cuts = tuple(Probed(each, None) for each in crossed)
+        return unit.labelled(Recording(sums, counts, self.predict(case, unit.nodes), outsized, cuts=cuts))
 
     def sentences(self, unit, case, rng):
         means = self.means(case) + self.noise * rng.normal(size=(LAYERS, case.graph.n_nodes, WIDTH))

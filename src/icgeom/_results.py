@@ -21,6 +21,7 @@ from icgeom._report.tables import csv_text
 from icgeom.analysis import Claim
 from icgeom.analysis._pooling import pooled_means
 from icgeom.analysis._run import RunResult
+from icgeom.analysis._search import metric_arrays
 from icgeom.analysis._sweep import SweepResult
 from icgeom.studies import _with_built_ins
 
@@ -113,7 +114,7 @@ class Results(_Figures):
 
     def metrics(self, task: str) -> xr.Dataset:
         """The fit, correlation and p for every plane × context × layer, and accuracy by prompt and word."""
-        return copy.deepcopy(self._run.tasks[self._known(task)].arrays)
+        return copy.deepcopy(self._run.tasks[self._known(task)].once(metric_arrays))
 
     def means(self, task: str) -> xr.DataArray:
         """Word means [layer, word, d_model] in the last window. Of several draws: the example, or the first."""
@@ -136,7 +137,7 @@ class Results(_Figures):
         files: dict[str, str | bytes] = {
             **Report(self._run, charts).files(),
             "summary.json": json_text(self.summary),
-            **{f"analysis/{name}.nc": netcdf_bytes(task.arrays) for name, task in self._run.tasks.items()},
+            **{f"analysis/{name}.nc": netcdf_bytes(self.metrics(name)) for name in self._run.tasks},
         }
         return _write(self._run.folder.outputs(), files, charts, self._run.manifest.figure_formats)
 

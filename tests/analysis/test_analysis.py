@@ -7,78 +7,113 @@ import numpy as np
 import pytest
 from scipy import stats
 from scipy.spatial import procrustes
-from sklearn.decomposition import PCA
 from synthetic import World, no_learner, perfect_learner, taught_shape, unit_positions
 
 import icgeom
 from icgeom import graphs
 from icgeom._engine.store import RunFolder
+from icgeom.analysis import _measurements, _measures, _pooling
 from icgeom.analysis._behaviour import log_binned
 from icgeom.analysis._estimates import jackknife
-from icgeom.analysis._measures import fit_in, gram_of
-from icgeom.analysis._pooling import Pool, pool_draws
+from icgeom.analysis._measures import View
+from icgeom.analysis._pooling import ACROSS_HALVES, Pool, Totals
+from icgeom.analysis._search import metric_arrays
 from icgeom.studies.learning import accuracy_rivals
 from icgeom.studies.patching._effects import lookup_effect
-from icgeom.studies.rivals import geometry_rivals, mixed, predecessor_counts
+from icgeom.studies.rivals import geometry_rivals, mixed
 from icgeom.studies.transition._fitting import find_transition, growth_exponent
 
 
-def naive_fit(run, keys, layer, over_draws):
-    task = run.tasks["it"]
+def half_means(run, condition, sample, layer):
+    """[half, node, d] in the last window, with NaN for a missing word."""
+    entry = run.tasks["it"].conditions[condition]
+    keys = entry.units[sample :: len(entry.draws) if len(entry.draws) > 1 else len(entry.units)]
     units = [run.folder.read(key, "sums", "counts") for key in keys]
-    sums = np.array([unit["sums"][-1, layer] for unit in units])
-    counts = np.array([unit["counts"][-1] for unit in units])[..., None]
-    if over_draws:
-        centred = [means - means.mean(axis=0) for means in sums / counts]
-        points = np.hstack([means / np.linalg.norm(means) for means in centred])
-    else:
-        points = sums.sum(axis=0) / counts.sum(axis=0)
-    return 1 - procrustes(task.graph.positions, PCA(2, svd_solver="full").fit_transform(points))[2]
+    with np.errstate(invalid="ignore"):
+        return sum(u["sums"][-1, :, layer] for u in units) / sum(u["counts"][-1] for u in units)[..., None]
 
 
-@pytest.mark.parametrize("draws", [1, 6])
-def test_held_out_fit_and_its_replicates_equal_a_plain_loop(tiny_info, tmp_path, draws):
-    run = World(tiny_info, noise=1.5).record(tmp_path, graph="grid:3x3", prompts=6, draws=draws)
-    task = run.tasks["it"]
-    keys = {name: condition.units for name, condition in task.entry.conditions.items()}
-    chosen = [max(range(3), key=lambda at: naive_fit(run, keys["task"][1 - h :: 2], at, draws > 1)) for h in (0, 1)]
-    for name, own in keys.items():
-        expected = [
-            np.mean([naive_fit(run, [k for k in own[h::2] if k != out], chosen[h], draws > 1) for h in (0, 1)])
-            for out in (None, *own)
-        ]
-        assert task.fits(name) == pytest.approx(expected)
+def naive_gain(run, sample, layer):
+    graph, both = run.tasks["it"].graph, [half_means(run, name, sample, layer) for name in ("task", "control")]
+    kept = np.isfinite(both).all(axis=(0, 1, 3))
+    smoothest = np.linalg.eigh(np.diag(graph.degrees) - graph.adjacency)[1][kept, 1:3]
+    basis, shares = np.linalg.qr(smoothest - smoothest.mean(axis=0))[0], []
+    for means in both:
+        a, b = means[:, kept] - means[:, kept].mean(axis=1, keepdims=True)
+        shares.append(np.trace(basis.T @ a @ b.T @ basis) / np.trace(a @ b.T))
+    return shares[0] - shares[1]
 
 
-def test_choosing_among_noise_layers_does_not_flatter_the_held_out_fit(tiny_info, tmp_path):
-    world = World(tiny_info, points=lambda case: np.zeros((7, 1)))
-    tasks = [world.record(tmp_path / str(s), seed=s, graph="ring:7", prompts=2).tasks["it"] for s in range(25)]
-    assert np.mean([task.fits()[0] for task in tasks]) == pytest.approx(0.25, abs=0.06)
-    assert np.mean([task.view().fit for task in tasks]) > 0.33
+def naive_fit(run, condition, layers):
+    distances = []
+    for sample, layer in layers.items():
+        a, b = half_means(run, condition, sample, layer)
+        squared = ((a[:, None] - a) * (b[:, None] - b)).sum(axis=-1)
+        distances.append(squared / np.nanmean(squared[np.triu_indices(9, 1)]))
+    centring = np.eye(9) - 1 / 9
+    values, vectors = np.linalg.eigh(-centring @ np.nanmean(distances, axis=0) @ centring)
+    return 1 - procrustes(run.tasks["it"].graph.positions, vectors[:, -2:] * np.sqrt(values[-2:]))[2]
 
 
-@pytest.mark.parametrize("noise", [2.0, 3.5])
-def test_held_out_intervals_cover_at_sixteen_draws(noise):
+@pytest.mark.parametrize(("draws", "prompts"), [(1, 8), (8, 16)])
+def test_the_gain_and_the_pooled_fit_equal_a_plain_loop(tiny_info, tmp_path, draws, prompts):
+    world = World(tiny_info, noise=0.3, identity=1.5)
+    run = world.record(tmp_path, graph="grid:3x3", prompts=prompts, draws=draws, window=480 // prompts)
+    task, summary = run.tasks["it"], run.summary["tasks"]["it"]
+    gains = np.array([[naive_gain(run, sample, layer) for layer in range(3)] for sample in range(8)])
+    layers = {sample: int(gains[:sample].mean(axis=0).argmax()) if sample else 2 for sample in range(8)}
+    held_out = [gains[sample, layer] for sample, layer in layers.items()]
+    assert summary["nodes_kept"] < 1
+    assert summary["held_out_layers"] == list(layers.values())
+    assert summary["share_gain"] == pytest.approx(np.mean(held_out), rel=1e-5)
+    assert summary["share_gain_interval"] == pytest.approx(stats.ttest_1samp(held_out, 0).confidence_interval(), 1e-5)
+    for name in ("task", "control"):
+        expected = [naive_fit(run, name, {s: at for s, at in layers.items() if s != out}) for out in (None, *layers)]
+        assert task.fits(name) == pytest.approx(expected, rel=1e-5)
+        assert task.view(name).fit == pytest.approx(expected[0], rel=1e-5), "the panel shows the summary's number"
+    results = icgeom.Results(tmp_path)
+    assert results.figure("it_share").data[-1].y == pytest.approx(held_out, abs=1e-4)
+    assert f"fit {summary['procrustes_fit']:.2f}" in results.figure("it_layout").layout.annotations[0].text
+
+
+def test_small_batches_change_no_number(tiny_info, tmp_path, monkeypatch):
+    expected = numbers_of(World(tiny_info).record(tmp_path, graph="grid:3x3", prompts=3).summary)
+    for module in (_measurements, _measures, _pooling):
+        monkeypatch.setattr(module, "AT_ONCE", 100)
+    assert numbers_of(icgeom.Results(tmp_path).summary) == pytest.approx(expected)
+
+
+def test_a_missing_node_is_left_out_of_the_fit():
+    graph, points = graphs.grid(3, 3), np.random.default_rng(0).normal(size=(7, 2))
+    gram, centred = np.full((9, 9), np.nan), points - points.mean(axis=0)
+    gram[2:, 2:] = centred @ centred.T
+    assert View.of(gram, graph, (1, 2)).fit == pytest.approx(1 - procrustes(graph.positions[2:], points)[2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", [2.0, 3.5])
+def test_the_pooled_fits_interval_covers_at_twelve_draws(words):
     rng, grid = np.random.default_rng(0), graphs.grid(4, 4)
     signal = np.pad(unit_positions(grid), ((0, 0), (0, 30)))
     estimates = []
     for _ in range(300):
-        each = gram_of(signal + noise * rng.normal(size=(16, 1, 1, 16, 32)))
-        pool = Pool(each, np.stack([pool_draws(each[half::2]) for half in (0, 1)]), pool_draws(each), None)
-        estimates.append(jackknife(fit_in(grid, (1, 2))(pool.replicates(np.zeros(2, int))).mean(axis=1), (0, 1)))
+        means = signal + words * rng.normal(size=(12, 1, 1, 16, 32)) + 0.5 * rng.normal(size=(12, 1, 2, 16, 32))
+        pool = Pool(lambda sample, *_, means=means: Totals(means[sample], np.ones((2, 16))), 12, True, ACROSS_HALVES)
+        (grams,) = pool.replicates(-1, np.zeros(12, int))
+        estimates.append(jackknife(View.of(grams[:, 0], grid, (1, 2)).fit, (0, 1)))
     truth = np.mean([estimate.value for estimate in estimates])
     assert np.mean([estimate.low <= truth <= estimate.high for estimate in estimates]) >= 0.9
 
 
-def test_a_missing_word_is_a_gap_and_a_warning(tiny_info, tmp_path):
-    run = World(tiny_info).record(tmp_path, graph="grid:4x4", contexts=[10, 60])
-    fits = run.tasks["it"].arrays["procrustes_fit"].sel(plane="pc12")
-    assert fits.sel(context=10).isnull().all()
-    assert (fits.sel(context=400) > 0.9).all()
-    missing = sum(len(set(nodes[:60])) < 16 for nodes in run.tasks["it"].behaviour().nodes)
-    warnings = " ".join(run.summary["warnings"])
-    assert "words 1–10" in warnings
-    assert f"in {missing} of 8 draws" in warnings
+def test_a_missing_word_costs_its_node_and_never_the_draw(tiny_info, tmp_path):
+    run = World(tiny_info).record(tmp_path, graph="grid:4x4", contexts=[4], window=100)
+    task, fits = run.summary["tasks"]["it"], metric_arrays(run.tasks["it"])["procrustes_fit"].sel(plane="pc12")
+    assert fits.sel(context=4).isnull().all()
+    assert "words 1–4" in " ".join(run.summary["warnings"])
+    assert run.tasks["it"].shares().kept.max() < 1, "every draw misses a word"
+    assert run.tasks["it"].shares().n_samples == 8
+    assert task["procrustes_fit"] > 0.9
+    assert 0.6 < task["nodes_kept"] < 0.9
 
 
 def test_a_task_whose_last_window_always_misses_a_word_still_has_a_report(tiny_info, tmp_path):
@@ -125,12 +160,12 @@ def test_accuracy_rivals_equal_a_plain_loop(tiny_info, tmp_path, sampler):
     assert task.accuracy("control").value == pytest.approx(task.chance, abs=0.02)
 
 
-def test_mixing_gram_matrices_equals_mixing_vectors():
+def test_mixing_equals_the_mean_of_mixed_tokens():
     rng = np.random.default_rng(0)
     vectors, nodes = rng.normal(size=(5, 9)), rng.integers(5, size=80)
     by_place = vectors[nodes[1:]] + vectors[nodes[:-1]]
     means = np.array([by_place[nodes[1:] == node].mean(axis=0) for node in range(5)])
-    assert mixed(gram_of(vectors), predecessor_counts(nodes, np.arange(1, 80), 5)) == pytest.approx(gram_of(means))
+    assert mixed(vectors, nodes[1:], nodes[:-1]) == pytest.approx(means)
 
 
 def test_mixed_random_vectors_draw_a_walks_grid_but_not_a_ring_of_first_words(tiny_info, tmp_path):
@@ -152,6 +187,7 @@ def transition_of(curve, seed):
     return find_transition(*log_binned(places, noisy), seed)
 
 
+@pytest.mark.slow
 def test_a_planted_transition_is_found_and_covered():
     found = [transition_of(lambda x: np.clip(0.2 + 0.3 * (x - np.log(40)), 0.2, 0.9), seed) for seed in range(20)]
     assert np.median([each.words.value for each in found]) == pytest.approx(40, rel=0.1)
@@ -213,7 +249,14 @@ def numbers_of(value, path=""):
     return {path: value} if isinstance(value, float) and not is_drawn_by_node else {}
 
 
-@pytest.mark.parametrize("spec", ["grid:3x6", "grid:4x4", "grid:3x7", "ring:8", "torus:3x4", "tree:2x2", "hex:3x4"])
+@pytest.mark.parametrize(
+    "spec",
+    ["grid:3x6"]
+    + [
+        pytest.param(spec, marks=pytest.mark.slow)
+        for spec in ("grid:4x4", "grid:3x7", "ring:8", "torus:3x4", "tree:2x2", "hex:3x4")
+    ],
+)
 def test_no_result_depends_on_how_nodes_are_numbered(tiny_info, tmp_path, monkeypatch, spec):
     run = World(tiny_info, noise=0.5).record(tmp_path, graph=spec, prompts=4, window=400)
     expected, read = numbers_of(run.summary), RunFolder.read
@@ -226,7 +269,7 @@ def test_no_result_depends_on_how_nodes_are_numbered(tiny_info, tmp_path, monkey
         (tmp_path / "manifest.json").write_text(json.dumps(manifest))
 
         def renumbered(*arguments, old=old, new=new, **keywords):
-            unit, axes = read(*arguments, **keywords), {"sums": -2, "counts": -1, "probabilities": -1}
+            unit, axes = read(*arguments, **keywords), {"sums": -2, "crossed": -2, "counts": -1, "probabilities": -1}
             unit |= {name: unit[name].take(old, axis) for name, axis in axes.items() if name in unit}
             return unit | {name: new[unit[name]] for name in unit.keys() & {"nodes"}}
 

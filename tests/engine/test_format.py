@@ -3,22 +3,27 @@
 import csv
 import json
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import xarray as xr
 
 import icgeom
-from icgeom._engine.recording import engines
 from icgeom._engine.store import FORMAT
 
 DATA = Path(__file__).parents[1] / "data"
 WORDING = {"warnings", "sentence", "reason", "claim", "rule", "measure", "name"}
+# The manual lists these rules as corrected since format 1. What they measured stays.
+CORRECTED = ("shape", "single_draws", "depth", "context", "corner", "taught_plane", "semantic", "causal")
 
 
 def stored(name):
     return json.loads((DATA / name).read_text(encoding="utf-8"))
+
+
+def without_corrections(claim):
+    is_corrected = "samples_needed" not in claim and claim["id"].startswith(CORRECTED)
+    return {key: value for key, value in claim.items() if not (is_corrected and key in ("verdict", "requirements"))}
 
 
 def assert_holds(now, then, where="summary"):
@@ -27,6 +32,7 @@ def assert_holds(now, then, where="summary"):
         for key in then.keys() - WORDING:
             assert_holds(now[key], then[key], f"{where}.{key}")
     elif where.endswith(".claims"):
+        then = [without_corrections(claim) for claim in then]
         assert_holds(*({claim["id"]: claim for claim in claims} for claims in (now, then)), f"{where}.by_id")
     elif isinstance(then, list):
         for place, (one, other) in enumerate(zip(now, then, strict=True)):
@@ -56,7 +62,7 @@ def test_a_stored_run_opens_whole(name, tmp_path):
 def test_a_stored_sweep_opens_whole(tmp_path):
     def claims(folder):
         with (folder / "claims.csv").open(encoding="utf-8-sig", newline="") as file:
-            return {(row["model"], row["word_set"], row["id"]): row["verdict"] for row in csv.DictReader(file)}
+            return {(row["model"], row["word_set"], row["id"]): row["value"][:6] for row in csv.DictReader(file)}
 
     frozen = DATA / "format-1-sweep"
     swept = icgeom.SweepResults(shutil.copytree(frozen, tmp_path / "sweep"))
@@ -71,14 +77,11 @@ def test_a_stored_sweep_opens_whole(tmp_path):
     assert figures >= {"fit_by_depth", "accuracy_by_context", "word_sets"}
 
 
-def test_the_released_config_needs_no_new_unit(tiny_info, tmp_path, monkeypatch):
-    released = stored("unit-keys.json")
-    # A model folder's digest covers the version of transformers that saved it.
-    info = replace(tiny_info, name="tiny", revision=released["revision"])
-    monkeypatch.setattr(engines, "describe_model", lambda _: info)
-    monkeypatch.setattr(engines, "load_model", lambda *_: pytest.fail("a unit has a new key"))
-    folder = shutil.copytree(DATA / "format-1-run", tmp_path / "run")
-    icgeom.run(released["config"], out=folder, overrides={"model.dtype": "float32"})
-    manifest = (folder / "manifest.json").read_text(encoding="utf-8")
-    assert [key for key in released["keys"] if key not in manifest] == []
-    assert not (folder / "earlier").exists()
+def test_format_1_says_what_it_cannot_know():
+    summary = icgeom.Results(DATA / "format-1-run").summary
+    warnings, claims = " ".join(summary["warnings"]), {claim["id"] for claim in summary["claims"]}
+    assert "drift with position is not cancelled" in warnings
+    assert "structure.grid" in claims
+    for claim in ("beyond_mixing.grid", "causal_context.grid", "structure.days", "imprint.days"):
+        assert claim in warnings
+        assert claim not in claims

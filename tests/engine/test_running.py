@@ -12,7 +12,6 @@ from scipy.spatial import procrustes
 
 import icgeom
 from icgeom._engine.store import RunFolder
-from icgeom.analysis import Measurements
 from icgeom.model import Model
 from icgeom.studies.heads._scores import head_scores, top_heads
 from icgeom.studies.patching import patchings
@@ -41,18 +40,18 @@ def test_means_and_accuracy_of_split_words_equal_a_plain_forward(small_config, t
     assert results.metrics("ring")["accuracy"].values.ravel() == pytest.approx(accuracy, rel=1e-4)
     assert "'Thu', 'Tue'" in results.summary["warnings"][0]
     assert "last token" in results.summary["warnings"][0]
-    assert {RunFolder(tmp_path).read(path.stem, "sums")["sums"].shape[1] for path in tmp_path.glob("units/*")} == {1}
+    assert {RunFolder(tmp_path).read(path.stem, "sums")["sums"].shape[2] for path in tmp_path.glob("units/*")} == {1}
 
 
 def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_half(small_config, tiny_folder, tmp_path):
-    causal = {"prompts": 2, "ablation_prompts": 1, "layers": []}
+    causal = {"prompts": 2, "ablation_prompts": 1, "layers": [], "placements": 0}
     results = icgeom.run(small_config, out=tmp_path, draws=1, window=60, layers=[1], causal=causal)
     folder, study = RunFolder(tmp_path), patchings(results._run.tasks["ring"])[0]
     own, other = (
         folder.read(key, "nodes", "token_ids", "sums", "counts")
         for key in study.task.entry.conditions["task"].units[:2]
     )
-    means = other["sums"][-1, 0] / other["counts"][-1, :, None]
+    means = other["sums"][-1, :, 0].sum(axis=0) / other["counts"][-1].sum(axis=0)[:, None]
     plane = np.linalg.svd(means - means.mean(axis=0))[2][:2]
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder)
     ids, nodes = own["token_ids"].tolist(), own["nodes"]
@@ -80,7 +79,7 @@ def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_ha
 def test_head_ablation_zeroes_the_top_heads(small_config, tiny_folder, tmp_path):
     results = icgeom.run(small_config, out=tmp_path, prompts=2, mechanism={"heads": [2]})
     folder, entry = RunFolder(tmp_path), results._run.tasks["ring"].entry
-    scores = head_scores(Measurements("ring", entry, folder))[0]
+    scores = head_scores(results._run.tasks["ring"])[0]
     assert [scores[head] for head in top_heads(scores, 2)] == sorted(scores.ravel())[:-3:-1]
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder).requires_grad_(False)
     for head in results.summary["mechanism"]["ring"]["heads"]["previous"]:

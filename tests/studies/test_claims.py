@@ -1,13 +1,21 @@
 """Each verdict, both ways, on recordings whose truth is planted."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pytest
+from scipy import stats
 from synthetic import World, harmonic, no_learner, perfect_learner, taught_shape, unit_positions
 
 import icgeom
+from icgeom import geometry
+from icgeom.analysis import Claim, Estimate, Requirement
 from icgeom.studies.patching import patchings
 
 WEEKDAYS = {"graph": "ring:7:3", "words": "weekdays", "sampler": "pairs"}
+MONTHS = Path(__file__).parents[3] / "shared/reference/llama-3.1-8b-months/pca_pipeline_months_permuted.npz"
+PRIOR_CLAIMS = ("calendar", "taught_plane", "structure", "imprint")
 PATCHED = WEEKDAYS | {"irregular_orders": 0, "causal": {"layers": [], "ablation_prompts": 0}}
 
 
@@ -22,17 +30,19 @@ def verdicts(tiny_info, tmp_path):
 
 def calendar(case):
     """A smooth circle. Its second harmonic is the paper's order."""
-    return np.hstack([3 * harmonic(7, 1), 1.5 * harmonic(7, 2), 0.7 * harmonic(7, 3)])
+    return np.hstack([3 * harmonic(7, 1), 1.5 * harmonic(7, 2), 0.7 * harmonic(7, 3)])[case.words]
 
 
 def test_a_shape_that_grows_with_depth_and_context_passes(verdicts):
     found = verdicts({"graph": "ring:8"}, points=lambda case: taught_shape(case) * case.layer * (case.end > 200))
-    assert found == dict.fromkeys(["learns", "shape", "single_draws", "depth", "context"], "holds")
+    assert found == dict.fromkeys(
+        ["learns", "structure", "shape", "single_draws", "depth", "context", "beyond_mixing"], "holds"
+    )
 
 
 def test_noise_and_no_learning_fail(verdicts):
     found = verdicts({"graph": "grid:4x4", "prompts": 16}, points=lambda case: np.zeros((16, 1)), predict=no_learner)
-    assert [found[claim] for claim in ("learns", "shape", "single_draws")] == ["fails"] * 3
+    assert [found[claim] for claim in ("learns", "structure", "shape", "single_draws")] == ["fails"] * 4
 
 
 def test_a_shape_present_from_the_start_does_not_sharpen(verdicts):
@@ -63,28 +73,67 @@ def test_the_calendars_second_harmonic_does_not_pass_for_a_taught_ring(tiny_info
     assert task["procrustes_fit"] > 0.95, "the paper's order looks right"
     assert task["p_value"] < 0.05, "and a permutation test passes it"
     found = {claim["id"]: claim["verdict"] for claim in summary["claims"]}
-    assert (found["calendar.it"], found["taught_plane.it"]) == ("holds", "fails")
+    assert [found[f"{claim}.it"] for claim in PRIOR_CLAIMS] == ["holds", "fails", "fails", "fails"]
 
 
 def test_a_planted_in_context_ring_passes(verdicts):
-    found = verdicts(WEEKDAYS, points=lambda case: np.hstack([3 * harmonic(7, 1), 1.5 * taught_shape(case)]))
-    assert (found["calendar"], found["taught_plane"]) == ("holds", "holds")
+    found = verdicts(
+        WEEKDAYS, points=lambda case: np.hstack([3 * harmonic(7, 1)[case.words], 1.5 * taught_shape(case)])
+    )
+    assert [found[claim] for claim in PRIOR_CLAIMS] == ["holds"] * 4
 
 
 def test_a_ring_that_takes_the_first_plane_unseats_the_calendar(verdicts):
-    found = verdicts(WEEKDAYS, points=lambda case: np.hstack([harmonic(7, 1), 3 * taught_shape(case)]))
-    assert (found["calendar"], found["taught_plane"]) == ("fails", "fails")
+    found = verdicts(WEEKDAYS, points=lambda case: np.hstack([harmonic(7, 1)[case.words], 3 * taught_shape(case)]))
+    assert [found[claim] for claim in PRIOR_CLAIMS] == ["fails", "fails", "holds", "holds"]
+
+
+def test_a_two_hop_pattern_is_an_imprint_and_no_ring(tiny_info, tmp_path):
+    def points(case):
+        roughest = np.linalg.eigh(case.graph.adjacency)[1][:, :2]
+        return np.hstack([calendar(case), 6 * roughest * (not case.shuffled and case.layer == 1)])
+
+    summary = World(tiny_info, points=points).record(tmp_path, **WEEKDAYS, random_orders=12).summary
+    task, found = summary["tasks"]["it"], {claim["id"]: claim["verdict"] for claim in summary["claims"]}
+    assert [found[f"{claim}.it"] for claim in PRIOR_CLAIMS] == ["holds", "fails", "fails", "holds"]
+    assert (task["imprint"]["eigenspace"], set(task["held_out_layers"])) == (3, {1})
+    assert np.sign(task["hop_profile"][:2]).tolist() == [1, -1]
+    results = icgeom.Results(tmp_path)
+    assert results.figure("it_hops").data[-1].y == pytest.approx(task["hop_profile"], abs=1e-4)
+    curves = [trace.y[1] for trace in results.figure("it_imprint").data if trace.name.startswith("eigenspace")]
+    assert curves == pytest.approx(task["imprint"]["gains_at_layer"], abs=1e-4)
+
+
+@pytest.mark.skipif(not MONTHS.exists(), reason="the published means are not part of the project")
+def test_llamas_months_are_reported_as_moving_from_pc34_to_pc12(tiny_info, tmp_path):
+    """Means published by Kowalyshyn, Duggan and Little, in the taught order, which steps by seven months."""
+    published = np.load(MONTHS)
+
+    def points(case):
+        means = published[f"class_means_T{case.end if case.end in (200, 400) else 1400}"].astype(float)
+        return geometry.pca(means).scores[7 * np.arange(12) % 12]
+
+    options = {"graph": "ring:12:7", "words": "months", "length": 1400, "contexts": [200, 400], "prompts": 2}
+    run = World(tiny_info, points=points, noise=0, identity=0).record(
+        tmp_path, **options, sampler="pairs", separator="", average="both", irregular_orders=0
+    )
+    course = run.summary["tasks"]["it"]["planes"]["task"]["by_context"]
+    assert [course[0]["components"], course[-1]["components"]] == [[3, 4], [1, 2]]
+    assert [course[0]["procrustes_fit"], course[-1]["procrustes_fit"]] == pytest.approx([0.883, 0.888], abs=0.001)
+    assert "moves from PC3–4 after 200 words (fit 0.88) to PC1–2 after 1,400" in " ".join(run.sentences("findings"))
 
 
 def test_without_an_irregular_order_the_taught_plane_is_inconclusive(verdicts):
     assert verdicts(WEEKDAYS | {"irregular_orders": 0}, points=calendar)["taught_plane"] == "inconclusive"
 
 
-@pytest.mark.parametrize(("semantic_until", "expected"), [(20, "holds"), (0, "fails"), (400, "fails")])
-def test_semantic_accuracy(verdicts, semantic_until, expected):
+@pytest.mark.parametrize(
+    ("until", "until_shuffled", "expected"), [(20, 400, "holds"), (0, 400, "fails"), (20, 20, "fails")]
+)
+def test_semantic_accuracy(verdicts, until, until_shuffled, expected):
     def predict(case, nodes):
-        is_early = np.arange(len(nodes))[:, None] < semantic_until
-        return np.where(is_early, np.eye(7)[(nodes + 1) % 7], perfect_learner(case, nodes))
+        is_early = np.arange(len(nodes))[:, None] < (until_shuffled if case.shuffled else until)
+        return np.where(is_early, np.eye(7)[(nodes + 1) % 7], perfect_learner(replace(case, shuffled=False), nodes))
 
     assert verdicts(WEEKDAYS | {"irregular_orders": 0}, points=calendar, predict=predict)["semantic"] == expected
 
@@ -98,7 +147,7 @@ def test_semantic_accuracy(verdicts, semantic_until, expected):
     ],
 )
 def test_causal_claims_follow_what_the_model_reads(tiny_info, tmp_path, read, effect, expected):
-    summary = World(tiny_info, points=calendar, read=read, noise=0.01).record(tmp_path, **PATCHED).summary
+    summary = World(tiny_info, points=calendar, read=read, noise=0.01, identity=0).record(tmp_path, **PATCHED).summary
     study, found = summary["causal"]["it"], {claim["id"]: claim["verdict"] for claim in summary["claims"]}
     assert (found["causal_placebo.it"], found["causal_lookup.it"]) == expected
     assert study["effects"]["pc34"] == pytest.approx(effect, abs=0.02)
@@ -108,7 +157,7 @@ def test_causal_claims_follow_what_the_model_reads(tiny_info, tmp_path, read, ef
 
 
 def test_rotating_a_causal_plane_walks_round_the_taught_ring(tiny_info, tmp_path):
-    run = World(tiny_info, points=calendar, read=slice(2, 4), noise=0.01).record(tmp_path, **PATCHED)
+    run = World(tiny_info, points=calendar, read=slice(2, 4), noise=0.01, identity=0).record(tmp_path, **PATCHED)
     study = patchings(run.tasks["it"])[0]
     one_step = int(np.abs(np.array(study.entry.angles) - 2 * np.pi / 7).argmin())
     places = study.graph.positions @ [1, 1j]
@@ -139,3 +188,15 @@ def test_random_weights_learn_nothing(small_config, tmp_path):
     assert found["learns.grid"] != "holds"
     assert found["learns.days"] != "holds"
     assert "holds" not in found.values()
+
+
+@pytest.mark.parametrize("mean", [0.08, 0.02])
+def test_an_open_verdict_says_how_many_samples_would_settle_it(mean):
+    def claim(n_samples, mean=mean):
+        gain = Estimate(mean, *stats.t.interval(0.95, n_samples - 1, mean, 0.1 / n_samples**0.5))
+        return Claim("a", "", "", "gain", gain, "", 0, (Requirement("gain", gain, 0.05),), n_samples)
+
+    needed = claim(8).summary()["samples_needed"]
+    assert f"about {needed} samples would settle it" in claim(8).reason
+    assert claim(needed - 1).verdict == "inconclusive" != claim(needed).verdict
+    assert claim(8, mean=0.051).reason.endswith("lies at the bar")

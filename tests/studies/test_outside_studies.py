@@ -25,7 +25,7 @@ def test_the_example_study_comes_out_both_ways(tiny_info, tmp_path, survives, ve
     results = icgeom.Results(tmp_path, studies=[Typos()])
     claim = results.claims["typos.it"]
     assert (claim.verdict, claim.figure) == (verdict, "it_typos")
-    assert results.summary["tasks"]["it"]["fit_with_typos_interval"] == claim.value.interval
+    assert results.summary["tasks"]["it"]["share_with_typos_interval"] == claim.value.interval
     assert results.figure("it_typos").data[0].x == ("clean", "typos", "typos, shuffled")
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from icgeom._report.layouts import MOST_LABELS, node_colours
 from icgeom.analysis import Measurements
 from icgeom.analysis._measurements import EARLIEST
-from icgeom.analysis._measures import scores_of
 from icgeom.graphs import Graph
 
 _COMPONENTS = 6
@@ -70,9 +69,10 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
 
     def packed(name: str, windows: slice) -> str:
         """[pooled and each sample, context, layer, component, node], with a total variance of 1, in float16."""
-        own = task.pool(name)
-        scores = scores_of(np.concatenate([own.whole[None, windows, layers], own.each[:n_samples, windows, layers]]))
-        scores = scores[..., np.array(components) - 1] / np.linalg.norm(scores, axis=(-2, -1), keepdims=True)
+        views = [task.view(name, layers, windows, components=components, sample=at) for at in (None, *range(n_samples))]
+        scores = np.stack([view.layout for view in views])
+        explained = np.stack([view.explained.sum(axis=-1) for view in views])
+        scores *= np.sqrt(explained / np.nansum(scores**2, axis=(-2, -1)))[..., None, None]
         return base64.b64encode(scores.swapaxes(-1, -2).astype("<f2").tobytes()).decode()
 
     draws, kind = task.conditions[condition].draws, "draw" if pool.over_draws else "prompt"

@@ -45,7 +45,7 @@ def flat(aligned: Float[np.ndarray, "*batch node axis"]) -> Float[np.ndarray, "*
     angles = np.pi * np.array([0, 0.5, *(np.arange(aligned.shape[-1] - 2) * 0.6 + 0.2)])
     lengths = np.where(np.arange(len(angles)) < 2, 1, 0.45)[:, None]
     points = aligned @ (lengths * np.column_stack([np.cos(angles), np.sin(angles)]))
-    low, high = points.min(axis=-2, keepdims=True), points.max(axis=-2, keepdims=True)
+    low, high = (extreme.reduce(points, axis=-2, keepdims=True) for extreme in (np.fmin, np.fmax))
     return (2 * points - low - high) / (high - low).max(axis=-1, keepdims=True)
 
 
@@ -55,9 +55,10 @@ def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Gr
     for axis in (panel.x, panel.y):
         axis.update(frame, linecolor=FAINT)
     panel.y.update(scaleanchor=f"x{panel.suffix}")
-    if not np.isfinite(aligned).all():
+    there = np.flatnonzero(np.isfinite(aligned[:, 0])).tolist()
+    if not there:
         panel.add(x=[], y=[])
-        panel.note("no layout:<br>a word is missing", 0.5, 0.5, font={"color": GREY})
+        panel.note("no layout:<br>words are missing", 0.5, 0.5, font={"color": GREY})
         return
     font_size = 12 if size >= 260 and graph.n_nodes <= 30 else 9.5
     points = flat(aligned) * size * 0.39
@@ -67,7 +68,8 @@ def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Gr
     texts = [literal(word) for word in words]
     panel.add(x=points[:, 0], y=points[:, 1], mode="markers", marker=marker, hovertext=texts, hoverinfo="text")
     panel.canvas.traces[-1]["meta"] = WORD
-    for point, label in zip(points, word_labels(points, words, font_size, size), strict=False):
+    labels = word_labels(points[there], [words[node] for node in there], font_size, size)
+    for point, label in zip(points[there], labels, strict=False):
         panel.label(x=point[0], y=point[1], **label)
 
 

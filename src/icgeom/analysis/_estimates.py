@@ -29,7 +29,8 @@ class Estimate(NamedTuple):
     def __str__(self) -> str:
         if np.isnan(self.low):
             return number(self.value)
-        return f"{number(self.value)} [{number(self.low)}, {number(self.high)}]"
+        digits = 3 if max(map(abs, self)) < 0.03 else 2  # A large graph's gain is small.
+        return "{} [{}, {}]".format(*(number(part, digits) for part in self))
 
     @property
     def interval(self) -> list[float]:
@@ -55,6 +56,16 @@ def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray
 
 def mean(values: Float[np.ndarray, " sample"], bounds: tuple[float, float] | None = None) -> Estimate:
     return Estimate(*(float(part) for part in band(values, bounds)))
+
+
+def known_mean(values: Float[np.ndarray, " sample"]) -> Estimate:
+    """Over the samples that have a value."""
+    known = values[np.isfinite(values)]
+    return mean(known) if len(known) else Estimate(np.nan)
+
+
+def known_band(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "3 ..."]:
+    return np.apply_along_axis(known_mean, 0, values)
 
 
 def band(

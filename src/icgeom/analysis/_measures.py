@@ -1,12 +1,15 @@
 """The metrics of `geometry`, on Gram matrices that may be undefined because a word was missing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy import linalg
 
 from icgeom import geometry
+from icgeom.geometry._halves import centered_on
 from icgeom.graphs import Graph
 
 Grams = Float[np.ndarray, "*batch node node"]
@@ -16,6 +19,8 @@ Statistic = Callable[[Grams], Values]
 # Below this share of the variance, a component is rounding noise.
 _LEAST_SHARE = 1e-12
 _SPACED = 5
+# How many numbers one array of a batch may hold, which bounds the memory of the analysis.
+AT_ONCE = 2**22
 
 
 def plane_name(components: Sequence[int]) -> str:
@@ -42,7 +47,8 @@ def where_defined(function: Callable[[np.ndarray], np.ndarray], matrices: np.nda
         rows, columns = matrices.shape[-2:]
         shape = np.shape(function(np.eye(rows, columns)[None]))[1:]
         return np.full(defined.shape + shape, np.nan)
-    values = np.asarray(function(matrices[defined]))
+    some, step = matrices[defined], max(1, AT_ONCE // matrices.shape[-2] ** 2)  # A metric may compare all pairs.
+    values = np.concatenate([function(some[start : start + step]) for start in range(0, len(some), step)])
     result = np.full(defined.shape + values.shape[1:], np.nan)
     result[defined] = values
     return result
@@ -55,26 +61,57 @@ def gram_of(means: Float[np.ndarray, "*batch node d_model"]) -> Grams:
     return where_defined(varied, means - means[..., :1, :])
 
 
-def scores_of(grams: Grams) -> Float[np.ndarray, "*batch node component"]:
-    return where_defined(lambda some: geometry.pca_from_gram(some).scores, grams)
+def scores_of(grams: Grams, count: int | None = None) -> Float[np.ndarray, "*batch node component"]:
+    """The first `count` principal components, or all. A missing node's are NaN."""
+    n_nodes = grams.shape[-1]
+    first = n_nodes - (count or n_nodes - 1)
+    scores = np.full((*grams.shape[:-1], n_nodes - first), np.nan)
+    for entry in np.ndindex(grams.shape[:-2]):
+        if (kept := np.isfinite(grams[entry].diagonal())).any():
+            values, vectors = linalg.eigh(np.nan_to_num(grams[entry]), subset_by_index=(first, n_nodes - 1))
+            if len(values) < n_nodes - first:  # LAPACK can miss part of a repeated eigenvalue.
+                values, vectors = (each[..., first:] for each in np.linalg.eigh(np.nan_to_num(grams[entry])))
+            scores[entry][kept] = (vectors * np.sqrt(np.maximum(values, 0)))[kept, ::-1]
+    return scores
+
+
+class Leading(NamedTuple):
+    """The first principal components, and the variance of all."""
+
+    scores: Float[np.ndarray, "*batch node component"]
+    total: Float[np.ndarray, "*batch"]
+
+    @classmethod
+    def of(cls, batches: Iterable[Grams], count: int) -> "Leading":
+        each = [(scores_of(grams, count), np.nansum(grams.diagonal(0, -2, -1), axis=-1)) for grams in batches]
+        return cls(*map(np.concatenate, zip(*each, strict=True)))
+
+    def at(self, index: int | slice) -> "Leading":
+        return Leading(self.scores[index], self.total[index])
 
 
 @dataclass(frozen=True)
 class View:
     """Principal components of word means, and the graph to look for in them."""
 
-    scores: Float[np.ndarray, "*batch node component"]
+    leading: Leading
     graph: Graph
     components: Sequence[int]
 
     @classmethod
     def of(cls, grams: Grams, graph: Graph, components: Sequence[int]) -> "View":
-        return cls(scores_of(grams), graph, components)
+        return cls(Leading.of([grams[None]], max(components)).at(0), graph, components)
+
+    @property
+    def scores(self) -> Float[np.ndarray, "*batch node component"]:
+        return self.leading.scores
 
     @property
     def explained(self) -> Float[np.ndarray, "*batch shown"]:
-        variance = (self.scores**2).sum(axis=-2)
-        return variance[..., np.array(self.components) - 1] / variance.sum(axis=-1, keepdims=True)
+        variance = np.nansum(self.scores**2, axis=-2)
+        # Across halves, noise makes some variances negative.
+        total = np.maximum(self.leading.total, variance.sum(axis=-1))[..., None]
+        return variance[..., np.array(self.components) - 1] / np.where(total > 0, total, np.nan)
 
     @property
     def layout(self) -> Float[np.ndarray, "*batch node shown"]:
@@ -82,11 +119,16 @@ class View:
         return np.where(has_spread, self.scores[..., np.array(self.components) - 1], np.nan)
 
     def measure(self, metric: Callable[..., np.ndarray]) -> np.ndarray:
+        """NaN where a node is missing."""
         return where_defined(lambda layouts: metric(layouts, self.graph), self.layout)
 
     @property
     def fit(self) -> Values:
-        return self.measure(geometry.procrustes_fit)
+        """On the nodes that are there. One at the centre adds only its own position's variance to the fit's terms."""
+        layout, positions = self.layout, self.graph.positions
+        fit = where_defined(lambda some: geometry.procrustes_fit(some, self.graph), np.nan_to_num(layout))
+        there = (centered_on(positions, np.isfinite(layout[..., 0])) ** 2).sum(axis=(-2, -1))
+        return np.minimum(fit * positions.var(axis=0).sum() * len(positions) / np.where(there > 0, there, np.nan), 1)
 
     @property
     def correlation(self) -> Values:
@@ -94,19 +136,29 @@ class View:
 
     @property
     def aligned(self) -> Float[np.ndarray, "*batch node shown"]:
-        return self.measure(geometry.align)
+        aligned = where_defined(lambda some: geometry.align(some, self.graph), np.nan_to_num(self.layout))
+        return np.where(np.isfinite(self.layout[..., :1]), aligned, np.nan)
 
 
-def fit_in(graph: Graph, components: Sequence[int]) -> Statistic:
-    return lambda grams: View.of(grams, graph, components).fit
+def squared_between(grams: Grams, rows: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, "*batch pair"]:
+    return grams[..., rows, rows] + grams[..., columns, columns] - 2 * grams[..., rows, columns]
 
 
 def energy_on(graph: Graph) -> Statistic:
-    return lambda grams: where_defined(lambda some: geometry.dirichlet_energy(some, graph), scores_of(grams))
+    """`geometry.dirichlet_energy`, straight from the Gram matrix."""
+    weights = (graph.weights + graph.weights.T)[tuple(graph.edges.T)]
+
+    def energy(grams: Grams) -> Values:
+        along_edges = np.average(squared_between(grams, *graph.edges.T), axis=-1, weights=weights)
+        return along_edges * (graph.n_nodes - 1) / (2 * np.trace(grams, axis1=-2, axis2=-1))
+
+    return energy
 
 
 def eigenspace_variance(grams: Grams, graph: Graph) -> Float[np.ndarray, "*batch eigenspace"]:
-    return where_defined(lambda some: geometry.eigenspace_variance(some, graph).variance, scores_of(grams))
+    spectrum = graph._spectrum
+    power = (spectrum.vectors * (grams @ spectrum.vectors)).sum(axis=-2)
+    return np.add.reduceat(power, spectrum.starts, axis=-1) / (graph.n_nodes - 1)
 
 
 def first_eigenspace_share(graph: Graph) -> Statistic:

@@ -1,87 +1,154 @@
-"""A condition's prompts, reduced to Gram matrices one file at a time.
+"""A condition's samples, pooled into Gram matrices.
 
-A sample is a word draw, or a prompt where there is only one draw. Prompts of a draw pool their sums.
-Draws pool their normalised Gram matrices, since each writes the graph in directions of its own.
+A sample is a word draw, or a prompt where there is only one draw. Every rule of pooling is a sum over samples. So
+only one sample is in memory at a time, and leaving one out is a subtraction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Final, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom._engine.store import ConditionEntry, RunFolder
-from icgeom.analysis._measures import Grams, gram_of
+from icgeom.analysis._measures import AT_ONCE, Grams, gram_of
+from icgeom.geometry._halves import as_halves, centered_on
+from icgeom.geometry._pooling import _squared_distances
 
-HALVES = (0, 1)
+# In place of a window: the crossed probes, whose two cuts serve as halves.
+CROSSED: Final = "crossed"
+Window = int | Literal["crossed"]
+Layers = Int[np.ndarray, " sample"]
+Parts = tuple[np.ndarray, ...]
 
 
-def _means(sums: np.ndarray, counts: np.ndarray) -> Float[np.ndarray, "window layer node d_model"]:
-    return sums / np.where(counts > 0, counts, np.nan)[:, None, :, None]
+class Totals(NamedTuple):
+    """One window's sums and counts. A folder of format 1 has a single "half", which is the whole window."""
+
+    sums: Float[np.ndarray, "layer half node d_model"]
+    counts: Int[np.ndarray, "half node"]
+
+    @property
+    def means(self) -> Float[np.ndarray, "layer half node d_model"]:
+        """A missing word's is NaN."""
+        return self.sums / np.where(self.counts > 0, self.counts, np.nan)[..., None]
+
+    @property
+    def whole(self) -> "Totals":
+        return Totals(self.sums.sum(axis=1, keepdims=True), self.counts.sum(axis=0, keepdims=True))
+
+    @property
+    def points(self) -> tuple[np.ndarray, bool]:
+        """The means as `geometry` takes them, and its `halves`."""
+        return (self.means, True) if len(self.counts) == 2 else (self.means[:, 0], False)
 
 
-def _totals(folder: RunFolder, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    sums, counts = np.zeros(()), np.zeros((), dtype=int)
-    for key in keys:
-        unit = folder.read(key, "sums", "counts")
-        sums, counts = sums + unit["sums"].astype(np.float64), counts + unit["counts"]
-    return sums, counts
+def _added(one: Parts, other: Parts) -> Parts:
+    return tuple(map(np.add, one, other))
+
+
+def stored_totals(folder: RunFolder, keys: Sequence[str], window: Window = -1, layers: slice = slice(None)) -> Totals:
+    """Of prompts that share a draw."""
+
+    def of_one(key: str) -> Parts:
+        if window == CROSSED:
+            sums = folder.read(key, CROSSED, at={CROSSED: np.s_[:, layers]})[CROSSED]
+            counts = np.ones((2, sums.shape[-2]), dtype=int)
+        else:
+            where = {"sums": np.s_[window, ..., layers, :, :], "counts": window}
+            sums, counts = folder.read(key, *where, at=where).values()
+        return sums.reshape(-1, *sums.shape[-3:]).swapaxes(0, 1).astype(np.float64), np.atleast_2d(counts)
+
+    return Totals(*reduce(_added, map(of_one, keys)))
 
 
 def pooled_means(folder: RunFolder, keys: Sequence[str]) -> Float[np.ndarray, "layer node d_model"]:
     """Word means in the last window of prompts that share a draw. A missing word's is NaN."""
-    return _means(*_totals(folder, keys))[-1]
+    return stored_totals(folder, keys).whole.means[:, 0]
 
 
-def pool_draws(grams: Float[np.ndarray, "draw ... node node"]) -> Grams:
-    """The mean normalised Gram matrix of the draws that have every word, at their mean size."""
-    sizes = np.trace(grams, axis1=-2, axis2=-1)[..., None, None]
-    count = np.isfinite(sizes).sum(axis=0)
-    with np.errstate(invalid="ignore"):
-        return np.nansum(grams / sizes, axis=0) * np.nansum(sizes, axis=0) / count**2
+@dataclass(frozen=True)
+class Rule:
+    """What a sample adds to the pool, and the Gram matrices [layer, node, node] that a sum of such parts gives."""
+
+    parts: Callable[[Totals], Parts]
+    gram: Callable[..., Grams]
+    # Samples are dealt in turn to this many groups, which are scored apart.
+    groups: int = 1
+
+
+def _distance_parts(totals: Totals) -> Parts:
+    points = as_halves(*totals.points)
+    squared, size = _squared_distances(points), points.trace
+    known = ~np.isnan(squared)
+    return np.where(known, squared, 0), known.astype(np.int32), np.nan_to_num(np.log(size)), ~np.isnan(size) * 1
+
+
+def _from_distances(squared: Grams, counts: np.ndarray, log_size: np.ndarray, n_samples: np.ndarray) -> Grams:
+    """At the samples' typical size. Two nodes that no sample has together lie at the mean distance."""
+    kept = np.diagonal(counts, axis1=-2, axis2=-1) > 0
+    kept = kept & (kept.mean(axis=-1, keepdims=True) > 0.5)  # A few points fit anything.
+    mean = np.where(counts > 0, squared / np.maximum(counts, 1), 1.0)
+    gram = centered_on(centered_on(-mean / 2, kept).mT, kept)
+    scale = 2 * np.exp(log_size / np.maximum(n_samples, 1)) / np.maximum(kept.sum(axis=-1) - 1, 1)
+    return np.where(kept[..., :, None] & kept[..., None, :], gram * scale[:, None, None], np.nan)
+
+
+def _draw_parts(totals: Totals) -> Parts:
+    gram = gram_of(totals.means[:, 0])
+    size = np.trace(gram, axis1=-2, axis2=-1)[:, None, None]
+    return np.nan_to_num(gram / size), np.nan_to_num(size), np.isfinite(size) * 1
+
+
+ACROSS_HALVES = Rule(_distance_parts, _from_distances)
+WHOLE_WINDOWS = Rule(lambda totals: _distance_parts(totals.whole), _from_distances)
+# Format 1 keeps the numbers that it was released with: even and odd samples apart, without draws that miss a word.
+FIRST_FORMAT_DRAWS = Rule(_draw_parts, lambda gram, size, n: gram * size / np.where(n > 0, n, np.nan) ** 2, groups=2)
+FIRST_FORMAT_PROMPTS = Rule(tuple, lambda *totals: gram_of(Totals(*totals).means[:, 0]), groups=2)
 
 
 @dataclass(frozen=True)
 class Pool:
-    each: Float[np.ndarray, "sample window layer node node"]
-    halves: Float[np.ndarray, "2 window layer node node"]
-    whole: Float[np.ndarray, "window layer node node"]
-    # A sample's half without that sample. Draws need none, since they pool from `each` alone.
-    half_without: Float[np.ndarray, "sample window layer node node"] | None
+    totals: Callable[[int, Window, slice], Totals]
+    n_samples: int
+    over_draws: bool
+    rule: Rule
 
-    @property
-    def over_draws(self) -> bool:
-        return self.half_without is None
+    def _parts(self, sample: int, window: Window, layers: Layers | slice) -> Parts:
+        own = layers if isinstance(layers, slice) else slice(layers[sample], layers[sample] + 1)
+        return self.rule.parts(self.totals(sample, window, own))
 
-    @property
-    def n_samples(self) -> int:
-        return len(self.each)
+    def _sum(self, window: Window, layers: Layers | slice, samples: slice) -> Parts:
+        return reduce(_added, (self._parts(sample, window, layers) for sample in range(self.n_samples)[samples]))
 
-    def replicates(self, layers: Int[np.ndarray, " 2"], window: int = -1) -> Grams:
-        """Each half at its own layer, [replicate, half, node, node]: whole, then less each sample."""
-        full = np.stack([self.halves[half, window, layers[half]] for half in HALVES])
-        replicates = np.repeat(full[None], 1 + self.n_samples, axis=0)
+    def grams(self, window: Window, layers: Layers | slice, samples: slice = slice(None)) -> Grams:
+        """[layer, node, node]: at each layer of a slice, or at one "layer" with each sample at its own."""
+        return self.rule.gram(*self._sum(window, layers, samples))
+
+    def replicates(self, window: Window, layers: Layers) -> Iterator[Float[np.ndarray, "replicate group node node"]]:
+        """In batches: all samples, each at its own layer, and then all but each in turn."""
+        groups = self.rule.groups
+        sums = [self._sum(window, layers, slice(group, None, groups)) for group in range(groups)]
+        whole = np.concatenate([self.rule.gram(*each) for each in sums])
+        batch = [whole]
         for sample in range(self.n_samples):
-            half = sample % 2
-            if self.half_without is None:
-                others = np.delete(self.each[half::2, window, layers[half]], sample // 2, axis=0)
-                replicates[1 + sample, half] = pool_draws(others)
-            else:
-                replicates[1 + sample, half] = self.half_without[sample, window, layers[half]]
-        return replicates
+            if len(batch) * whole.size > AT_ONCE:
+                yield np.stack(batch)
+                batch = []
+            rest = map(np.subtract, sums[sample % groups], self._parts(sample, window, layers))
+            batch.append(whole.copy())
+            batch[-1][sample % groups] = self.rule.gram(*rest)[0]
+        yield np.stack(batch)
 
 
-def load_pool(folder: RunFolder, condition: ConditionEntry) -> Pool:
-    n_draws, units = len(condition.draws), condition.units
-    if n_draws > 1:
-        grams = np.stack([gram_of(_means(*_totals(folder, units[draw::n_draws]))) for draw in range(n_draws)])
-        return Pool(grams, np.stack([pool_draws(grams[half::2]) for half in HALVES]), pool_draws(grams), None)
+def load_pool(folder: RunFolder, condition: ConditionEntry, has_halves: bool) -> Pool:
+    over_draws = len(condition.draws) > 1
+    n_samples = len(condition.draws if over_draws else condition.units)
 
-    totals = [_totals(folder, units[half::2]) for half in HALVES]
-    each, without = [], []
-    for index, key in enumerate(units):
-        (sums, counts), (half_sums, half_counts) = _totals(folder, [key]), totals[index % 2]
-        each.append(gram_of(_means(sums, counts)))
-        without.append(gram_of(_means(half_sums - sums, half_counts - counts)))
-    whole = gram_of(_means(totals[0][0] + totals[1][0], totals[0][1] + totals[1][1]))
-    return Pool(np.stack(each), np.stack([gram_of(_means(*half)) for half in totals]), whole, np.stack(without))
+    def totals(sample: int, window: Window, layers: slice) -> Totals:
+        return stored_totals(folder, condition.units[sample::n_samples], window, layers)
+
+    released = FIRST_FORMAT_DRAWS if over_draws else FIRST_FORMAT_PROMPTS
+    return Pool(totals, n_samples, over_draws, ACROSS_HALVES if has_halves else released)

@@ -13,6 +13,11 @@ from icgeom.analysis._measurements import Measurements
 from icgeom.analysis._summary import recording_warnings, task_numbers, with_intervals
 from icgeom.analysis._verdicts import Claim
 
+_NO_HALVES = (
+    "This folder has format 1, so its shares come from whole windows, and drift with position is not cancelled. "
+    "In a short walk, that alone can look like structure. Repeat the run to record halves."
+)
+
 
 def _split(kind: str, task: str) -> tuple[str, str]:
     """`kind.part` is about a part of the task, which is then called `task.part`."""
@@ -26,7 +31,8 @@ class RunResult:
     def __init__(self, folder: RunFolder, studies: Studies) -> None:
         self.folder, self.manifest, self.studies = folder, folder.manifest(), replace(studies)
         self.studies.failures.update(self.manifest.failures)
-        self.tasks = {name: Measurements(name, entry, folder) for name, entry in self.manifest.tasks.items()}
+        entries, model = self.manifest.tasks, self.manifest.model
+        self.tasks = {name: Measurements(name, entry, folder, model) for name, entry in entries.items()}
         self.authors: dict[str, object] = {}  # Each claim's study by its id, once `claims` has been read.
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:
@@ -88,6 +94,7 @@ class RunResult:
         return [
             *self.manifest.notices,
             *self.manifest.ignored,
+            *([] if all(entry.halves for entry in self.manifest.tasks.values()) else [_NO_HALVES]),
             *(f"{name}: {text}" for name, task in self.tasks.items() for text in recording_warnings(task)),
             *self.sentences("warnings"),
             *(

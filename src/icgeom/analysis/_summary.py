@@ -7,6 +7,7 @@ import numpy as np
 
 from icgeom.analysis._estimates import Estimate
 from icgeom.analysis._measurements import EARLIEST, Measurements
+from icgeom.analysis._pooling import FIRST_FORMAT_DRAWS, FIRST_FORMAT_PROMPTS
 
 
 def with_intervals(entries: dict[str, Any]) -> dict[str, Any]:
@@ -30,7 +31,7 @@ def task_numbers(task: Measurements) -> dict[str, Any]:
         "prompts": len(main.units),
         "draws": len(main.draws),
         "layer": task.layer,
-        "held_out_layers": [entry.layers[index] for index in task.held_out_layers()],
+        "held_out_layers": [entry.layers[index] for index in task.held_out_layers()[: None if entry.halves else 2]],
         "components": task.components,
         "chance": task.chance,
         **task.scores(),
@@ -49,24 +50,7 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
             f"these words take several tokens: {', '.join(map(repr, entry.split_words))}. "
             "Activations are read at a word's last token, and its probability at the first that tells it apart."
         )
-    for name, condition in entry.conditions.items():
-        pool = task.pool(name)
-        shown = slice(EARLIEST if len(condition.windows) > 1 else 0, None)
-        for (start, end), each, halves, whole in zip(
-            condition.windows[shown],
-            pool.each.swapaxes(0, 1)[shown],
-            pool.halves.swapaxes(0, 1)[shown],
-            pool.whole[shown],
-            strict=True,
-        ):
-            where = f"a word is missing from words {start + 1}–{end} of condition {name!r}"
-            left_out = int(np.isnan(each).all(axis=(1, 2, 3)).sum())
-            if np.isnan(whole).all():
-                yield f"{where}, so there is no layout and the plots have a gap. Widen `window`."
-            elif np.isnan(halves).all(axis=(1, 2, 3)).any():
-                yield f"{where} in one half of the prompts, so it has no held-out score. Widen `window`."
-            elif pool.over_draws and left_out:
-                yield f"{where} in {left_out} of {pool.n_samples} draws, which are left out of that window."
+    yield from _missing_words(task)
     behaviour = task.behaviour()
     if behaviour.outsized.any():
         worst = int(behaviour.outsized.argmax())
@@ -75,3 +59,22 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
             f"{entry.layers[worst]} have over 5 times the median norm, and may own PC1 "
             f"({behaviour.outsized[task.layer_index]:,} at the task's layer)."
         )
+
+
+def _missing_words(task: Measurements) -> Iterator[str]:
+    for name, condition in task.conditions.items():
+        pool, windows = task.pool(name), condition.windows
+        counts = np.array([task.folder.read(key, "counts")["counts"] for key in condition.units])
+        by_sample = np.stack([counts[sample :: pool.n_samples].sum(axis=0) for sample in range(pool.n_samples)])
+        present = by_sample.min(axis=2) > 0 if task.entry.halves else by_sample > 0
+        for place in range(EARLIEST if name == "task" else len(windows) - 1, len(windows)):
+            where, has = f"words {windows[place][0] + 1}–{windows[place][1]} of condition {name!r}", present[:, place]
+            if task.entry.halves and (missing := int((~has.any(axis=0)).sum())):
+                yield (
+                    f"{missing} of {task.graph.n_nodes} words are never in both halves of {where}, so fits leave "
+                    "them out and other scores have a gap. Widen `window`."
+                )
+            elif pool.rule is FIRST_FORMAT_DRAWS and (left_out := int((~has.all(axis=1)).sum())):
+                yield f"a word is missing from {where} in {left_out} of {len(has)} draws, which its fits leave out."
+            elif pool.rule is FIRST_FORMAT_PROMPTS and not (has[::2].any(axis=0) & has[1::2].any(axis=0)).all():
+                yield f"a word is missing from {where} in half of the prompts, so scores have a gap. Widen `window`."

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife
 
@@ -15,6 +16,12 @@ MARGIN = 0.05
 SHARE_MARGIN = 0.02
 # With fewer samples, even a perfect sign-flip test stays above p = 0.05.
 LEAST_SAMPLES = 5
+# A value that would take more to decide lies at the bar.
+_MOST_TIMES_THE_SAMPLES = 20
+
+
+def _t_margin(n_samples: Any) -> Any:
+    return stdtrit(n_samples - 1, 0.975) / np.sqrt(n_samples)
 
 
 @dataclass(frozen=True)
@@ -32,7 +39,15 @@ class Requirement:
     bar: float
 
     def __str__(self) -> str:
-        return f"{self.measure} > {self.bar:g}"
+        return f"{self.measure} > {self.bar:.2g}"
+
+    def _samples_needed(self, n_samples: int) -> float:
+        """For the interval to clear the bar, if the value and the samples' spread stay as they are."""
+        value, low, high = self.estimate
+        counts = np.arange(n_samples + 1, _MOST_TIMES_THE_SAMPLES * n_samples)
+        spread = (value - low if value > self.bar else high - value) / _t_margin(n_samples)
+        enough = counts[spread * _t_margin(counts) < abs(value - self.bar)]
+        return enough[0] if len(enough) else np.inf
 
 
 @dataclass(frozen=True)
@@ -76,24 +91,35 @@ class Claim:
         tests = [] if self.p_value is None else ["sign-flip p < 0.05"]
         return "; ".join([*map(str, self.requirements), *tests])
 
-    def _judgement(self) -> tuple[str, str]:
+    def _judgement(self) -> tuple[str, str, int | None]:
         if self.obstacle or not self.requirements:
-            return "inconclusive", self.obstacle or "it has no requirement"
+            return "inconclusive", self.obstacle or "it has no requirement", None
         if self.n_samples < LEAST_SAMPLES:
-            return (
-                "inconclusive",
-                f"{self.n_samples} samples cannot reach p < 0.05, which takes {LEAST_SAMPLES}",
-            )
+            reason = f"{self.n_samples} samples cannot reach p < 0.05, which takes {LEAST_SAMPLES}"
+            return "inconclusive", reason, LEAST_SAMPLES
         for each in self.requirements:
             if each.estimate.high < each.bar:
-                return "fails", f"{each.measure} is {each.estimate}"
-        for each in self.requirements:
-            if not each.estimate.low > each.bar:
-                cause = " (a word is missing from a window)" if np.isnan(each.estimate.low) else ""
-                return "inconclusive", f"{each.measure} is {each.estimate}{cause}"
+                return "fails", f"{each.measure} is {each.estimate}", None
+        if undecided := [each for each in self.requirements if not each.estimate.low > each.bar]:
+            return "inconclusive", *self._what_would_settle(undecided)
         if self.p_value is not None and self.p_value >= 0.05:
-            return "inconclusive", f"the sign-flip test gives p = {self.p_value:.2g}"
-        return "holds", ""
+            more = 2 * self.n_samples
+            reason = f"the sign-flip test gives p = {self.p_value:.2g}; about {more} samples would settle it"
+            return "inconclusive", reason, more
+        return "holds", "", None
+
+    def _what_would_settle(self, undecided: list[Requirement]) -> tuple[str, int | None]:
+        """One requirement that is shown to fail decides the claim, but all must be shown to hold."""
+        for each in undecided:
+            if np.isnan(each.estimate.low):
+                return f"{each.measure} is {each.estimate}, since too many words are missing: widen `window`", None
+        needed = {each: each._samples_needed(self.n_samples) for each in undecided}
+        short = [each for each in undecided if each.estimate.value < each.bar]
+        decisive = min(short, key=needed.__getitem__) if short else max(undecided, key=needed.__getitem__)
+        found = f"{decisive.measure} is {decisive.estimate}"
+        if np.isinf(needed[decisive]):
+            return f"{found}, which lies at the bar", None
+        return f"{found}; about {needed[decisive]} samples would settle it", int(needed[decisive])
 
     @property
     def verdict(self) -> str:
@@ -102,7 +128,7 @@ class Claim:
 
     @property
     def reason(self) -> str:
-        """Why it does not hold, or `""`."""
+        """Why it does not hold and what would settle it, or `""`."""
         return self._judgement()[1]
 
     def summary(self) -> dict[str, Any]:
@@ -128,6 +154,7 @@ class Claim:
             ],
             "p_value": self.p_value,
             "samples": self.n_samples,
+            "samples_needed": self._judgement()[2],
             "figure": self.figure,
         }
 

@@ -23,7 +23,7 @@ _GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or 
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder. Default: results/<config>.")]
 Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
-Dtype = Annotated[str | None, typer.Option(help="auto, float32, bfloat16 or float16.")]
+Dtype = Annotated[str | None, typer.Option(help="auto, fast, float32, bfloat16 or float16.")]
 Overrides = Annotated[
     list[str] | None,
     typer.Option(

@@ -11,11 +11,37 @@ from icgeom._engine.recording.lab import Lab
 from icgeom._errors import InputError
 from icgeom._report.canvas import Figures
 from icgeom.analysis import Claim, Condition, Measurements, Task
-from icgeom.studies import corners, divergence, heads, learning, patching, priors, rivals, shape, transition
+from icgeom.studies import (
+    corners,
+    divergence,
+    heads,
+    learning,
+    mixing,
+    patching,
+    priors,
+    rivals,
+    shape,
+    structure,
+    transition,
+    transplant,
+)
 
 __all__ = ["Lab", "Study"]
 
-BUILT_IN = (learning, divergence, shape, corners, priors, rivals, patching, heads, transition)
+BUILT_IN = (
+    learning,
+    divergence,
+    structure,
+    shape,
+    priors,
+    mixing,
+    corners,
+    rivals,
+    transplant,
+    patching,
+    heads,
+    transition,
+)
 
 
 class Study(Protocol):

@@ -1,4 +1,4 @@
-"""Are a grid's corners drawn inwards, and is that because they are visited less?"""
+"""Why are a grid's corners drawn inwards? The paper says that they are visited less."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,10 +13,11 @@ from icgeom._report.canvas import BLUE, VERMILION, Canvas, Chart, Figures
 from icgeom._report.layouts import draw_view
 from icgeom.analysis import Claim, Condition, Measurements, Requirement, Task
 from icgeom.analysis._estimates import Replicates, band, jackknife, number
-from icgeom.analysis._measures import Grams, Values, View
+from icgeom.analysis._measures import Leading, Values, View
 from icgeom.analysis._verdicts import MARGIN, above, appears
 from icgeom.graphs import Graph
 from icgeom.samplers import Balanced
+from icgeom.studies.structure import has_structure
 
 
 class CornerOptions(Options):
@@ -66,15 +67,14 @@ def collapse(view: View, corner: Bool[np.ndarray, " node"]) -> Values:
 
 
 def collapses(task: Measurements, condition: str = "task") -> Replicates:
-    def statistic(grams: Grams) -> Values:
-        return collapse(View.of(grams, lattice(task), task.components), corners(task))
-
-    return task.held_out(statistic, condition)
+    return collapse(task._replicate_view(condition, graph=task.once(lattice)), corners(task)).mean(axis=1)
 
 
 def spectral_collapse(graph: Graph, corner: Bool[np.ndarray, " node"]) -> float:
     """The collapse of the Laplacian's own layout, which knows nothing of visits."""
-    return geometry.spectral_ceiling(lambda layout, _: collapse(View(layout, graph, (1, 2)), corner), graph)
+    return geometry.spectral_ceiling(
+        lambda layout, _: collapse(View(Leading(layout, np.zeros(())), graph, (1, 2)), corner), graph
+    )
 
 
 def visits(task: Measurements, condition: str = "task") -> Float[np.ndarray, "prompt node"]:
@@ -100,7 +100,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
             value=jackknife(walked),
             control_label=label,
             control=control,
-            requirements=(fit, *requirements),
+            requirements=(has_structure(task), fit, *requirements),
             n_samples=task.n_samples,
         )
 
@@ -119,6 +119,14 @@ def claims(task: Measurements) -> Iterator[Claim]:
             above("collapse", walked, MARGIN),
             above("collapse − equal visits", walked - equal, MARGIN),
         )
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    for claim in claims(task):
+        where = (
+            "when all nodes are visited equally" if claim.id == "corner_visits" else "in the graph's spectral layout"
+        )
+        yield f"The collapse of the corners of {task.name} is {claim.value}, and {number(claim.control)} {where}."
 
 
 def figures(task: Measurements) -> Figures:

@@ -1,21 +1,24 @@
-"""Would vectors with no learning, mixed once with those of the words before them, do as well? (Arditi, 2026)"""
+"""Would vectors with no learning do as well? Each is mixed once with those of the words before it (Arditi, 2026)."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import sparse
 
 from icgeom._engine.tasks import averaged_words, generator
+from icgeom._engine.tasks.lengths import halves_of
 from icgeom._report.canvas import Canvas, Chart, Figures
 from icgeom._report.layouts import draw_view
 from icgeom.analysis import Measurements
 from icgeom.analysis._estimates import UNIT_RANGE, Estimate, jackknife, number
-from icgeom.analysis._measures import Grams, View, fit_in, gram_of
-from icgeom.analysis._pooling import HALVES, Pool, pool_draws
+from icgeom.analysis._measures import Grams, View, squared_between
+from icgeom.analysis._pooling import ACROSS_HALVES, FIRST_FORMAT_DRAWS, Totals, stored_totals
 
 _RANDOM_WIDTH = 512
-_ONLY_LAYER = np.zeros(2, dtype=int)
 
 
 @dataclass(frozen=True)
@@ -26,20 +29,13 @@ class Rival:
     share_explained: Estimate
 
 
-def predecessor_counts(
-    nodes: Int[np.ndarray, " word"], places: Int[np.ndarray, " averaged"], n_nodes: int
-) -> Float[np.ndarray, "node before"]:
-    counts = np.zeros((n_nodes, n_nodes))
-    np.add.at(counts, (nodes[places], nodes[places - 1]), 1)
-    return counts
-
-
-def mixed(grams: Grams, counts: Float[np.ndarray, "*batch node before"]) -> Grams:
-    """The Gram matrix after adding to each word's vector the mean of its predecessors'."""
-    n_nodes = counts.shape[-1]
-    mixing = np.eye(n_nodes) + counts / np.maximum(counts.sum(axis=-1, keepdims=True), 1)
-    mixing = mixing - mixing.mean(axis=-2, keepdims=True)
-    return mixing @ grams @ mixing.swapaxes(-2, -1)
+def mixed(
+    vectors: Float[np.ndarray, "node d_model"], words: Int[np.ndarray, " step"], before: Int[np.ndarray, " step"]
+) -> Float[np.ndarray, "node d_model"]:
+    """Each word's vector plus the mean of its predecessors'."""
+    counts = sparse.csr_array((np.ones(len(words)), (words, before)), shape=(len(vectors),) * 2)
+    known = np.ma.masked_invalid(vectors)
+    return vectors + counts @ known.filled(known.mean(axis=0).filled(0)) / np.maximum(counts.sum(axis=1), 1)[:, None]
 
 
 def shared_variance(one: Grams, other: Grams) -> Float[np.ndarray, "*batch"]:
@@ -47,7 +43,7 @@ def shared_variance(one: Grams, other: Grams) -> Float[np.ndarray, "*batch"]:
     rows, columns = np.triu_indices(one.shape[-1], 1)
 
     def standardised(grams: Grams) -> np.ndarray:
-        squared = grams[..., rows, rows] + grams[..., columns, columns] - 2 * grams[..., rows, columns]
+        squared = squared_between(grams, rows, columns)
         squared = squared - squared.mean(axis=-1, keepdims=True)
         with np.errstate(invalid="ignore"):
             return squared / np.linalg.norm(squared, axis=-1, keepdims=True)
@@ -55,36 +51,58 @@ def shared_variance(one: Grams, other: Grams) -> Float[np.ndarray, "*batch"]:
     return np.clip((standardised(one) * standardised(other)).sum(axis=-1), 0, 1) ** 2
 
 
+def _steps(task: Measurements, sample: int) -> list[Int[np.ndarray, "2 step"]]:
+    """For each half of the last window, the sample's averaged words and the word before each."""
+    entry, (start, end) = task.entry, task.conditions["task"].windows[-1]
+    halves = halves_of(start, end) if entry.halves else [(start, end)]
+    steps: list[list[np.ndarray]] = [[] for _ in halves]
+    for padded in task.behaviour().nodes[sample :: task.pool().n_samples]:
+        nodes = padded[padded >= 0]
+        places = np.flatnonzero(averaged_words(entry.average, len(nodes)))
+        from_the_end = places + end - len(nodes)  # A shorter prompt's window ends where it does.
+        for found, (first, last) in zip(steps, halves, strict=True):
+            own = places[(places >= 1) & (first <= from_the_end) & (from_the_end < last)]
+            found.append(np.stack([nodes[own], nodes[own - 1]]))
+    return [np.hstack(each) for each in steps]
+
+
 def geometry_rivals(task: Measurements) -> dict[str, Rival]:
     entry, pool, n_nodes = task.entry, task.pool(), task.graph.n_nodes
-    places = np.flatnonzero(averaged_words(entry.average, entry.length))
-    places = places[places >= max(1, entry.conditions["task"].windows[-1][0])]
-    by_prompt = np.stack([predecessor_counts(nodes, places, n_nodes) for nodes in task.behaviour().nodes])
-    counts = np.stack([by_prompt[sample :: pool.n_samples].sum(axis=0) for sample in range(pool.n_samples)])
+    n_halves, layer = 1 + entry.halves, f"layer {entry.layers[0]}"
 
-    draws = range(pool.n_samples) if pool.over_draws else [0] * pool.n_samples
-    vectors = [generator(entry.seed, "rival", draw).normal(size=(n_nodes, _RANDOM_WIDTH)) for draw in draws]
-    first = pool.each[:, -1, 0] if pool.over_draws else np.repeat(pool.whole[-1, :1], pool.n_samples, axis=0)
-    layer = f"layer {entry.layers[0]}"
-    rivals = {
-        "first_layer": (f"{layer} as it is", first),
-        "first_layer_mixed": (f"{layer}, mixed", mixed(first, counts)),
-        "random_mixed": ("random vectors, mixed", mixed(gram_of(np.stack(vectors)), counts)),
+    @cache
+    def of_the_one_draw() -> Float[np.ndarray, "half node d_model"]:
+        return stored_totals(task.folder, task.conditions["task"].units, -1, slice(1)).means[0]
+
+    def first(sample: int) -> Float[np.ndarray, "half node d_model"]:
+        return pool.totals(sample, -1, slice(1)).means[0] if pool.over_draws else of_the_one_draw()
+
+    def random(sample: int) -> Float[np.ndarray, "half node d_model"]:
+        rng = generator(entry.seed, "rival", sample if pool.over_draws else 0)
+        return np.stack([rng.normal(size=(n_nodes, _RANDOM_WIDTH))] * n_halves)
+
+    def rival(label: str, vectors: Callable[[int], np.ndarray], is_mixed: bool) -> Rival:
+        def totals(sample: int, *_: object) -> Totals:
+            means = vectors(sample)
+            if is_mixed:
+                means = np.stack(
+                    [mixed(half, *steps) for half, steps in zip(means, task.once(_steps, sample), strict=True)]
+                )
+            return Totals(means[None], np.ones((n_halves, n_nodes), dtype=int))
+
+        own = replace(pool, totals=totals, rule=ACROSS_HALVES if entry.halves else FIRST_FORMAT_DRAWS)
+        layers, fits, shared = task.held_out_layers(), [], []
+        for grams, model in zip(own.replicates(-1, layers), task._replicates("task"), strict=True):
+            fits.append(View.of(grams, task.graph, task.components).fit)
+            shared.append(shared_variance(grams, model))
+        fit, explained = (jackknife(np.concatenate(each).mean(axis=1), UNIT_RANGE) for each in (fits, shared))
+        return Rival(label, View.of(own.grams(-1, layers)[0], task.graph, task.components), fit, explained)
+
+    return {
+        "first_layer": rival(f"{layer} as it is", first, False),
+        "first_layer_mixed": rival(f"{layer}, mixed", first, True),
+        "random_mixed": rival("random vectors, mixed", random, True),
     }
-    model = pool.replicates(task.held_out_layers())
-    return {name: _rival(task, label, grams, model) for name, (label, grams) in rivals.items()}
-
-
-def _rival(task: Measurements, label: str, grams: Grams, model: Grams) -> Rival:
-    each = grams[:, None, None]
-    pool = Pool(each, np.stack([pool_draws(each[half::2]) for half in HALVES]), pool_draws(each), None)
-    replicates = pool.replicates(_ONLY_LAYER)
-    return Rival(
-        label,
-        View.of(pool.whole[0, 0], task.graph, task.components),
-        jackknife(fit_in(task.graph, task.components)(replicates).mean(axis=1), UNIT_RANGE),
-        jackknife(shared_variance(replicates, model).mean(axis=1), UNIT_RANGE),
-    )
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
@@ -94,6 +112,14 @@ def numbers(task: Measurements) -> dict[str, Any]:
     }
 
 
+def findings(task: Measurements) -> Iterator[str]:
+    rival = task.once(geometry_rivals)["random_mixed"]
+    yield (
+        f"On {task.name}, random vectors that are mixed with the words before them have a fit of {rival.fit}, "
+        f"where the model's is {number(task.fit().value)}."
+    )
+
+
 def figures(task: Measurements) -> Figures:
     return {"rivals": rivals_chart}
 
@@ -101,7 +127,7 @@ def figures(task: Measurements) -> Figures:
 def rivals_chart(task: Measurements) -> Chart:
     rivals = task.once(geometry_rivals).values()
     canvas = Canvas(1, 1 + len(rivals), size=(260, 260), gap=(14, 0), left=16, right=16, top=45, bottom=30)
-    draw_view(canvas, 0, 0, f"the model, layer {task.layer}", task.view(), task.words())
+    draw_view(canvas, 0, 0, "the model", task.view(), task.words())
     for column, rival in enumerate(rivals, 1):
         title = f"{rival.label}: explains {number(rival.share_explained.value)}"
         draw_view(canvas, 0, column, title, rival.view, task.words())

@@ -53,8 +53,8 @@ class ModelOptions(Options):
         "transformer-lens", "`transformer-lens`, `nnsight` (local) or `ndif` (hosted)."
     )
     device: str = option("auto", "`auto`, `cpu`, `mps`, `cuda` or `cuda:N`.")
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = option(
-        "auto", "`auto`, `float32`, `bfloat16` or `float16`."
+    dtype: Literal["auto", "fast", "float32", "bfloat16", "float16"] = option(
+        "auto", "`auto`, `float32`, `bfloat16`, `float16`, or `fast`: bfloat16 where the hardware has it, else float32."
     )
     device_map: str | None = option(None, "Spreads the model over several GPUs.", "auto")
     chunk: Positive | None = option(None, "Tokens per forward pass. Unset: chosen for the device.", 512)

@@ -52,6 +52,7 @@ class Plan:
             controls=condition.controls,
             label=condition.label,
             rule=RuleEntry.of(condition.sampler, condition.graph),
+            crossed=condition.crossed,
         )
 
 
@@ -75,4 +76,5 @@ def plan_task(plan: Plan, task: Task) -> TaskEntry:
         split_words=sorted(word for word in words if len(task.vocabulary.word(word)) > 1),
         conditions=conditions,
         **task.options.model_dump(include={"template", "between", "chat", "site", "whole_vocabulary"}),
+        halves=True,
     )

@@ -77,7 +77,7 @@ def record(
             # On copies, so that a study which fails leaves no trace of work that was never done.
             plan, extended = Plan(model_key, info.context, partial(complete, 0)), copy.deepcopy(entries)
             for task in tasks:
-                interventions(Lab(task, Measurements(task.name, extended[task.name], folder), plan))
+                interventions(Lab(task, Measurements(task.name, extended[task.name], folder, info), plan))
             plan.run()
             entries = extended
 
@@ -125,7 +125,7 @@ def _complete(folder: RunFolder, engine: Engine, progress: Progress, size: int, 
 
 def _is_stored(job: Job, folder: RunFolder, progress: Progress) -> bool:
     try:
-        folder.verified_bytes(job.key)
+        folder.verified(job.key)
     except DamagedUnit:
         if folder.unit_path(job.key).exists():
             progress.say(f"{folder.unit_path(job.key)} is damaged, and will be computed again.")

@@ -3,18 +3,22 @@
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import xarray as xr
+from einops import rearrange
 from jaxtyping import Int
 
-from icgeom._engine.tasks import Condition, Task
-from icgeom.model import Recording, Request
+from icgeom._engine.tasks import Condition, Prompt, Task
+from icgeom._engine.tasks.crossing import crossed_pairs, cut_places, first_words
+from icgeom._engine.tasks.lengths import halves_of
+from icgeom.model import Cut, Probe, Recording, Request
 from icgeom.model._interface import Backend
 
 # Raise this whenever the same unit would give other numbers, so that older files are not reused.
-METHOD = 1
+METHOD = 2
 
 
 def request_content(request: Request) -> Iterator[object]:
@@ -29,7 +33,7 @@ class Unit(Protocol):
 
 @dataclass(frozen=True)
 class Reading:
-    """One prompt: its word sums per window, and the probabilities of the task's words."""
+    """One prompt: its word sums in each half of each window, and the probabilities of the task's words."""
 
     request: Request
     nodes: Int[np.ndarray, " word"]
@@ -39,20 +43,23 @@ class Reading:
         yield from request_content(self.request)
 
     def labelled(self, recording: Recording) -> xr.Dataset:
+        halved = partial(rearrange, pattern="(window half) ... -> window half ...", half=2)
+        crossed = [cut.means for cut in recording.cuts]
         return xr.Dataset(
             {
                 "token_ids": ("token", np.asarray(self.request.ids, dtype=np.int32)),
                 "nodes": ("word", self.nodes.astype(np.int32)),
-                "sums": (("window", "layer", "node", "d_model"), recording.sums),
-                "counts": (("window", "node"), recording.counts),
-                "outsized": (("window", "layer"), recording.outsized),
+                "sums": (("window", "half", "layer", "node", "d_model"), halved(recording.sums)),
+                "counts": (("window", "half", "node"), halved(recording.counts)),
+                "outsized": (("window", "layer"), halved(recording.outsized).sum(axis=1)),
+                **({"crossed": (("cut", "layer", "node", "d_model"), crossed)} if crossed else {}),
                 "probabilities": (("word", "node"), recording.probabilities),
                 **({} if recording.mass is None else {"mass": ("word", recording.mass)}),
             },
             coords={
                 "layer": list(self.request.layers or ()),
-                "start": ("window", [start for start, _ in self.request.windows]),
-                "end": ("window", [end for _, end in self.request.windows]),
+                "start": ("window", [start for start, _ in self.request.windows[::2]]),
+                "end": ("window", [end for _, end in self.request.windows[1::2]]),
             },
         )
 
@@ -84,6 +91,13 @@ def run_units(model: Backend, units: Sequence[Unit]) -> list[xr.Dataset]:
     return [reading.labelled(recording) for reading, recording in zip(readings, recordings, strict=True)]
 
 
+def _crossed_cuts(task: Task, prompt: Prompt, index: int) -> Iterator[Cut]:
+    for number, place in enumerate(cut_places(task, prompt)):
+        pairs = crossed_pairs(first_words(task, index, number), task.graph.n_nodes)
+        probes = [Probe(task.continuation(prompt, place, pair)) for pair in pairs]
+        yield Cut(prompt.starts[place], probes, [node for _, node in pairs])
+
+
 def reading(task: Task, condition: Condition, index: int) -> Reading:
     prompt = task.prompt(condition, index)
     request = Request(
@@ -91,12 +105,13 @@ def reading(task: Task, condition: Condition, index: int) -> Reading:
         positions=prompt.positions,
         labels=prompt.labels,
         n_classes=task.graph.n_nodes,
-        windows=condition.windows,
+        windows=[half for window in condition.windows for half in halves_of(*window)],
         candidates=prompt.word_ids,
         layers=task.layers,
         edits=condition.edits(index),
         site=task.options.site,
         whole_vocabulary=task.options.whole_vocabulary,
         predictions=prompt.predictions,
+        cuts=_crossed_cuts(task, prompt, index) if condition.crossed else (),
     )
     return Reading(request, prompt.nodes)

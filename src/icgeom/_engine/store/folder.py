@@ -1,13 +1,12 @@
 """Reading and writing a run folder."""
 
 import hashlib
-import io
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
@@ -104,6 +103,7 @@ class RunFolder:
         self.path = Path(path)
         self._manifest = self.path / RECORDS["run"]
         self.units = shared_root(self.path, "units") / "units"
+        self._verified: set[tuple[str, int, int]] = set()
 
     def manifest(self) -> Manifest:
         return read_record(self._manifest, Manifest, "run")
@@ -116,7 +116,7 @@ class RunFolder:
             return False
         units = [file for file in self.units.iterdir() if not re.fullmatch(rf"[0-9a-f]+\.nc\{PARTIAL}", file.name)]
         with suppress(InputError):
-            return all(self.verified_bytes(file.stem) for file in units) and bool(units or not self._manifest.exists())
+            return all(self.verified(file.stem) for file in units) and bool(units or not self._manifest.exists())
         return False
 
     def outputs(self) -> Outputs:
@@ -155,17 +155,22 @@ class RunFolder:
         content = netcdf_bytes(arrays)
         write_atomically(self.unit_path(key), content + hashlib.sha256(key.encode() + content).digest())
 
-    def verified_bytes(self, key: str) -> bytes:
+    def verified(self, key: str) -> Path:
+        """The unit's file. Its checksum is worked out again only if the file has changed."""
         path = self.unit_path(key)
         if not path.is_file():
             raise DamagedUnit(f"{path} is missing. Repeat the `icgeom run` to compute it.")
-        stored = path.read_bytes()
-        content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
-        if hashlib.sha256(key.encode() + content).digest() != digest:
-            raise DamagedUnit(f"{path} is damaged. Repeat the `icgeom run` to compute it again.")
-        return content
+        status = path.stat()
+        if (state := (key, status.st_size, status.st_ctime_ns)) not in self._verified:
+            stored, digest = memoryview(path.read_bytes()), hashlib.sha256(key.encode())
+            digest.update(stored[:-_DIGEST_BYTES])
+            if digest.digest() != stored[-_DIGEST_BYTES:]:
+                raise DamagedUnit(f"{path} is damaged. Repeat the `icgeom run` to compute it again.")
+            self._verified.add(state)
+        return path
 
-    def read(self, key: str, *names: str) -> dict[str, np.ndarray]:
+    def read(self, key: str, *names: str, at: Mapping[str, Any] = {}) -> dict[str, np.ndarray]:
+        """Whole arrays, or the part of each that `at` indexes."""
         # A netCDF file is HDF5, and h5py reads it many times faster than xarray works out its axes.
-        with h5py.File(io.BytesIO(self.verified_bytes(key))) as file:
-            return {name: file[name][()] for name in names}
+        with h5py.File(self.verified(key), locking=False) as file:
+            return {name: file[name][at.get(name, ())] for name in names}

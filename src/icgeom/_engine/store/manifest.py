@@ -15,7 +15,7 @@ from icgeom._engine.tasks import Role, chance, stated_transitions
 from icgeom.graphs import Graph
 from icgeom.samplers import BUILT_IN
 
-FORMAT = 1
+FORMAT = 2
 
 
 class GraphEntry(BaseModel):
@@ -70,6 +70,7 @@ class ConditionEntry(BaseModel):
     controls: str | None = None
     label: str = ""
     rule: RuleEntry | None = None
+    crossed: bool = False
 
 
 class TaskEntry(BaseModel):
@@ -92,6 +93,8 @@ class TaskEntry(BaseModel):
     chat: bool = False
     site: str = "resid_post"
     whole_vocabulary: bool = False
+    # Whether each window is stored as two halves, as it is from format 2 on.
+    halves: bool = False
     skipped: list[str] = []
     # What studies noted of their interventions.
     notes: dict[str, Any] = {}

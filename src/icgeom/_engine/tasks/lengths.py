@@ -65,3 +65,7 @@ def window_ends(options: TaskOptions, window: int, length: int) -> tuple[int, ..
             "Remove it from `contexts` or raise `length`."
         )
     return tuple(sorted({*options.contexts, length}))
+
+
+def halves_of(start: int, end: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    return (start, (start + end) // 2), ((start + end) // 2, end)

@@ -15,7 +15,7 @@ from icgeom.graphs import Graph, ring
 from icgeom.samplers import Sampler
 
 Window = tuple[int, int]
-Role = Literal["task", "example", "order", "variant", "control"]
+Role = Literal["task", "example", "order", "variant", "placements", "control"]
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,12 @@ class Condition:
         windows: The (start, end) ranges of words that are averaged.
         words: The one draw that every prompt uses, or None for the task's draws in turn.
         role: `"task"`, `"example"` (the task on one draw), `"order"` (another graph on the same words),
-            `"variant"` (any other change) or `"control"`, whose prompts are shuffled.
+            `"placements"` (the task with `places`), `"variant"` (any other change) or `"control"`, which is shuffled.
         controls: For a control, the name of the condition whose prompts it shuffles.
         label: What figures call it, where its name will not do.
         edits: From a prompt's index to the `icgeom.causal` edits that it is read under.
+        places: Whether each prompt places its words afresh, at random.
+        crossed: Whether every word is also read after every other, at two cuts near the prompt's end.
     """
 
     graph: Graph
@@ -56,6 +58,8 @@ class Condition:
     controls: str | None = None
     label: str = ""
     edits: Callable[[int], tuple] = lambda _: ()
+    places: bool = False
+    crossed: bool = False
 
     def control(self, name: str) -> "Condition":
         """The shuffled control of this condition, which is called `name`."""
@@ -113,7 +117,7 @@ class Task:
             Conditions by name. They have the task's word draws, so their samples pair with the task's.
         """
         main = self.conditions["task"]
-        made = replace(main, **{"windows": main.windows[-1:], "role": "variant", **changes})
+        made = replace(main, **{"windows": main.windows[-1:], "role": "variant", "crossed": False, **changes})
         return {name: made, f"{name}-control": made.control(name)} if controlled else {name: made}
 
     @property
@@ -146,16 +150,20 @@ class Task:
         return sentences
 
     def draw(self, condition: Condition, index: int) -> int:
+        if condition.places:
+            return index
         return 0 if condition.words else index % (self.options.draws or condition.prompts)
 
     def words(self, condition: Condition, index: int) -> tuple[str, ...]:
-        return condition.words or draw_words(
-            self.pool, self.usable, self.graph.n_nodes, self.seed, self.draw(condition, index)
-        )
+        draw, n_nodes = self.draw(condition, index), self.graph.n_nodes
+        words = condition.words or draw_words(self.pool, self.usable, n_nodes, self.seed, draw)
+        if condition.places:
+            return tuple(words[node] for node in generator(self.seed, "places", draw).permutation(n_nodes))
+        return words
 
     def prompt(self, condition: Condition, index: int) -> Prompt:
         words, graph, sampler = self.words(condition, index), condition.graph, sampler_name(condition.sampler)
-        purpose = (graph.edges.tolist(), sampler, bool(condition.words), index)
+        purpose = (graph.edges.tolist(), sampler, bool(condition.words), index, *["placed"] * condition.places)
         drawn = condition.sampler.sample(graph, self.length, generator(self.seed, "nodes", *purpose))
         nodes = checked_nodes(drawn, sampler, graph, self.length)
         if condition.role == "control":

@@ -73,7 +73,8 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     late_match = (length - min(window, contexts[0]), length)
 
     main = Condition(graph, options.sampling, options.prompts, (late_match, *windows), words)
-    conditions = {"task": main, "control": main.control("task")}
+    compared = (late_match, windows[0], windows[-1]) if len(windows) > 1 else tuple(windows)
+    conditions = {"task": main, "control": replace(main.control("task"), windows=compared)}
     if example:
         shown = replace(main, words=example, prompts=options.example_prompts, role="example")
         conditions |= {"example": shown, "example-control": shown.control("example")}

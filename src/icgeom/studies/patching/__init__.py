@@ -15,11 +15,19 @@ from icgeom.analysis._estimates import jackknife
 from icgeom.analysis._verdicts import MARGIN, above
 from icgeom.studies.patching import _charts
 from icgeom.studies.patching._effects import Patching, patchings
-from icgeom.studies.patching._options import PatchingOptions, patched_layers, patched_prompts
+from icgeom.studies.patching._options import (
+    PatchingOptions,
+    after_the_last_block,
+    best_patchable,
+    patchable,
+    patched_layers,
+    patched_prompts,
+)
 
 _SUBSPACES = 8
 
 options = PatchingOptions
+lead = 6
 
 
 def conditions(task: Task) -> None:
@@ -33,7 +41,7 @@ def conditions(task: Task) -> None:
 def costs(task: Task) -> Iterator[tuple[int, int, int]]:
     for patched, ablated in patched_prompts(task).values():
         pairs = min(task.options.causal.pairs, task.graph.n_nodes * (task.graph.n_nodes - 1))
-        layers = len(patched_layers(task, task.options.causal, task.layers[-1]))
+        layers = len(patched_layers(task, patchable(task)[-1]))
         yield patched + _SUBSPACES * ablated, 0, patched * _SUBSPACES * pairs * layers
 
 
@@ -42,7 +50,7 @@ def interventions(lab: Lab) -> None:
 
     planned = {}
     for name in patched_prompts(lab.task):
-        layer = lab.measurements.layer
+        layer = best_patchable(lab.measurements, lab.task)
         if entry := layer is not None and plan_patching(lab, name, layer):
             planned[name] = entry.model_dump()
         else:
@@ -103,7 +111,7 @@ def _claims(study: Patching) -> Iterator[Claim]:
             control=control[0],
             requirements=(above(f"{measure} − {label}", own - control, MARGIN),),
             n_samples=study.n_prompts,
-            obstacle=study.undefined or too_weak,
+            obstacle=study.undefined or after_the_last_block(study.task, study.entry.layer) or too_weak,
         )
 
 

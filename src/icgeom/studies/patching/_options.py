@@ -1,8 +1,9 @@
 """What is patched, which is known before any weights load."""
 
 from icgeom._engine.config.options import Index, Options, Positive, PromptCount, option
-from icgeom.analysis import Task
+from icgeom.analysis import Measurements, Task
 from icgeom.analysis._measures import spaced
+from icgeom.analysis._shares import best_of
 from icgeom.studies.priors._orders import is_irregular
 
 
@@ -13,6 +14,7 @@ class CausalOptions(Options):
     )
     pairs: Positive = option(42, "Ordered word pairs per prompt. A graph with more is sampled.")
     ablation_prompts: Index = option(4, "Of those prompts, how many to run with each subspace ablated.")
+    placements: Index = option(6, "Pairs of placements for the context transplant.")
 
 
 class PatchingOptions(Options):
@@ -37,7 +39,24 @@ def patched_prompts(task: Task) -> dict[str, tuple[int, int]]:
     return {name: (count, min(causal.ablation_prompts, count) if name == own else 0) for name, count in counts.items()}
 
 
-def patched_layers(task: Task, options: CausalOptions, own_layer: int) -> list[int]:
-    if options.layers is not None:
-        return sorted({*options.layers, own_layer})
-    return [task.layers[place] for place in spaced(len(task.layers), task.layers.index(own_layer))]
+def patchable(task: Task) -> list[int]:
+    """A patch after the last block only edits the logits, so it is made only where there is no other layer."""
+    return [layer for layer in task.layers if layer < task.model.n_layers - 1] or list(task.layers)
+
+
+def best_patchable(measurements: Measurements, task: Task) -> int | None:
+    merits = measurements._layer_merits[: len(patchable(task))]
+    return None if measurements.layer is None else task.layers[best_of(merits)]
+
+
+def patched_layers(task: Task, own_layer: int) -> list[int]:
+    if task.options.causal.layers is not None:
+        return sorted({*task.options.causal.layers, own_layer})
+    layers = patchable(task)
+    return [layers[place] for place in spaced(len(layers), layers.index(own_layer))]
+
+
+def after_the_last_block(task: Measurements, layer: int) -> str | None:
+    if layer < task._model.n_layers - 1:
+        return None
+    return f"layer {layer} follows the last block, where a patch only edits the logits"

@@ -182,7 +182,7 @@ class Patcher:
         return Probing(prompt.ids[:end], tuple(probes), prompt.word_ids)
 
     def ablating(self, index: int) -> Ablating:
-        request = reading(self.task, replace(self.condition, windows=()), index).request
+        request = reading(self.task, replace(self.condition, windows=(), crossed=False), index).request
         edits = self.fitted(index)[self.layer].ablations(self._rng("ablate", index))
         return Ablating(tuple(replace(request, edits=(edit,)) for edit in edits.values()))
 
@@ -195,7 +195,7 @@ def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | None:
     means = [pooled_means(lab.measurements.folder, units[half::2]) for half in (0, 1)]
     if np.isnan(means).any():
         return None
-    layers = patched_layers(task, options, layer)
+    layers = patched_layers(task, layer)
     fitted = partial(Fitted, graph=condition.graph, components=task.components, site=task.options.site)
     halves = [{each: fitted(half[task.layers.index(each)], layer=each) for each in layers} for half in means]
     study, indices = Patcher(task, condition, options, layer, halves), range(len(units))

@@ -1,18 +1,20 @@
-"""Words that have a shape already, such as weekdays: what does teaching them another order do?"""
+"""What does teaching do to words that have a shape already? Weekdays, say, taught in another order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from icgeom._engine.config.options import Options, option
+from icgeom._engine.config.options import Options, PromptCount, option
 from icgeom._engine.recording.lab import Lab
 from icgeom._engine.tasks import load_graph
 from icgeom._errors import InputError
 from icgeom._report.canvas import Figures
 from icgeom.analysis import Condition, Measurements, Task
 from icgeom.analysis._behaviour import late
-from icgeom.analysis._estimates import UNIT_RANGE, jackknife, mean
-from icgeom.studies.priors import _charts
+from icgeom.analysis._estimates import UNIT_RANGE, jackknife, mean, number
+from icgeom.analysis._measurements import EARLIEST
+from icgeom.analysis._measures import plane_label
+from icgeom.studies.priors import _charts, _imprint, _planes
 from icgeom.studies.priors._claims import claims
 from icgeom.studies.priors._measures import (
     irregular_orders,
@@ -24,7 +26,10 @@ from icgeom.studies.priors._measures import (
 )
 from icgeom.studies.priors._orders import irregular_rings
 
-__all__ = ["claims", "columns", "conditions", "figures", "interventions", "numbers", "options", "paper_figures"]
+__all__ = ["claims"]
+
+lead = 4
+terms = {"eigenspace": "One of a graph's patterns of variation, from the smoothest, its own shape, to the roughest."}
 
 
 class PriorOptions(Options):
@@ -36,6 +41,9 @@ class PriorOptions(Options):
         ge=0,
         le=20,
     )
+    random_orders: PromptCount | None = option(
+        None, "Against a prior: prompts that each teach a fresh random order. Unset: as many as `prompts`.", 12
+    )
 
 
 options = PriorOptions
@@ -43,12 +51,17 @@ options = PriorOptions
 
 def conditions(task: Task) -> dict[str, Condition]:
     asked = task.options.irregular_orders
+    if task.options.random_orders and not task.overrides_prior:
+        raise InputError("`random_orders` needs words with a prior, and a graph that overrides it.")
     if task.prior is None:
         if asked or task.options.other_orders:
             raise InputError("Other orders need a prior: use one draw of weekdays or months, or set `prior`.")
         return {}
     made: dict[str, Condition] = {}
-    order = partial(task.variant, controlled=False, role="order")
+    if task.overrides_prior:
+        prompts = task.options.random_orders or task.options.prompts
+        made |= task.variant("random-orders", role="placements", places=True, prompts=prompts)
+    order = partial(task.variant, controlled=False, role="order", windows=task.conditions["task"].windows[EARLIEST:])
     for place, spec in enumerate(task.options.other_orders, 1):
         made |= order(f"order{place}", graph=load_graph(spec))
     rings = irregular_rings(task.prior, 2 * task.overrides_prior if asked is None else asked, task.seed)
@@ -72,7 +85,8 @@ def numbers(task: Measurements) -> dict[str, Any]:
     semantic, orders = task.behaviour().semantic, taught_orders(task)
     assert semantic is not None
     matrix = order_matrix(task)
-    return {
+    return _imprint.numbers(task) | {
+        "planes": _planes.numbers(task),
         "prior": {
             "procrustes_fit": jackknife(prior_fits(task), UNIT_RANGE),
             "semantic_accuracy": mean(late(semantic), UNIT_RANGE),
@@ -97,7 +111,35 @@ def figures(task: Measurements) -> Figures:
         return {}
     planes = {"layout": _charts.planes_chart, "depth": _charts.planes_by_layer_chart} if task.overrides_prior else {}
     orders = {"orders": _charts.orders_chart, "eigenspaces": _charts.eigenspaces_chart}
-    return planes | (orders if planes or len(task.conditions) > 2 else {}) | {"no_task": _charts.no_task_chart}
+    imprint = {} if task.judged == "task" else {"imprint": _imprint.imprint_chart}
+    always = {"no_task": _charts.no_task_chart, "planes": _planes.planes_chart}
+    return imprint | planes | (orders if planes or len(task.conditions) > 2 else {}) | always
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    for claim in claims(task):
+        if claim.id == "imprint":
+            outcome = {"holds": "leaves an", "fails": "leaves no"}.get(claim.verdict, "is not shown to leave an")
+            yield (
+                f"A random order taught on {task.name} {outcome} imprint: eigenspace "
+                f"{_imprint.imprint_of(task).eigenspace} gains {claim.value} over the shuffled control, where the "
+                f"graph's own shape gains {number(task.shares(task.judged).gain.value)}."
+            )
+        elif claim.id == "taught_plane" and not claim.obstacle:
+            yield (
+                f"Orders of {task.name} that are no harmonic of the prior have a fit of {claim.value} in "
+                f"{plane_label(task.components)}, against {number(claim.control)} when shuffled."
+            )
+    if task.prior:
+        yield from _planes.findings(task)
+
+
+def warnings(task: Measurements) -> Iterator[str]:
+    if task.overrides_prior and task.judged == "task":
+        yield (
+            f"The claims structure.{task.name} and imprint.{task.name} need a new recording, with random orders. "
+            "Without them, orders are judged at the layers that fit best, where teaching may do nothing."
+        )
 
 
 def paper_figures(task: Measurements) -> Mapping[str, int]:

@@ -28,7 +28,7 @@ def planes_chart(task: Measurements) -> Chart:
         row_name(draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.words()), name)
         draw_view(canvas, row, 1, f"{plane_label(plane)}, with the taught edges", task.view(condition), task.words())
     caption = (
-        f"{task.protocol}, layer {task.layer}. Held out, the prior fits PC1–2 at "
+        f"{task.protocol}, {task.where}. Held out, the prior fits PC1–2 at "
         f"{jackknife(prior_fits(task), UNIT_RANGE)} (shuffled control: {number(prior_fits(task, 'control')[0])}), and "
         f"the taught order fits {plane_label(plane)} at {task.fit()} (shuffled control: {task.fit('control')})."
     )
@@ -43,14 +43,14 @@ def no_task_chart(task: Measurements) -> Chart:
     layers = spaced(len(task.entry.layers), task.layer_index)
     canvas = small_grid(1, len(layers))
     for column, layer in enumerate(layers):
-        one = View(view.scores[layer], view.graph, view.components)
+        one = View(view.leading.at(layer), view.graph, view.components)
         draw_view(canvas, 0, column, f"layer {task.entry.layers[layer]}", one, task.words())
     caption = (
         f"Each word read at the end of {len(task.notes['no_task_units'])} neutral sentences, averaged. The prior's "
         f"ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, {task.layer}."
     )
     if task.overrides_prior:
-        untaught = View(view.scores[task.layer_index], task.graph, task.components).fit
+        untaught = View(view.leading.at(task.layer_index), task.graph, task.components).fit
         caption += (
             f" The task's order, never shown here, fits {plane_label(task.components)} at {number(float(untaught))}."
         )
@@ -121,7 +121,7 @@ def eigenspaces_chart(task: Measurements) -> Chart:
                 estimates = np.transpose([jackknife(each, (0, np.inf)) for each in replicates.T])
                 panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
                 panel.x["dtick"] = 1
-            every_layer = first_eigenspace_share(task.taught(order))(task.pool(condition).whole[-1])
+            every_layer = first_eigenspace_share(task.taught(order))(task.pool(condition).grams(-1, slice(None)))
             by_layer.line(task.entry.layers, every_layer, name, colour, width=2)
             firsts.append((variance[0, 0], share[0, 0]))
         (own, own_share), (control, control_share) = firsts

@@ -5,8 +5,9 @@ import numpy as np
 from icgeom.analysis import Claim, Measurements, Requirement
 from icgeom.analysis._behaviour import early, late
 from icgeom.analysis._estimates import UNIT_RANGE, jackknife, mean
-from icgeom.analysis._measures import fit_in, plane_label
+from icgeom.analysis._measures import plane_label
 from icgeom.analysis._verdicts import FIT_MARGIN, MARGIN, SHARE_MARGIN, above, appears
+from icgeom.studies.priors import _imprint
 from icgeom.studies.priors._measures import Contrast, irregular_contrasts, prior_fits
 from icgeom.studies.shape._claims import fit_claim
 
@@ -14,12 +15,14 @@ from icgeom.studies.shape._claims import fit_claim
 def claims(task: Measurements) -> list[Claim]:
     if not task.overrides_prior:
         return []
-    return [_calendar_stays(task), _ring_beside_prior(task), _semantic_accuracy_falls(task)]
+    return [*_imprint.claims(task), _calendar_stays(task), _ring_beside_prior(task), _semantic_accuracy_falls(task)]
 
 
 def _calendar_stays(task: Measurements) -> Claim:
-    text, taught = f"The prior of {task.name} stays in PC1–2", task.held_out(fit_in(task.graph, (1, 2)))
-    return fit_claim(task, "calendar", text, "layout", prior_fits(task), "taught order there", taught)
+    text, label = f"The prior of {task.name} stays in PC1–2", "taught order there"
+    own, taught = prior_fits(task), task.fits(components=(1, 2))
+    rule = appears(own), above(f"fit − {label}", own - taught, FIT_MARGIN)
+    return fit_claim(task, "calendar", text, "layout", own, label, taught, *rule)
 
 
 def _ring_beside_prior(task: Measurements) -> Claim:
@@ -35,8 +38,6 @@ def _ring_beside_prior(task: Measurements) -> Claim:
         control=fit.shuffled[0],
         requirements=(
             appears(fit.taught),
-            above("fit − shuffled", fit.taught - fit.shuffled, FIT_MARGIN),
-            above("fit − other orders", fit.taught - fit.other, FIT_MARGIN),
             above("eigenspace share − shuffled", share.taught - share.shuffled, SHARE_MARGIN),
             above("eigenspace share − other orders", share.taught - share.other, SHARE_MARGIN),
         ),
@@ -49,7 +50,8 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
     own, shuffled = task.behaviour(), task.behaviour("control")
     assert own.semantic is not None
     assert shuffled.semantic is not None
-    fall = mean(early(own.semantic) - late(own.semantic))
+    falls, control = (early(curves) - late(curves) for curves in (own.semantic, shuffled.semantic))
+    fall = mean(falls)
     return Claim(
         id="semantic",
         text=f"On {task.name}, semantic accuracy falls as in-context accuracy rises",
@@ -57,9 +59,10 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
         measure="semantic fall",
         value=fall,
         control_label="shuffled",
-        control=float((early(shuffled.semantic) - late(shuffled.semantic)).mean()),
+        control=float(control.mean()),
         requirements=(
             Requirement("semantic fall", fall, MARGIN),
+            Requirement("semantic fall − shuffled", mean(falls - control), MARGIN),
             Requirement("in-context rise", mean(late(own.accuracy) - early(own.accuracy)), MARGIN),
         ),
         n_samples=len(own.accuracy),

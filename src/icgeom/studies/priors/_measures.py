@@ -1,13 +1,14 @@
 """What each taught order does to words that have a shape already."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from jaxtyping import Float
 
 from icgeom.analysis import Measurements
 from icgeom.analysis._estimates import Replicates
-from icgeom.analysis._measures import View, eigenspace_variance, first_eigenspace_share, fit_in, gram_of
+from icgeom.analysis._measures import Leading, View, eigenspace_variance, first_eigenspace_share, gram_of
 from icgeom.studies.priors._orders import is_irregular
 
 
@@ -36,7 +37,7 @@ def no_task_view(task: Measurements) -> View:
     residuals = np.array(
         [task.folder.read(key, "residuals")["residuals"] for key in task.notes["no_task_units"]], dtype=np.float64
     )
-    return View.of(gram_of(residuals.mean(axis=0)), task.prior, (1, 2))
+    return View(Leading.of([gram_of(residuals.mean(axis=0))], max(task.components)), task.prior, (1, 2))
 
 
 def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
@@ -47,8 +48,8 @@ def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
     orders = taught_orders(task)
     columns = []
     for sought in orders:
-        fit, layers = fit_in(task.taught(sought), task.components), task.held_out_layers(sought)
-        columns.append([task.held_out(fit, taught, layers=layers)[0] for taught in (*orders, "control")])
+        choices = {"graph": task.taught(sought), "layers": task.held_out_layers(sought)}
+        columns.append([task.fits(taught, -1, **choices)[0] for taught in (*orders, "control")])
     return np.array(columns).T
 
 
@@ -75,8 +76,8 @@ def irregular_contrasts(task: Measurements) -> tuple[Contrast, Contrast] | None:
     rows = []
     for sought in irregular_orders(task):
         graph, layers = task.taught(sought), task.held_out_layers(sought)
-        for statistic in (fit_in(graph, task.components), first_eigenspace_share(graph)):
-            by_order = {name: task.held_out(statistic, name, layers=layers) for name in (*orders, "control")}
+        for measure in (partial(task.fits, graph=graph), partial(task.held_out, first_eigenspace_share(graph))):
+            by_order = {name: measure(name, layers=layers) for name in (*orders, "control")}
             others = np.mean([by_order[name] for name in orders if name != sought], axis=0)
             rows.append([by_order[sought], by_order["control"], others])
     return Contrast(*np.mean(rows[0::2], axis=0)), Contrast(*np.mean(rows[1::2], axis=0))
@@ -84,4 +85,4 @@ def irregular_contrasts(task: Measurements) -> tuple[Contrast, Contrast] | None:
 
 def prior_fits(task: Measurements, condition: str = "task") -> Replicates:
     assert task.prior is not None
-    return task.held_out(fit_in(task.prior, (1, 2)), condition)
+    return task.fits(condition, graph=task.prior, components=(1, 2))

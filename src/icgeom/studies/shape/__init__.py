@@ -1,11 +1,14 @@
-"""Do the word means take the graph's shape, and does it sharpen with depth and context?"""
+"""Does the picture look like the graph? And does it sharpen with depth and context?"""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from icgeom import geometry
 from icgeom._report.canvas import Figures
 from icgeom.analysis import Measurements
+from icgeom.analysis._estimates import number
+from icgeom.analysis._measures import plane_label
+from icgeom.analysis._search import best_layer_p_value
 from icgeom.studies.shape import _charts
 from icgeom.studies.shape._claims import claims, share_of_draws
 
@@ -15,10 +18,19 @@ _PAPER_FIGURES = {"grid": {"layout": 1, "growth": 4, "visits": 5}, "ring": {"lay
 
 def numbers(task: Measurements) -> dict[str, Any]:
     ceiling = geometry.spectral_ceiling(geometry.procrustes_fit, task.graph, len(task.components))
-    found: dict[str, Any] = {"p_value": task.p_value, "spectral_ceiling": ceiling}
+    found: dict[str, Any] = {"p_value": task.once(best_layer_p_value), "spectral_ceiling": ceiling}
     if task.pool().over_draws:
         found["single_draws"] = {"procrustes_fits": task.single_fits(), "share": share_of_draws(task)}
     return found
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    for claim in claims(task)[:1]:
+        outcome = {"holds": "shows", "fails": "does not show"}.get(claim.verdict, "may or may not show")
+        yield (
+            f"The picture of {task.name} in {plane_label(task.components)} {outcome} the taught shape: its held-out "
+            f"fit is {claim.value}, against {number(claim.control)} when shuffled."
+        )
 
 
 def figures(task: Measurements) -> Figures:
@@ -32,4 +44,4 @@ def paper_figures(task: Measurements) -> Mapping[str, int]:
     return {} if task.overrides_prior else _PAPER_FIGURES.get(task.family or "", {})
 
 
-__all__ = ["claims", "figures", "numbers", "paper_figures"]
+__all__ = ["claims", "figures", "findings", "numbers", "paper_figures"]

@@ -8,6 +8,7 @@ from icgeom.analysis import Measurements
 from icgeom.analysis._estimates import number
 from icgeom.analysis._measurements import EARLIEST
 from icgeom.analysis._measures import plane_label, spaced
+from icgeom.analysis._search import best_layer_p_value
 from icgeom.analysis._verdicts import FIT_BAR
 from icgeom.studies.shape._claims import share_of_draws
 
@@ -24,8 +25,9 @@ def layout_chart(task: Measurements) -> Chart:
     canvas = Canvas(rows, columns, size=(340, 340), gap=(62, 80), left=35, top=45, bottom=45)
     for place, (title, condition) in enumerate(panels):
         draw_view(canvas, *divmod(place, columns), title, task.view(condition), task.words(condition))
+    in_sample = "" if task.entry.halves else " In this format, panels use all prompts and so are not held out."
     caption = (
-        f"{task.protocol}, layer {task.layer}, {plane}. Panels use all prompts. Held out, the fit is "
+        f"{task.protocol}, {plane}, {task.where}.{in_sample} Held out, the fit is "
         f"{task.fit()} against {task.fit('control')} for the shuffled control, and accuracy is "
         f"{task.accuracy()} against {number(task.chance)} by chance."
     )
@@ -52,9 +54,7 @@ def _draw_spread(panel: Panel, task: Measurements) -> None:
         pooled = task.fit(condition).value
         if not np.isnan(pooled):
             panel.line([place - 0.3, place + 0.3], [pooled] * 2, "", VERMILION, width=2)
-            panel.label(
-                "pooled,<br>held out", place + 0.3, pooled, xanchor="left", font={"size": 10, "color": VERMILION}
-            )
+            panel.label("pooled", place + 0.3, pooled, xanchor="left", font={"size": 10, "color": VERMILION})
 
 
 def _shown_condition(task: Measurements) -> str:
@@ -67,16 +67,18 @@ def growth_chart(task: Measurements) -> Chart:
     canvas = small_grid(len(contexts), len(layers), gap=46)
     for row, context in enumerate(contexts):
         for column, layer in enumerate(layers):
-            view = task.view(layer_index=layer, window=EARLIEST + context)
+            view = task.view(layer_index=layer, window=EARLIEST + context, whole=True)
             title = f"layer {entry.layers[layer]}" if row == 0 else ""
             panel = draw_view(canvas, row, column, title, view, task.words())
             if column == 0:
                 row_name(panel, f"{entry.contexts[context]:,} words")
-    first, last = task.view(layer_index=0, window=EARLIEST).fit, task.view().fit
+    places = (("task", 0, EARLIEST), ("task", task.layer_index, -1), ("control", task.layer_index, -1))
+    first, last, control = (number(float(task.view(*place, whole=True).fit)) for place in places)
     caption = (
-        f"{plane_label(task.components)}, {_shown_condition(task)}. The fit is {number(float(first))} at layer "
-        f"{entry.layers[0]} after {entry.contexts[0]:,} words, and {number(float(last))} at layer {task.layer} after "
-        f"{entry.length:,}, where the shuffled control's is {number(float(task.view('control').fit))}."
+        f"{plane_label(task.components)}, {_shown_condition(task)}. These are whole windows at fixed layers, which are "
+        f"less noisy than halves but keep drift with position. The fit is {first} at layer {entry.layers[0]} after "
+        f"{entry.contexts[0]:,} words, and {last} at layer {task.layer} after {entry.length:,}, where the shuffled "
+        f"control's is {control}."
     )
     return canvas.chart(f"{task.name} by context and layer", caption)
 
@@ -99,8 +101,8 @@ def depth_chart(task: Measurements) -> Chart:
     caption = (
         f"{task.protocol}, {plane_label(task.components)}. The fit ({_shown_condition(task)}) is "
         f"{number(float(task.view(layer_index=0).fit))} at layer {task.entry.layers[0]} and "
-        f"{number(float(task.view().fit))} at layer {task.layer}, where the shuffled control's is "
-        f"{number(float(task.view('control').fit))}."
+        f"{number(float(task.view(layer_index=task.layer_index).fit))} at layer {task.layer}, where the "
+        f"shuffled control's is {number(float(task.view('control', task.layer_index).fit))}."
     )
     return canvas.chart(f"{task.name} by layer", caption)
 
@@ -116,8 +118,8 @@ def heatmap_chart(task: Measurements) -> Chart:
     panel.x.update(tickvals=list(range(0, len(entry.layers), step)), ticktext=entry.layers[::step], tickangle=0)
     plane = plane_label(task.components)
     caption = (
-        f"The fit of {task.graph.name} in {plane} on all prompts; a blank is a window that misses a word. At the "
-        f"last context the best layer is {task.layer}, with {number(float(task.view().fit))} (permutation "
-        f"p = {number(task.p_value, 4)}, corrected for the search over layers)."
+        f"The fit of {task.graph.name} in {plane} on all prompts; a blank is a window that misses too many words. "
+        f"At the last context, layer {task.layer} has {number(fits[-1, task.layer_index])}. The best fit there has a "
+        f"permutation p of {number(task.once(best_layer_p_value), 4)}, corrected for the search over layers."
     )
     return canvas.chart(f"{task.name}: the fit in {plane}", caption)

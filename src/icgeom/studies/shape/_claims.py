@@ -1,64 +1,68 @@
 """The claims about a task's shape."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy import stats
 
 from icgeom.analysis import Claim, Measurements, Requirement
-from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife
+from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife, known_mean
 from icgeom.analysis._measurements import EARLIEST, LATE_MATCH
-from icgeom.analysis._measures import fit_in, plane_label
-from icgeom.analysis._verdicts import FIT_BAR, FIT_MARGIN, MARGIN, above, appears
+from icgeom.analysis._measures import plane_label
+from icgeom.analysis._verdicts import FIT_BAR, appears
+from icgeom.studies.structure import has_structure, no_share
 
 
 def fit_claim(
-    task: Measurements, kind: str, text: str, figure: str, fits: Replicates, label: str, control: Replicates
+    task: Measurements,
+    kind: str,
+    text: str,
+    figure: str,
+    fits: Replicates,
+    label: str,
+    control: Replicates,
+    *rule: Requirement,
 ) -> Claim:
-    """That a fit exceeds another, and for the shape itself that it appears at all."""
-    gain = above(f"fit − {label}", fits - control, MARGIN if kind == "context" else FIT_MARGIN)
-    return Claim(
-        id=kind,
-        text=text,
-        figure=figure,
-        measure="fit",
-        value=jackknife(fits, UNIT_RANGE),
-        control_label=label,
-        control=control[0],
-        requirements=(appears(fits), gain) if kind in ("shape", "calendar") else (gain,),
-        n_samples=task.n_samples,
-    )
+    """It shows two fits, whatever its rule is."""
+    return Claim(kind, text, figure, "fit", jackknife(fits, UNIT_RANGE), label, control[0], rule, task.n_samples)
 
 
-def claims(task: Measurements) -> Iterator[Claim]:
-    if task.overrides_prior:
-        return
-    name, entry, fits = task.name, task.entry, task.fits()
-    appears = f"{name} appears in {plane_label(task.components)}"
+def claims(task: Measurements) -> list[Claim]:
+    return [] if task.overrides_prior else [replace(claim, obstacle=no_share(task)) for claim in _claims(task)]
+
+
+def _claims(task: Measurements) -> Iterator[Claim]:
+    name, entry, fits, shares, structure = task.name, task.entry, task.fits(), task.shares(), has_structure(task)
+    subject = f"The shape of {name} appears in {plane_label(task.components)}"
     pooled = ", pooled over draws" if task.pool().over_draws else ""
-    layout, heatmap = "layout", "heatmap"
-    yield fit_claim(task, "shape", f"The shape of {appears}{pooled}", layout, fits, "shuffled", task.fits("control"))
+    yield fit_claim(
+        task, "shape", subject + pooled, "layout", fits, "shuffled", task.fits("control"), structure, appears(fits)
+    )
     if pooled:
         share = share_of_draws(task)
         yield Claim(
             id="single_draws",
-            text=f"The shape of {appears} in most single draws",
-            figure=layout,
+            text=f"{subject} in most single draws",
+            figure="layout",
             measure=f"share of draws with fit > {FIT_BAR}",
             value=share,
             control_label="shuffled",
             control=share_of_draws(task, "control").value,
-            requirements=(Requirement("share of draws", share, 0.5),),
+            requirements=(structure, Requirement("share of draws", share, 0.5)),
             n_samples=task.n_samples,
         )
     if len(entry.layers) > 1:
-        first = task.held_out(fit_in(task.graph, task.components), layers=np.zeros(2, dtype=int))
+        first, at = task.fits(layers=0 * task.held_out_layers()), f"at layer {entry.layers[0]}"
+        rise = Requirement(f"gain − gain {at}", known_mean(shares.gains - shares.gains_by_layer[:, 0]), structure.bar)
         text = f"The shape of {name} sharpens with depth"
-        yield fit_claim(task, "depth", text, heatmap, fits, f"fit at layer {entry.layers[0]}", first)
+        yield fit_claim(task, "depth", text, "heatmap", fits, f"fit {at}", first, rise)
     if len(entry.contexts) > 1:
-        text, label = f"The shape of {name} sharpens with context", f"fit at {entry.contexts[0]} words"
-        end, start = task.fits(window=LATE_MATCH), task.fits(window=EARLIEST)
-        yield fit_claim(task, "context", text, heatmap, end, label, start)
+        windows, at = (LATE_MATCH, EARLIEST), f"at {entry.contexts[0]} words"
+        late, early = (shares.at(task.shares(window=window).gains_by_layer) for window in windows)
+        rise = Requirement(f"gain − gain {at}", known_mean(late - early), structure.bar)
+        text, (end, start) = f"The shape of {name} sharpens with context", (task.fits(window=each) for each in windows)
+        yield fit_claim(task, "context", text, "heatmap", end, f"fit {at}", start, rise)
 
 
 def share_of_draws(task: Measurements, condition: str = "task") -> Estimate:

@@ -1,0 +1,83 @@
+"""Each sample's share beside its control's, at a layer that it had no part in choosing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from icgeom.analysis._estimates import Estimate, known_mean
+
+
+def best_of(merits: Float[np.ndarray, "*batch choice"]) -> Any:
+    """The last of equals. They are rounded, so that the last bits of a sum do not decide."""
+    return merits.shape[-1] - 1 - merits[..., ::-1].round(9).argmax(axis=-1)
+
+
+def chosen_earlier(merits: Float[np.ndarray, "sample choice"]) -> Int[np.ndarray, " sample"]:
+    """For each sample, the choice that is best on those before it, or the last where they say nothing.
+
+    If all the other samples chose, the scores would depend on each other, and a t interval would be too narrow.
+    """
+    counts = np.isfinite(merits).cumsum(axis=0)
+    so_far = np.where(counts > 0, np.nancumsum(merits, axis=0) / np.maximum(counts, 1), -np.inf)
+    return np.append(merits.shape[1] - 1, best_of(so_far[:-1]))
+
+
+def chosen_earlier_of_any(merits: Float[np.ndarray, "sample layer eigenspace"]) -> tuple[np.ndarray, ...]:
+    """Each sample's layer and eigenspace."""
+    return np.unravel_index(chosen_earlier(merits.reshape(len(merits), -1)), merits.shape[1:])
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Each sample's share of the variance in a graph's shape, as `Measurements.shares` gives it.
+
+    Attributes:
+        task_by_layer: The condition's share, [sample, layer]. NaN where it cannot be known.
+        control_by_layer: Its control's, on the same nodes.
+        kept: The fraction of the nodes that each sample has in both halves of both.
+    """
+
+    task_by_layer: Float[np.ndarray, "sample layer ..."]
+    control_by_layer: Float[np.ndarray, "sample layer ..."]
+    kept: Float[np.ndarray, " sample"]
+
+    @property
+    def gains_by_layer(self) -> Float[np.ndarray, "sample layer ..."]:
+        """The condition's share minus its control's."""
+        return self.task_by_layer - self.control_by_layer
+
+    @property
+    def layers(self) -> Int[np.ndarray, " sample"]:
+        """For each sample, the index of the layer with the best gain on the samples before it."""
+        return chosen_earlier(self.gains_by_layer)
+
+    def at(self, by_layer: Float[np.ndarray, "sample layer"]) -> Float[np.ndarray, " sample"]:
+        """Each sample's entry of `by_layer` at its own one of `layers`."""
+        return by_layer[np.arange(len(by_layer)), self.layers]
+
+    @property
+    def gains(self) -> Float[np.ndarray, " sample"]:
+        """Each sample's held-out gain."""
+        return self.at(self.gains_by_layer)
+
+    @property
+    def n_samples(self) -> int:
+        """How many samples have a gain."""
+        return int(np.isfinite(self.gains).sum())
+
+    @property
+    def gain(self) -> Estimate:
+        """The held-out gain."""
+        return known_mean(self.gains)
+
+    @property
+    def task(self) -> Estimate:
+        """The condition's held-out share."""
+        return known_mean(np.where(np.isfinite(self.gains), self.at(self.task_by_layer), np.nan))
+
+    @property
+    def control(self) -> Estimate:
+        """The control's share, at the same layers."""
+        return known_mean(np.where(np.isfinite(self.gains), self.at(self.control_by_layer), np.nan))

@@ -1,0 +1,98 @@
+"""Is the shape more than the mixing of neighbouring words? Read every word after the same words, and see what stays."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from icgeom._engine.config.options import Options, option
+from icgeom._report.canvas import BLUE, VERMILION, Canvas, Chart, Figures
+from icgeom._report.layouts import draw_view
+from icgeom.analysis import Claim, Estimate, Measurements, Task
+from icgeom.analysis._estimates import known_band, number
+from icgeom.analysis._pooling import CROSSED
+from icgeom.studies.structure import gain_claim, gain_panel
+
+lead = 3
+terms = {"context alone": "Each word's mean when every word is read after the same words, so that mixing cannot count."}
+
+
+class MixingOptions(Options):
+    context_alone: bool | None = option(
+        None, "Also reads every word after the same words, to rule out mixing. Unset: for walks.", False
+    )
+
+
+options = MixingOptions
+
+
+def conditions(task: Task) -> None:
+    asked = task.options.context_alone
+    if asked or (asked is None and not task.options.in_pairs):
+        judged = next((name for name, each in task.conditions.items() if each.role == "placements"), "task")
+        # The probes branch off prompts that are recorded anyway.
+        for name, each in task.conditions.items():
+            if judged in (name, each.controls):
+                task.conditions[name] = replace(each, crossed=True)
+
+
+def _is_recorded(task: Measurements) -> bool:
+    return task.conditions[task.judged].crossed
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    if not _is_recorded(task):
+        return {"context_alone_gain": Estimate(np.nan)}
+    fits = {"procrustes_fit": task.fit(task.judged, CROSSED)}
+    control = {"procrustes_fit": task.fit(task.control_of(task.judged), CROSSED)}
+    return {"context_alone_gain": task.shares(task.judged, CROSSED).gain, "context_alone": fits | {"control": control}}
+
+
+def claims(task: Measurements) -> Iterator[Claim]:
+    if _is_recorded(task):
+        text = f"The structure of {task.name} is more than mixing with the word before"
+        yield gain_claim(task, "beyond_mixing", text, "context_alone", task.shares(task.judged, CROSSED))
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    for claim in claims(task):
+        outcome = {"holds": "there is structure", "fails": "there is no structure"}.get(
+            claim.verdict, "no structure is shown"
+        )
+        yield (
+            f"On {task.name}, {outcome} beyond mixing: from context alone the gain over the shuffled control is "
+            f"{claim.value}, and as read it is {number(task.shares(task.judged).gain.value)}."
+        )
+
+
+def warnings(task: Measurements) -> Iterator[str]:
+    if not task.entry.halves and not task.entry.in_pairs:
+        yield f"The claim beyond_mixing.{task.name} needs a new recording, so mixing is not ruled out."
+
+
+def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
+    return {"context_alone_gain": summary["tasks"][task]["context_alone_gain"]}
+
+
+def figures(task: Measurements) -> Figures:
+    return {"context_alone": context_alone_chart} if _is_recorded(task) else {}
+
+
+def context_alone_chart(task: Measurements) -> Chart:
+    own, control = task.judged, task.control_of(task.judged)
+    read, alone = task.shares(own), task.shares(own, CROSSED)
+    canvas = Canvas(2, 2, size=(320, 320), gap=(75, 80), left=35, right=130, top=45)
+    draw_view(canvas, 0, 0, "as read", task.view(own), task.words(own))
+    draw_view(canvas, 0, 1, "context alone", task.view(own, window=CROSSED), task.words(own))
+    draw_view(canvas, 1, 0, "context alone, shuffled", task.view(control, window=CROSSED), task.words(own))
+    panel = gain_panel(canvas.panel(1, 1), task)
+    panel.band(task.entry.layers, known_band(read.gains_by_layer), "as read", BLUE)
+    panel.band(task.entry.layers, known_band(alone.gains_by_layer), "context alone", VERMILION)
+    caption = (
+        "In a walk, the word before is always a neighbour, and mixing with it can draw the graph. For context alone, "
+        f"every word is read after the same words, at two cuts of each prompt. Held out, the gain is {read.gain} as "
+        f"read and {alone.gain} from context alone. That picture fits {task.fit(own, CROSSED)}, against "
+        f"{number(task.fit(control, CROSSED).value)} when shuffled."
+    )
+    return canvas.chart(f"{task.name} from context alone", caption)

@@ -1,0 +1,86 @@
+"""What a fresh random order in each prompt leaves, in whichever eigenspace. The prior then averages out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from icgeom import geometry
+from icgeom._report.canvas import COLOURS, Canvas, Chart
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement
+from icgeom.analysis._estimates import known_band, known_mean
+from icgeom.analysis._shares import chosen_earlier_of_any
+from icgeom.studies.structure import gain_panel
+
+
+@dataclass(frozen=True)
+class Imprint:
+    """Of each sample but the first, which has none before it to choose its layer and eigenspace."""
+
+    gains: Float[np.ndarray, " sample"]
+    control: Float[np.ndarray, " sample"]
+    eigenspaces: Int[np.ndarray, " sample"]
+
+    @classmethod
+    def of(
+        cls, gains: Float[np.ndarray, "sample layer eigenspace"], control: Float[np.ndarray, "sample layer eigenspace"]
+    ) -> "Imprint":
+        chosen = (np.arange(len(gains)), *chosen_earlier_of_any(gains))
+        return cls(gains[chosen][1:], control[chosen][1:], chosen[2][1:])
+
+    @property
+    def gain(self) -> Estimate:
+        return known_mean(self.gains)
+
+    @property
+    def eigenspace(self) -> int:
+        """The one that was chosen most often, counted from 1."""
+        return int(np.bincount(self.eigenspaces).argmax()) + 1
+
+    def claim(self, task: str, bar: float) -> Claim:
+        return Claim(
+            id="imprint",
+            text=f"A random order taught on {task} is written in some eigenspace",
+            figure="imprint",
+            measure="gain in that eigenspace's share",
+            value=self.gain,
+            control_label="shuffled share",
+            control=known_mean(self.control).value,
+            requirements=(Requirement("gain", self.gain, bar),),
+            n_samples=len(self.gains),
+        )
+
+
+def imprint_of(task: Measurements) -> Imprint:
+    shares = task._eigenspace_shares(task.judged)
+    return Imprint.of(shares.gains_by_layer, shares.control_by_layer)
+
+
+def claims(task: Measurements) -> Iterator[Claim]:
+    if task.judged != "task":
+        yield imprint_of(task).claim(task.name, geometry.gain_bar(task.graph))
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    if task.judged == "task":
+        return {}
+    imprint, gains = imprint_of(task), task._eigenspace_shares(task.judged).gains_by_layer
+    found = {"gain": imprint.gain, "eigenspace": imprint.eigenspace, "accuracy": task.accuracy(task.judged)}
+    return {"imprint": found | {"gains_at_layer": known_band(gains[:, task.layer_index])[0]}}
+
+
+def imprint_chart(task: Measurements) -> Chart:
+    imprint, gains = imprint_of(task), task._eigenspace_shares(task.judged).gains_by_layer
+    canvas = Canvas(size=(520, 300), right=175, top=12)
+    panel, bands = gain_panel(canvas.panel(), task), known_band(gains)
+    strongest = np.argsort(-np.nan_to_num(np.abs(bands[0])).max(axis=0), kind="stable")[: len(COLOURS) - 1]
+    for eigenspace, colour in zip(sorted(strongest), COLOURS, strict=False):
+        panel.band(task.entry.layers, bands[..., eigenspace], f"eigenspace {eigenspace + 1}", colour)
+    caption = (
+        f"Each of {len(gains)} prompts teaches a fresh random order. The first eigenspace is the graph's own shape, "
+        f"and later ones are rougher. The one that earlier prompts choose, most often number {imprint.eigenspace}, "
+        f"gains {imprint.gain} over the shuffled control."
+    )
+    return canvas.chart(f"{task.name}: the imprint of a taught order", caption)

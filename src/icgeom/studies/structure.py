@@ -1,0 +1,180 @@
+"""Does teaching write the graph into the activations? The share of the variance in its shape, against the control's."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom import geometry
+from icgeom._engine.tasks.lengths import halves_of
+from icgeom._report.canvas import BLUE, GREY, Canvas, Chart, Figures, Panel
+from icgeom.analysis import Claim, Measurements, Requirement, Shares, Task
+from icgeom.analysis._estimates import known_band, number
+
+lead = 2
+
+_LEAST_KEPT = 0.6
+_PROMPTS_TRIED = 4
+
+
+def shares_of(task: Measurements) -> Shares:
+    return task.shares(task.judged)
+
+
+def has_structure(task: Measurements) -> Requirement:
+    return Requirement("gain", shares_of(task).gain, geometry.gain_bar(task.graph))
+
+
+def no_share(task: Measurements) -> str | None:
+    if geometry.chance_share(task.graph) < 1:
+        return None
+    return f"the shape of {task.graph.name} spans every arrangement of its nodes, so the share says nothing"
+
+
+def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Shares) -> Claim:
+    return Claim(
+        id=kind,
+        text=text,
+        figure=figure,
+        measure="gain in share",
+        value=shares.gain,
+        control_label="shuffled share",
+        control=shares.control.value,
+        requirements=(Requirement("gain", shares.gain, geometry.gain_bar(task.graph)),),
+        n_samples=len(shares.gains),
+        obstacle=no_share(task),
+    )
+
+
+def hop_profiles(task: Measurements) -> Float[np.ndarray, "sample hop"]:
+    rows = []
+    for sample, layer in enumerate(task.held_out_layers(task.judged)):
+        (own, halves), (control, _) = (
+            task.pool(name).totals(sample, -1, slice(layer, layer + 1)).points
+            for name in (task.judged, task.control_of(task.judged))
+        )
+        rows.append(geometry.hop_profile(own[0], control[0], task.graph, halves=halves))
+    return np.array(rows)
+
+
+def cautions(task: Task) -> Iterator[str]:
+    """What the prompts alone show of the nodes that will be kept."""
+    kept = []
+    for index in range(min(_PROMPTS_TRIED, task.options.prompts)):
+        there = set(range(task.graph.n_nodes))
+        for condition in (task.conditions["task"], task.conditions["control"]):
+            # Prompts that share one of several draws pool their words.
+            step = task.options.draws if (task.options.draws or 1) > 1 else condition.prompts
+            labels = [task.prompt(condition, each).labels for each in range(index, condition.prompts, step)]
+            for start, end in halves_of(*condition.windows[-1]):
+                there &= {label for row in labels for label in row[start:end].tolist()}
+        kept.append(len(there) / task.graph.n_nodes)
+    if np.mean(kept) < _LEAST_KEPT:
+        yield (
+            f"{task.name}: only about {np.mean(kept):.0%} of the nodes will be in both halves of the window, "
+            "so the gain will be noisy. Raise `window` and `length`."
+        )
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    shares, (profile, *ends) = shares_of(task), known_band(task.once(hop_profiles))
+    return {
+        "share": shares.task,
+        "control": {"share": shares.control},
+        "share_gain": shares.gain,
+        "share_gain_bar": geometry.gain_bar(task.graph),
+        "chance_share": geometry.chance_share(task.graph),
+        "share_layers": [task.entry.layers[index] for index in shares.layers],
+        "nodes_kept": shares.kept.mean(),
+        "hop_profile": profile,
+        "hop_profile_intervals": np.transpose(ends),
+    }
+
+
+def claims(task: Measurements) -> Iterator[Claim]:
+    if task.judged != "task":
+        text = f"A random order taught on {task.name} takes the graph's shape"
+        yield gain_claim(task, "structure", text, "share", shares_of(task))
+    elif not task.overrides_prior:
+        text = f"Teaching writes the graph of {task.name} into the activations"
+        yield gain_claim(task, "structure", text, "share", shares_of(task))
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    shares = shares_of(task)
+    for claim in claims(task):
+        what = "the taught shape" if task.judged == "task" else "a randomly taught order's shape"
+        outcome = {"holds": "is written into", "fails": "is not written into"}.get(
+            claim.verdict, "is not shown to be in"
+        )
+        yield (
+            f"On {task.name}, {what} {outcome} the activations: its share of the variance is "
+            f"{number(shares.task.value)}, against {number(shares.control.value)} when shuffled, "
+            f"a gain of {shares.gain}."
+        )
+
+
+def warnings(task: Measurements) -> Iterator[str]:
+    if (kept := shares_of(task).kept.mean()) < _LEAST_KEPT:
+        yield (
+            f"{task.name}: only {kept:.0%} of the nodes are in both halves of the window, so the gain is noisy and "
+            "rests on part of the graph. Raise `window` and `length`."
+        )
+
+
+def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
+    own = summary["tasks"][task]
+    gains = dict(zip(("share_gain_low", "share_gain_high"), own["share_gain_interval"], strict=True))
+    return {"share": own["share"], "control_share": own["control"]["share"], "share_gain": own["share_gain"], **gains}
+
+
+def figures(task: Measurements) -> Figures:
+    return {"share": share_chart, "hops": hops_chart}
+
+
+def gain_panel(panel: Panel, task: Measurements) -> Panel:
+    panel.axes("layer", "gain in share")
+    panel.level(task.entry.layers, 0, "no gain")
+    panel.level(task.entry.layers, geometry.gain_bar(task.graph), "the bar", "dash")
+    return panel
+
+
+def _subject(task: Measurements) -> str:
+    samples = "draws" if task.pool().over_draws else "prompts"
+    return f"{task.pool(task.judged).n_samples} {samples if task.judged == 'task' else 'random orders'}"
+
+
+def share_chart(task: Measurements) -> Chart:
+    shares, layers = shares_of(task), task.entry.layers
+    canvas = Canvas(1, 2, size=(330, 260), gap=(80, 0), right=175, top=12)
+    left = canvas.panel(0, 0).axes("layer", "share of the variance")
+    left.y["rangemode"] = "tozero"
+    left.band(layers, known_band(shares.task_by_layer), "taught", BLUE)
+    left.band(layers, known_band(shares.control_by_layer), "shuffled control", GREY)
+    left.level(layers, geometry.chance_share(task.graph), "chance", "dashdot")
+    right = gain_panel(canvas.panel(0, 1), task)
+    right.band(layers, known_band(shares.gains_by_layer), "taught", BLUE)
+    marker = {"color": "black", "size": 6, "symbol": "circle-open"}
+    right.add("one sample, held out", x=np.take(layers, shares.layers), y=shares.gains, mode="markers", marker=marker)
+    caption = (
+        f"The share of the word means' variance that lies in the shape of {task.graph.name}, over {_subject(task)}. "
+        f"Each circle is one of them, at the layer that those before it chose. Their mean gain is {shares.gain}, "
+        f"where the bar is {geometry.gain_bar(task.graph):.2g}, with {shares.kept.mean():.0%} of the nodes kept."
+    )
+    return canvas.chart(f"{task.name}: the share and its gain", caption)
+
+
+def hops_chart(task: Measurements) -> Chart:
+    profile, canvas = known_band(task.once(hop_profiles)), Canvas(size=(420, 260), right=175, top=12)
+    hops = np.arange(profile.shape[1]) + 1
+    panel = canvas.panel().axes("hops apart", "squared distance, taught − shuffled")
+    panel.x["dtick"] = -(-len(hops) // 12)
+    panel.level([0.5, len(hops) + 0.5], 0, "no change")
+    panel.points(hops, profile, "held out", BLUE, joined=True)
+    first = ", ".join(f"{number(value)} at {hop}" for hop, value in zip(hops[:3], profile[0], strict=False))
+    caption = (
+        f"How teaching moves two words, by their distance on the graph, over {_subject(task)} and in units of the mean "
+        f"squared distance: {first}. A graph that is drawn as itself starts below zero and rises."
+    )
+    return canvas.chart(f"{task.name}: the hop profile", caption)

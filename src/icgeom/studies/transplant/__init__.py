@@ -1,0 +1,105 @@
+"""Does the model use what the context taught? Keep the word, and transplant what another placement would teach."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from icgeom._engine.recording.lab import Lab
+from icgeom._engine.tasks.crossing import first_words
+from icgeom._report.canvas import BLUE, GREY, ORANGE, Canvas, Chart, Figures
+from icgeom.analysis import Claim, Measurements, Task
+from icgeom.analysis._estimates import number
+from icgeom.studies.patching._options import best_patchable, patchable, patched_layers
+from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, Transplant, transplant_of
+
+lead = 5
+terms = {"placebo": "An edit of the same size in a random direction."}
+
+
+def _pairs(task: Task) -> int:
+    return task.options.causal.placements if task.options.causal else 0
+
+
+def costs(task: Task) -> Iterator[tuple[int, int, int]]:
+    if pairs := _pairs(task):
+        n_nodes, layers = task.graph.n_nodes, patched_layers(task, patchable(task)[-1])
+        patched = min(n_nodes, MOST_WORDS) * 2 * len(PARTS) * len(layers)
+        yield 3 * pairs, 0, pairs * (2 * len(first_words(task)) * n_nodes + patched)
+
+
+def interventions(lab: Lab) -> None:
+    if _pairs(lab.task):
+        from icgeom.studies.transplant._work import plan_transplant
+
+        own = best_patchable(lab.measurements, lab.task)
+        layers = patched_layers(lab.task, patchable(lab.task)[-1] if own is None else own)
+        lab.note("transplant", plan_transplant(lab, layers).model_dump())
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    if not (study := task.once(transplant_of)):
+        return {}
+    parts = {
+        part: {
+            "effect": study.held_out(part),
+            "placebo": study.held_out(part, placebo=True),
+            "norm_share": study.held_out_norm_share(part),
+            "effects_by_layer": study.by_layer(part)[0],
+            "placebos_by_layer": study.by_layer(part, placebo=True)[0],
+            "norm_shares_by_layer": study.norm_shares(part).mean(axis=0),
+        }
+        for part in study.parts
+    }
+    layers = {"layers": study.layers, "held_out_layers": np.take(study.layers, study.chosen)}
+    return {"transplant": layers | {"prediction_change": study.change, "undefined": study.obstacle, "parts": parts}}
+
+
+def claims(task: Measurements) -> list[Claim]:
+    return [study.claim(task.name)] if (study := task.once(transplant_of)) else []
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    if not (study := task.once(transplant_of)):
+        return
+    if study.obstacle:
+        yield f"The context transplant on {task.name} cannot be judged, because {study.obstacle}."
+        return
+    yield (
+        f"On {task.name}, transplanting what another placement teaches moves the prediction {study.held_out('full')} "
+        f"of the way there. A placebo moves it {number(study.held_out('full', placebo=True).value)}."
+    )
+    parts = (
+        f"{PARTS[part]} {number(study.held_out(part).value)}, with {number(study.held_out_norm_share(part))}"
+        for part in study.parts[1:]
+    )
+    yield f"Its parts' effects, with their shares of the squared norm: {'; '.join(parts)}."
+
+
+def warnings(task: Measurements) -> Iterator[str]:
+    if not task.entry.halves and "causal" in task.notes:
+        yield f"The claim causal_context.{task.name} needs a new recording, so only the word swap is tested."
+
+
+def figures(task: Measurements) -> Figures:
+    return {"transplant": transplant_chart} if "transplant" in task.notes else {}
+
+
+def transplant_chart(task: Measurements) -> Chart:
+    study: Transplant = task.once(transplant_of)  # type: ignore[assignment]
+    canvas, whole = Canvas(1, len(study.parts), size=(190, 220), gap=(42, 0), right=200), study.by_layer("full")[0]
+    seen = np.nan_to_num([study.by_layer(part, placebo) for part in study.parts for placebo in (False, True)])
+    limits = (max(-0.5, min(0, seen.min()) - 0.05), min(1.5, max(1, seen.max()) + 0.05))
+    for column, part in enumerate(study.parts):
+        panel = canvas.panel(0, column, PARTS[part]).axes("layer", "" if column else "effect", y_range=limits)
+        panel.level(study.layers, 0, "no effect")
+        if part != "full":
+            share = study.norm_shares(part).mean(axis=0)
+            panel.line(study.layers, share * whole, "share of norm² × whole", ORANGE, "dash", 2)
+        panel.points(study.layers, study.by_layer(part, placebo=True), "placebo", GREY, joined=True, size=6)
+        panel.points(study.layers, study.by_layer(part), "transplant", BLUE, joined=True, size=6)
+    caption = (
+        f"The same words are placed twice on the graph, {len(study.chosen)} times over. In a prompt of one placement, "
+        f"a probe word is given the difference between its two context-alone means. {' '.join(findings(task))}"
+    )
+    return canvas.chart(f"Transplanting the context on {task.name}", caption)

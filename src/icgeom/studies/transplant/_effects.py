@@ -1,0 +1,119 @@
+"""The transplant's effects, from the stored probabilities."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from einops import rearrange
+from jaxtyping import Float, Int
+from pydantic import BaseModel
+
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement
+from icgeom.analysis._estimates import jackknife, mean, mean_replicates
+from icgeom.analysis._shares import chosen_earlier
+from icgeom.analysis._verdicts import MARGIN
+from icgeom.studies.patching._options import after_the_last_block
+
+PARTS = {"full": "the whole difference", "pc12": "PC1–2", "pc34": "PC3–4", "graph": "the graph's planes"}
+MOST_WORDS = 16
+
+
+class PairEntry(BaseModel):
+    """Two placements, A and B. Words are numbered as the nodes of A."""
+
+    node_under_b: list[int]
+    words: list[int]
+    # B's crossed probes, and the rows among them that the patched prompt repeats.
+    unit_b: str
+    rows_b: list[int]
+    # A prompt of A. Its probes are the unpatched words, then [layer, part, edit or placebo, word].
+    unit: str
+    norm_shares: list[list[float]]
+
+
+class TransplantEntry(BaseModel):
+    layers: list[int]
+    parts: list[str]
+    pairs: list[PairEntry]
+
+
+@dataclass(frozen=True)
+class Transplant:
+    """`moved` and `needed` are changes in the mass on a word's neighbours in B, less that on those in A."""
+
+    layers: list[int]
+    parts: list[str]
+    moved: Float[np.ndarray, "pair layer part placebo"]
+    needed: Float[np.ndarray, " pair"]
+    shares: Float[np.ndarray, "pair layer part"]
+    # For each layer, why nothing can be judged there, or None.
+    unfit: list[str | None]
+
+    @cached_property
+    def chosen(self) -> Int[np.ndarray, " pair"]:
+        usable = max(1, self.unfit.count(None))
+        return chosen_earlier(self.moved[:, :usable, 0, 0] - self.moved[:, :usable, 0, 1])
+
+    @property
+    def change(self) -> Estimate:
+        return mean(self.needed)
+
+    @property
+    def obstacle(self) -> str | None:
+        if not self.change.low > MARGIN:
+            return f"the two placements are not shown to change the prediction: it moves by {self.change}"
+        return self.unfit[0]
+
+    def _effect(self, moved: Float[np.ndarray, " pair"]) -> Estimate:
+        if not self.change.low > MARGIN:
+            return Estimate(np.nan)
+        return jackknife(mean_replicates(moved) / mean_replicates(self.needed))
+
+    def _at_chosen(self, by_layer: np.ndarray, part: str) -> np.ndarray:
+        return by_layer[np.arange(len(by_layer)), self.chosen, self.parts.index(part)]
+
+    def held_out(self, part: str, placebo: bool = False) -> Estimate:
+        return self._effect(self._at_chosen(self.moved, part)[:, int(placebo)])
+
+    def by_layer(self, part: str, placebo: bool = False) -> Float[np.ndarray, "3 layer"]:
+        return np.apply_along_axis(self._effect, 0, self.moved[:, :, self.parts.index(part), int(placebo)])
+
+    def norm_shares(self, part: str) -> Float[np.ndarray, "pair layer"]:
+        return self.shares[:, :, self.parts.index(part)]
+
+    def held_out_norm_share(self, part: str) -> float:
+        return float(self._at_chosen(self.shares, part).mean())
+
+    def claim(self, task: str) -> Claim:
+        beyond = self._effect(np.subtract(*self._at_chosen(self.moved, "full").T))
+        return Claim(
+            id="causal_context",
+            text=f"What the context of {task} writes at a word drives the prediction",
+            figure="transplant",
+            measure="effect of the transplant",
+            value=self.held_out("full"),
+            control_label="placebo",
+            control=self.held_out("full", placebo=True).value,
+            requirements=(Requirement("effect − placebo", beyond, MARGIN),),
+            n_samples=len(self.needed),
+            obstacle=self.obstacle,
+        )
+
+
+def transplant_of(task: Measurements) -> Transplant | None:
+    if "transplant" not in task.notes:
+        return None
+    entry, steps = TransplantEntry(**task.notes["transplant"]), (task.graph.weights > 0) * 1.0
+    moved, needed = [], []
+    for pair in entry.pairs:
+        contrast = (steps[np.ix_(pair.node_under_b, pair.node_under_b)] - steps)[pair.words]
+        own, under_b = (task.folder.read(key, "probabilities")["probabilities"] for key in (pair.unit, pair.unit_b))
+        rows = rearrange(
+            np.vstack([under_b[pair.rows_b], own]), "(case word) next -> case word next", word=len(pair.words)
+        )
+        at_b, at_a, *patched = (rows * contrast).sum(axis=-1).mean(axis=-1)
+        moved.append(np.reshape(patched, (len(entry.layers), len(entry.parts), 2)) - at_a)
+        needed.append(at_b - at_a)
+    shares = np.array([pair.norm_shares for pair in entry.pairs])
+    unfit = [after_the_last_block(task, layer) for layer in entry.layers]
+    return Transplant(entry.layers, entry.parts, np.array(moved), np.array(needed), shares, unfit)

@@ -1,0 +1,150 @@
+"""The transplant's work. A pair of placements takes three prompts: one of each for the means, and one to patch."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+import xarray as xr
+from jaxtyping import Float, Int
+
+from icgeom import causal
+from icgeom._engine.recording.lab import Lab
+from icgeom._engine.recording.units import request_content
+from icgeom._engine.tasks import generator
+from icgeom._engine.tasks.crossing import crossed_pairs, cut_places, first_words
+from icgeom.analysis import Task
+from icgeom.graphs import Graph
+from icgeom.model import Cut, Probe, Request
+from icgeom.model._interface import Backend
+from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, PairEntry, TransplantEntry
+
+
+@dataclass(frozen=True)
+class Branching:
+    """One prompt, continued by two-word probes."""
+
+    request: Request
+
+    def content(self) -> Iterator[object]:
+        return request_content(self.request)
+
+    def run(self, model: Backend) -> xr.Dataset:
+        (cut,) = model.record([self.request])[0].cuts
+        means = {"means": (("layer", "word", "d_model"), cut.means)} if cut.means.size else {}
+        return xr.Dataset({"probabilities": (("probe", "word"), cut.probabilities), **means})
+
+
+def parts_of(
+    means: Float[np.ndarray, "word d_model"], nodes: Int[np.ndarray, " word"], graph: Graph
+) -> dict[str, Float[np.ndarray, "word d_model"]]:
+    """The centred means, and what of them lies in each plane of their own."""
+    centred = means - means.mean(axis=0)
+    scores = np.linalg.svd(centred, full_matrices=False)[0]
+    bases = {"pc12": scores[:, :2], "pc34": scores[:, 2:4], "graph": graph._shape_basis[nodes]}
+    return {"full": centred} | {name: basis @ (basis.T @ centred) for name, basis in bases.items()}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Words are numbered as the nodes of placement A, under both placements."""
+
+    task: Task
+    index: int
+    layers: list[int]
+
+    def _rng(self, *purpose: object) -> np.random.Generator:
+        return generator(self.task.seed, "transplant", self.index, *purpose)
+
+    @cached_property
+    def words(self) -> list[str]:
+        """Placed at random even under A, so that no order is lucky and a prior averages out."""
+        drawn = self.task.words(self.task.conditions["task"], self.index)
+        return [drawn[node] for node in self._rng("a").permutation(len(drawn))]
+
+    @cached_property
+    def nodes(self) -> dict[str, Int[np.ndarray, " word"]]:
+        return {"a": np.arange(len(self.words)), "b": self._rng("b").permutation(len(self.words))}
+
+    @cached_property
+    def crossed(self) -> list[tuple[int, int]]:
+        return crossed_pairs(first_words(self.task, "transplant", self.index), len(self.words))
+
+    @cached_property
+    def rows(self) -> list[int]:
+        """The crossed probes that are patched: some words, each after a word of its own."""
+        rng, n_words = self._rng("probes"), len(self.words)
+        words = np.sort(rng.permutation(n_words)[:MOST_WORDS])
+        return (rng.integers(len(self.crossed) // n_words, size=len(words)) * n_words + words).tolist()
+
+    def _branching(
+        self, placement: str, index: int, probes: Sequence[tuple[tuple[int, int], tuple]], is_averaged: bool
+    ) -> Branching:
+        task, nodes = self.task, self.nodes[placement]
+        placed = replace(task.conditions["task"], words=tuple(self.words[word] for word in np.argsort(nodes)))
+        prompt = task.prompt(placed, index)
+        place = cut_places(task, prompt)[-1]
+        at, labels = prompt.starts[place], [pair[1] for pair, _ in probes] if is_averaged else None
+        cut = Cut(
+            at,
+            [Probe(task.continuation(prompt, place, nodes[[*pair]].tolist()), edits) for pair, edits in probes],
+            labels,
+        )
+        candidates, layers = [prompt.word_ids[node] for node in nodes], self.layers if is_averaged else []
+        return Branching(
+            Request(prompt.ids[:at], [], [], 1, [], candidates, layers, site=task.options.site, cuts=[cut])
+        )
+
+    def fitting(self, placement: str) -> Branching:
+        return self._branching(placement, 2 * self.index, [(pair, ()) for pair in self.crossed], True)
+
+    def differences(self, means: Sequence[np.ndarray]) -> Float[np.ndarray, "layer part word d_model"]:
+        under_a, under_b = (
+            [list(parts_of(layer.astype(float), nodes, self.task.graph).values()) for layer in each]
+            for each, nodes in zip(means, self.nodes.values(), strict=True)
+        )
+        return np.subtract(under_b, under_a)
+
+    def patching(self, differences: Iterable[Float[np.ndarray, "part word d_model"]]) -> Branching:
+        pairs, rng = [self.crossed[row] for row in self.rows], self._rng("placebo")
+        probes: list[tuple[tuple[int, int], tuple]] = [(pair, ()) for pair in pairs]
+        for layer, parts in zip(self.layers, differences, strict=False):
+            shift = partial(causal.shift, layers=layer, site=self.task.options.site)
+            for moves in parts[:, [word for _, word in pairs]]:
+                random = rng.normal(size=moves.shape)
+                random *= (np.linalg.norm(moves, axis=1) / np.linalg.norm(random, axis=1))[:, None]
+                probes += [(pair, (shift(move),)) for pair, move in zip(pairs * 2, [*moves, *random], strict=True)]
+        return self._branching("a", 2 * self.index + 1, probes, False)
+
+
+def plan_transplant(lab: Lab, layers: list[int]) -> TransplantEntry:
+    task, plan, label = lab.task, lab.plan, f"{lab.task.name}: transplant"
+    pairs = [Pair(task, index, layers) for index in range(task.options.causal.placements)]
+    fitted = [[plan.add(f"{label} means", partial(pair.fitting, each)) for each in "ab"] for pair in pairs]
+    plan.run()
+
+    def differences(pair: Pair) -> np.ndarray:
+        return pair.differences([lab.measurements.folder.read(key, "means")["means"] for key in fitted[pair.index]])
+
+    def entry(pair: Pair) -> PairEntry:
+        norms = (differences(pair) ** 2).sum(axis=(2, 3))
+        # Keyed by what the edits are made from: their last bits vary with the BLAS and its threads.
+        prompt = pair.patching(()).content()
+        recipe = (
+            fitted[pair.index],
+            task.seed,
+            pair.index,
+            task.graph.edges,
+            task.graph.positions.round(6) + 0.0,
+            *prompt,
+        )
+        return PairEntry(
+            node_under_b=pair.nodes["b"].tolist(),
+            words=[pair.crossed[row][1] for row in pair.rows],
+            unit_b=fitted[pair.index][1],
+            rows_b=pair.rows,
+            unit=plan.add_recipe(f"{label} patches", lambda: pair.patching(differences(pair)), "transplant", recipe),
+            norm_shares=(norms / np.where(norms[:, :1] > 0, norms[:, :1], np.inf)).round(4).tolist(),
+        )
+
+    return TransplantEntry(layers=layers, parts=list(PARTS), pairs=list(map(entry, pairs)))
