@@ -92,6 +92,11 @@ def test_a_panel_from_the_middle_of_a_grid_says_what_it_shows(awkward):
     assert "a&lt;b&gt;" in [note.text for note in panel.layout.annotations]
 
 
+def test_a_panel_takes_its_rows_axis_title_only_if_they_share_a_scale(awkward):
+    assert awkward.panel("it_patching", 2).layout.yaxis.title.text == "patch effect"
+    assert awkward.panel("it_rotation", 1).layout.yaxis.title.text == ""
+
+
 def test_bad_requests_are_told_what_there_is(awkward):
     with pytest.raises(ValueError, match="Did you mean 'it_heatmap'"):
         awkward.figure("it_heatmp")

@@ -1,6 +1,7 @@
 """A figure taken apart: any one panel as a figure of its own, and every plotted number as a table's row."""
 
 import copy
+import math
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -86,22 +87,23 @@ def single_panel(chart: Chart, number: int, width: int, height: int | None, font
     if not (font_size > 0 and min(width, width if height is None else height) >= 8 * font_size):
         raise InputError(f"Sizes are in pixels, 96 to the inch, and leave no room for text of size {font_size}.")
     part = parts[int(number) - 1]
-    lines = textwrap.wrap(part.title or literal(chart.title), int(1.9 * width / font_size), break_long_words=False)
-    top = round((1.3 * len(lines) + 0.8) * font_size)
-    layout: dict[str, Any] = _own_layout(spec["layout"], part) | {
+    title = _wrapped(part.title or literal(chart.title), width, font_size)
+    top = round((1.3 * title.count("<br>") + 2.1) * font_size)
+    layout: dict[str, Any] = _own_layout(spec["layout"], part, width, font_size) | {
         "width": width,
         "font": {"family": font, "size": font_size, "color": INK},
-        "title": {"text": "<br>".join(lines), "font": {"size": font_size}, "x": 0.5, "y": 1, "yanchor": "top"},
+        "title": {"text": title, "font": {"size": font_size}, "x": 0.5, "y": 1, "yanchor": "top"},
         "margin": {"l": _MARGIN, "r": _MARGIN, "t": top, "b": _MARGIN},
         "legend": {"orientation": "h", "x": 0, "y": 0, "xref": "container", "yref": "container", "tracegroupgap": 0},
     }
-    layout["title"]["pad"] = {"t": font_size * (1.2 if len(lines) > 1 else 0.4)}
+    layout["title"]["pad"] = {"t": font_size * (1.2 if "<br>" in title else 0.4)}
     names: set[str] = set()
     for trace in part.traces:
         trace["showlegend"] = bool(trace.get("name")) and trace["name"] not in names
         names |= {trace["name"]} if trace["showlegend"] else set()
         if "colorbar" in trace:
-            trace.update(showscale=True, colorbar={"title": trace["colorbar"].get("title"), "thickness": 8, "xpad": 4})
+            name = {"text": _title(trace["colorbar"]), "side": "right", "font": {"size": font_size}}
+            trace.update(showscale=True, colorbar={"title": name, "thickness": 8, "xpad": 4})
     layout["showlegend"] = bool(names)
     if points := next((trace for trace in part.traces if trace.get("meta") == WORD), None):
         layout["margin"]["b"] = bottom = round(1.8 * font_size)
@@ -113,20 +115,26 @@ def single_panel(chart: Chart, number: int, width: int, height: int | None, font
     return {"data": part.traces, "layout": layout}
 
 
-def _own_layout(whole: dict[str, Any], part: _Part) -> dict[str, Any]:
+def _own_layout(whole: dict[str, Any], part: _Part, width: int, font_size: float) -> dict[str, Any]:
     """The part's axes and notes, renamed to be the figure's first. Its traces are changed to match."""
     uprights = dict.fromkeys(trace.get("yaxis", "y") for trace in part.traces)
     names = {part.axis: "x"} | {axis: f"y{place if place > 1 else ''}" for place, axis in enumerate(uprights, 1)}
     layout = {key: value for key, value in whole.items() if not key.startswith(("xaxis", "yaxis", "meta"))}
     for old, new in names.items():
         axis = dict(whole.get(_key(old), {}))
-        # In a grid, only the first of a row or column may have the title.
-        alike = [each for key, each in whole.items() if key.startswith(f"{old[0]}axis")]
-        titled = [each for each in (axis, *alike) if each.get("domain") == axis.get("domain") and _title(each)]
-        title = _title(titled[0]) if titled and not axis.get("mirror") else ""
+        # In a grid, a row's panels share the range of its first, which alone has the title.
+        alike = [
+            each
+            for key, each in whole.items()
+            if key.startswith(f"{old[0]}axis") and all(each.get(k) == axis.get(k) for k in ("domain", "range", "type"))
+        ]
+        title = _wrapped(next(filter(None, map(_title, (axis, *alike))), ""), (1 if new == "x" else 0.55) * width, font_size)
+        if new == "x" and all(isinstance(tick, int) for tick in axis.get("ticktext", [None])):
+            step = math.ceil(4 * font_size * len(axis["ticktext"]) / width)
+            axis |= {key: axis[key][::step] for key in ("tickvals", "ticktext")}
         axis |= {key: names.get(axis[key]) for key in ("scaleanchor", "overlaying", "matches") if key in axis}
         axis |= {"domain": [0, 1], "anchor": "y" if new == "x" else "x", "automargin": True}
-        layout[_key(new)] = axis | {"title": {"text": title, "standoff": 4, "font": {"size": None}}}
+        layout[_key(new)] = axis | {"title": {"text": title, "standoff": 4, "font": {"size": font_size}}}
     for trace in part.traces:
         trace.update({key: names[trace[key]] for key in ("xaxis", "yaxis") if key in trace})
     for kind in ("annotations", "shapes"):
@@ -138,6 +146,10 @@ def _own_layout(whole: dict[str, Any], part: _Part) -> dict[str, Any]:
                 where = {"xref": " ".join([names[x], *x_domain]), "yref": " ".join([names[y], *y_domain])}
                 layout[kind].append(note | where)
     return layout
+
+
+def _wrapped(markup: str, width: float, font_size: float) -> str:
+    return "<br>".join(textwrap.wrap(markup, int(1.9 * width / font_size), break_long_words=False))
 
 
 def _title(axis: dict[str, Any]) -> str:
