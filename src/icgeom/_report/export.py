@@ -41,9 +41,17 @@ def _images(images: Mapping[str, Spec]) -> dict[str, bytes]:
     except ImportError:
         raise InputError("For PNG, SVG and PDF figures, run `pip install '.[images]'` in icgeom's folder.") from None
 
+    class OnePage(kaleido.Kaleido):
+        async def _return_kaleido_tab(self, tab: object) -> None:
+            """kaleido would load plotly.js afresh for each image, which takes longer than drawing it."""
+            await self.tabs_ready.put(tab)
+
+    # A PDF is printed from the page itself, so it needs a clean one.
+    renderer = kaleido.Kaleido if any(name.lower().endswith(".pdf") for name in images) else OnePage
+
     async def render() -> dict[str, bytes]:
         # Without MathJax, nothing is fetched from the network.
-        async with kaleido.Kaleido(mathjax=False) as browser:
+        async with renderer(mathjax=False) as browser:
             rendered = {}
             for name, figure in images.items():
                 kind = name.rpartition(".")[2].lower()

@@ -132,4 +132,4 @@ def latex_text(table: Table) -> str:
         for row in (table.header, *table.rows)
     )
     lines = [rf"\noindent\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}", ""])
+    return "\n".join([*lines, r"\end{tabular}%", ""])
