@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # The tests' models are tiny, so processes pay and threads do not.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: figures test test-slow lint bench bench-gpu
+.PHONY: figures test test-slow lint reference bench bench-gpu
 
 figures: $(VENV)/.images
 	$(BIN)/icgeom run configs/default.toml --out results/default
@@ -21,6 +21,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy src
 	$(BIN)/lint-imports
+
+reference: $(VENV)/.reference
+	$(BIN)/python docs/reference.py docs/reference
 
 bench: $(VENV)/.ndif
 	$(BIN)/python benchmarks/recording.py
@@ -38,6 +41,6 @@ $(VENV)/.torch: constraints.txt
 	$(INSTALL) torch
 	touch $@
 
-$(VENV)/.images $(VENV)/.test $(VENV)/.lint $(VENV)/.ndif: $(VENV)/.%: $(VENV)/.torch pyproject.toml
+$(VENV)/.images $(VENV)/.test $(VENV)/.lint $(VENV)/.ndif $(VENV)/.reference: $(VENV)/.%: $(VENV)/.torch pyproject.toml
 	$(INSTALL) --editable '.[$*]'
 	touch $@

@@ -5,8 +5,10 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 import tomllib
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -86,10 +88,35 @@ def test_commands_are_accepted(page, cli, tmp_path):
             assert done.status == 0, f"{line}: {done.err}"
 
 
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r'(?:\]\(|src=")(?!http)([^)#"]+)', page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r'(?:\]\(|src=")(?!http)([^)#"]*)#?([^)"]*)', page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+@pytest.mark.slow
+def test_the_reference_builds(tmp_path):
+    subprocess.run([sys.executable, ROOT / "docs" / "reference.py", tmp_path], check=True)
+    pages = {page.stem: page.read_text(encoding="utf-8") for page in tmp_path.rglob("*.html")}
+    assert 'id="Results.panel"' in pages["icgeom"]
+    for module in ("analysis", "causal", "geometry", "graphs", "model", "plots", "samplers", "studies"):
+        assert [name for name in import_module(f"icgeom.{module}").__all__ if f'id="{name}"' not in pages[module]] == []
+
+
+def test_the_references_build_notices_broken_links(tmp_path):
+    (tmp_path / "a.html").write_text(
+        '<p id="here"><a href="#here"></a><a href="a.html#gone"></a><a href="b.html"></a>'
+        "<code>icgeom.graphs.ring</code> <code>icgeom.graphs.rung(3)</code>"
+    )
+    broken = runpy.run_path(str(ROOT / "docs" / "reference.py"))["broken_links"](tmp_path)
+    assert list(broken) == ["a.html: a.html#gone", "a.html: b.html", "a.html: icgeom.graphs.rung"]
 
 
 @pytest.mark.slow

@@ -132,4 +132,4 @@ def test_an_equal_grid_under_another_name_keeps_its_corner_claims(tiny_info, tmp
 
 
 def test_runs_help_lists_the_task_options():
-    assert all(f"{key}=" in icgeom.run.__doc__ for key in ("graph", "window", "equal_visits", "causal"))
+    assert all(f"{key}: " in icgeom.run.__doc__ for key in ("graph", "window", "equal_visits", "causal"))

@@ -128,7 +128,9 @@ def _own_layout(whole: dict[str, Any], part: _Part, width: int, font_size: float
             for key, each in whole.items()
             if key.startswith(f"{old[0]}axis") and all(each.get(k) == axis.get(k) for k in ("domain", "range", "type"))
         ]
-        title = _wrapped(next(filter(None, map(_title, (axis, *alike))), ""), (1 if new == "x" else 0.55) * width, font_size)
+        title = _wrapped(
+            next(filter(None, map(_title, (axis, *alike))), ""), (1 if new == "x" else 0.55) * width, font_size
+        )
         if new == "x" and all(isinstance(tick, int) for tick in axis.get("ticktext", [None])):
             step = math.ceil(4 * font_size * len(axis["ticktext"]) / width)
             axis |= {key: axis[key][::step] for key in ("tickvals", "ticktext")}

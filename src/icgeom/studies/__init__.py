@@ -51,6 +51,9 @@ class Study(Protocol):
     keys of each task's table, and are read as `task.options.<key>`. If a method raises, the other studies are
     recorded and reported all the same, and `Results.failures` names the study.
 
+    Its docstring may open with its question, which heads its section of the report. `terms`, a dictionary from a
+    word to its meaning, is shown where each word first appears.
+
     Example:
         >>> class Length:
         ...     def numbers(self, task):
@@ -73,7 +76,7 @@ class Study(Protocol):
         """Functions from `task` to an `icgeom.plots.Chart`, by kind. Each is named `<task>_<kind>`."""
 
     def findings(self, task: Measurements) -> Iterable[str]:
-        """Sentences on what was found in `task`, for the terminal and the report."""
+        """Sentences on what was found in `task`, for the report. The first goes on its first screen too."""
 
     def warnings(self, task: Measurements) -> Iterable[str]:
         """Sentences on what a reader of the results of `task` must know."""

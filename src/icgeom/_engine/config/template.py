@@ -22,4 +22,4 @@ def commented_config(schema: type[Config]) -> str:
 
 def task_help(schema: type[Config]) -> str:
     fields = dict(tables_of(schema))["tasks.grid"].model_fields
-    return "\n".join(f"{key}={field.default!r}: {field.description}" for key, field in fields.items())
+    return "\n".join(f"{key}: {field.description} Default: `{field.default!r}`." for key, field in fields.items())
