@@ -64,6 +64,7 @@ def test_other_scripts(saved, encoding):
         ",noun\n7,null\n2,NA\n5,true\n0,café",
         "My words\n9\tnull\n4\tNA\n4\ttrue\n1\tcafé",
         "0\nnull\nNA\ntrue\ncafé",
+        "noun,\nnull,0\nNA,1\ntrue,2\ncafé,3",
         "1. null\n2. NA\n3. true\n4. café",
         "```\nnull\nNA\ntrue\ncafé\n```",
     ],
@@ -173,10 +174,21 @@ def test_a_line_of_sizes_is_no_edge(saved, sizes):
 def test_what_may_be_meant_is_read_with_a_warning(saved):
     with pytest.warns(UserWarning, match="'a' and 'A' differ|'A' and 'a' differ"):
         assert graphs.parse(saved("a b\nb A\nA B\nB a")).labels == ("A", "a", "B", "b")
+    with pytest.warns(UserWarning, match="line 1.*read as a header"):
+        assert len(graphs.parse(saved("from,to\nto,by\nby,from")).edges) == 2
     with pytest.warns(UserWarning, match="'count' is ignored"):
         assert graphs.parse(saved("source,target,count\na,b,3\nb,c,4")).is_plain
     with pytest.warns(UserWarning, match="line 1.*read as a word"):
         assert read_words(saved("Paris\nfig\nplum\nlime"))[0] == "Paris"
+
+
+@pytest.mark.parametrize("top", ["source,target", "% a note\nu,v", "% a note\n% another"])
+def test_a_numbered_path_with_weights_of_one_has_no_saved_index(saved, top):
+    assert graphs.parse(saved(f"{top}\n1,2,1\n2,3,1\n3,4,1")).edges.tolist() == [[0, 1], [1, 2], [2, 3]]
+
+
+def test_a_table_of_whole_numbers_keeps_a_first_column_that_happens_to_hold_each_once(saved):
+    assert read_matrix(saved("3,1,3\n2,1,2\n0,3,3\n1,4,4")).values.shape == (4, 3)
 
 
 def test_a_short_first_row_that_counts_up_can_be_data(saved):
@@ -214,6 +226,7 @@ def test_a_short_first_row_that_counts_up_can_be_data(saved):
         (graphs.parse, "a,b\nb,c\nc.,d\nc,e", "'c.' and 'c' differ only in"),
         (read_words, "fig,n/a\nplum,1\nlime,4\ndate,2", "line 1.*no word beside its numbers"),
         (read_words, "fig,\nplum,1\nlime,4\ndate,2", "line 1.*title or an entry"),
+        (read_words, "ice cream,fig\nplum,lime", "line 1.*title or an entry"),
         (read_words, "fig 9\nplum 4\nlime 4", "line 1.*a word and its count"),
         (read_words, "fig,noun,9\nplum,noun,4\ngo,verb,4", "columns 1 and 2"),
         (read_matrix, "3 2\na 0.5 1\nb 0.5 2", "promising 3 vectors"),

@@ -15,6 +15,7 @@ _HEADERS = [
 ]
 # These are a header only where no edge names them.
 _WEAK_HEADERS = [pair.split() for pair in ("0 1", "u v", "i j", "start end", "parent child", "head tail")]
+KONECT = re.compile(r"\s*% *(sym|asym|bip)\b")
 _INDEX_HEADINGS = ("", "id", "index")
 _WEIGHT_HEADINGS = ("weight", "weights", "probability", "prob")
 
@@ -29,27 +30,33 @@ class Edge(NamedTuple):
 def holds_matrix(text: str, path: str | Path) -> bool:
     """Whether a graph's file is an adjacency matrix. Its rows are wider than an edge and a weight."""
     rows = split_rows(text, path, spaces_split=True, head=50)
-    if _find_header(rows) is not None or rows[0].text.startswith("% "):
+    if _find_header(rows) is not None or KONECT.match(text):
         return False
     last = [[value for cell in row.cells if (value := as_number(cell)) is not None] for row in rows[-3:]]
     if all(len(values) > 3 for values in last[-2:]):
         return True
-    return len(last) == 3 and all(len(values) == 3 and values[node] == 0 for node, values in enumerate(last))
+    return len(last) == 3 and all(len(values) >= 3 and values[node - 3] == 0 for node, values in enumerate(last))
 
 
 def parse_edges(text: str, path: str | Path, header: bool | None = None, head: int | None = None) -> list[Edge]:
     """The edges in a text, or in its first `head` rows. `header` says whether the first row is one."""
-    rows = list(
-        dropwhile(lambda row: re.match(r"%+(\s|$)", row.text), split_rows(text, path, spaces_split=True, head=head))
-    )
+    rows = split_rows(text, path, spaces_split=True, head=head)
+    if rows[-1].cells[0].isdecimal():  # Among numbered nodes, % begins a comment.
+        rows = list(dropwhile(lambda row: re.match(r"%+( |$)", row.text), rows))
     start = None if header is False else _find_header(rows)
     if start is None and header:
         start = next((index for index, row in enumerate(rows) if len(row.filled) > 1), None)
     if start is not None:
         edges = _under_header(rows[start], rows[start + 1 :], path)
+        if (
+            header is None
+            and rows[start].cells[0]
+            and any(name in rows[start].cells[:2] for edge in edges for name in edge[1:3])
+        ):
+            _warn(path, rows[start], "an edge, since it names a node", taken_for="a header")
     else:
         body = rows
-        if header is None and len(rows) > 1 and not text.lstrip().startswith("%"):
+        if header is None and len(rows) > 1 and not KONECT.match(text):
             for drop in (_without_index, _without_sizes, _without_title, _without_index):
                 body = drop(body, path)
             _warn_of_pandas_header(body, path)
@@ -83,7 +90,7 @@ def _under_header(header: Row, rows: list[Row], path: str | Path) -> list[Edge]:
     names = _headings(header)
     # A header repeats where files were joined. One of numbers may equal an edge.
     rows = [row for row in rows if row.cells != header.cells or names[0].isdecimal()]
-    if rows and len(rows[0].cells) == len(names) + 1 and counts_up([row.cells[0] for row in rows]):
+    if rows and rows[0].text.startswith('"1"') and len(rows[0].cells) == len(names) + 1:
         names = ["", *names]  # R writes no cell above its row numbers.
     headed = [column for column, name in enumerate(names) if name and (column or name not in _INDEX_HEADINGS)]
     named = [[names.index(name) for name in pair] for pair in _HEADERS if set(pair) <= set(names)]
@@ -156,8 +163,8 @@ def _warn_of_pandas_header(rows: list[Row], path: str | Path) -> None:
         _warn(path, rows[0], "the header that pandas writes")
 
 
-def _warn(path: str | Path, row: Row, rival: str) -> None:
-    cause = f"{shown(row.text)} is read as an edge, but could be {rival}. Set `header` to true or false to say which."
+def _warn(path: str | Path, row: Row, rival: str, taken_for: str = "an edge") -> None:
+    cause = f"{shown(row.text)} is read as {taken_for}, but could be {rival}. Set `header` to say which."
     warnings.warn(str(fault(path, row, cause)), stacklevel=2)
 
 

@@ -69,14 +69,15 @@ def _beside_numbers(rows: list[Row], path: str | Path) -> list[str] | None:
     if width == 1:
         return _numbered_lines(body, path) if all(len(row.cells) == 1 for row in rows) else None
     words = [c for c in range(width) if 2 * sum(as_number(row.cell(c)) is None for row in body[1:]) >= len(body) - 1]
-    if len(words) in (0, width):
+    odd = [row for row in body if any(as_number(row.cell(c)) is None for c in range(width) if c not in words)]
+    if len(words) in (0, width) or (len(words) > 1 and any(row is not body[0] for row in odd)):
         return None
     if len(words) > 1:
         remedy = "Put the header `word` above the one to use."
         raise fault(path, body[0], f"columns {words[0] + 1} and {words[1] + 1} could both hold the words. {remedy}")
-    odd = [row for row in body if sum(as_number(row.cell(c)) is None for c in range(width) if c not in words)]
     has_header = not body[0].cells[0] or (odd[:1] == body[:1] and all(map(_HEADING.fullmatch, body[0].cells)))
-    if lone := [row for row in rows[: -len(body)] if _is_plain_word(row) and not _is_set_apart(row, body)]:
+    lone = [row for row in rows[: -len(body)] if _is_plain_word(row) and not _is_set_apart(row, body)]
+    if lone and not counts_up([row.cells[-1] for row in body]):  # It may be a word that lacks its count.
         raise _title_or_entry(lone[0], path)
     if strays := [row for row in odd if row is not body[0] or not has_header] + body[-1:] * (
         body[-1].cell(words[0]) == "Total"
@@ -140,8 +141,8 @@ def _without_title(rows: list[Row], path: str | Path) -> list[Row]:
             warnings.warn(f"{_title_or_entry(body[0], path)} It is read as a word.", stacklevel=2)
     for row in titles:
         text = " ".join(row.filled)
-        plainly_title = len(text.split()) > 2 or re.search(r":$|\b(words?|list)\b", text, re.IGNORECASE)
-        if not (plainly_title or len(body[0].filled) > 1 or _is_set_apart(titles[-1], body)):
+        plainly_title = len(row.filled[0].split()) > 2 or re.search(r":$|\b(words?|list)\b", text, re.IGNORECASE)
+        if not (plainly_title or len(row.filled) < len(body[0].filled) or _is_set_apart(titles[-1], body)):
             raise _title_or_entry(row, path)
     return body
 

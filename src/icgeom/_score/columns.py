@@ -85,7 +85,11 @@ def _rank(table: Table, column: int) -> int | None:
     # A column of fractions is a dimension, even if it is headed x_pos.
     if not all(cell.removeprefix("-").isdecimal() and len(cell) < 20 for cell in cells):
         return None
-    return rank if table.header or counts_up(sorted(cells, key=int)) else None
+    if table.header:
+        return rank
+    # Among other whole numbers, a column may hold each of 0 to n − 1 by chance.
+    stands_out = not all(as_name(cell).lstrip("-").isdecimal() for row in table.rows[:5] for cell in row.cells)
+    return rank if counts_up(sorted(cells, key=int) if stands_out else cells) else None
 
 
 def _cells(table: Table, column: int) -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from icgeom._errors import InputError
 from icgeom._files.arrays import READERS, read_arrays
-from icgeom._files.edges import Edge, holds_matrix, parse_edges
+from icgeom._files.edges import KONECT, Edge, holds_matrix, parse_edges
 from icgeom._files.rows import Row, as_name, shown, split_rows
 from icgeom._files.table import parse_table
 from icgeom._files.text import TEXT_LIMIT, extension, read_text, reading
@@ -81,7 +81,7 @@ def _naming(path: Path) -> Iterator[None]:
 
 
 def _from_edge_text(text: str, path: Path, options: EdgeOptions, header: bool | None) -> Graph:
-    if konect := re.match(r"\s*% *(sym|asym|bip)\b", text):
+    if konect := KONECT.match(text):
         if konect[1] == "bip":
             raise InputError(f"{path} is bipartite, so each number names two nodes. Give each node its own name.")
         if options["directed"] and konect[1] == "sym":
@@ -218,11 +218,11 @@ def _read_pajek(nx: Any, text: str) -> Any:
 
 
 def _read_node_link(nx: Any, text: str) -> Any:
-    data = json.loads(unicodedata.normalize("NFC", text))
+    data = json.loads(text)
     if not isinstance(data, dict) or "nodes" not in data or not {"links", "edges"} & set(data):
         raise ValueError("it must hold `nodes`, and `edges` or `links`")
     graph = nx.node_link_graph(data, edges="links" if "links" in data else "edges")
-    if len(graph) > len(data["nodes"]):
+    if len({as_name(node) for node in graph}) > len(data["nodes"]):
         raise ValueError(f"an edge leads to {list(graph)[-1]!r}, which is not among the nodes")
     return graph
 
