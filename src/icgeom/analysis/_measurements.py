@@ -14,7 +14,7 @@ from icgeom._engine.store import ConditionEntry, RunFolder, TaskEntry
 from icgeom._engine.tasks import Role, overrides
 from icgeom._errors import InputError, did_you_mean
 from icgeom.analysis._behaviour import Behaviour, Curves, late, load_behaviour, log_binned
-from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, band, jackknife, mean
+from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife, known_band, mean
 from icgeom.analysis._families import family_of
 from icgeom.analysis._measures import (
     AT_ONCE,
@@ -204,7 +204,7 @@ class Measurements:
     def curve(self, curves: Curves) -> tuple[Float[np.ndarray, " bin"], Float[np.ndarray, "3 bin"]]:
         """Context lengths, and the mean of `curves` [prompt, scored word] there, with its interval's two ends."""
         lengths, binned = self.binned(curves)
-        return lengths, band(binned, UNIT_RANGE)
+        return lengths, known_band(binned).clip(*UNIT_RANGE)
 
     @cached_property
     def prior(self) -> Graph | None:

@@ -78,7 +78,7 @@ def spectral_collapse(graph: Graph, corner: Bool[np.ndarray, " node"]) -> float:
 
 
 def visits(task: Measurements, condition: str = "task") -> Float[np.ndarray, "prompt node"]:
-    counts = [np.bincount(nodes, minlength=task.graph.n_nodes) for nodes in task.behaviour(condition).nodes]
+    counts = [np.bincount(nodes, minlength=task.graph.n_nodes) for nodes, _ in task.behaviour(condition).prompts()]
     return np.array(counts, dtype=float)
 
 
@@ -145,7 +145,7 @@ def visits_chart(task: Measurements) -> Chart:
         panel.y["range"] = [0, 1.08 * band(visits(task)).max()]
         panel.points(nodes[corner] + 1, counts[:, corner], "corner", VERMILION, symbol="square", size=10)
         panel.points(nodes[~corner] + 1, counts[:, ~corner], "other", BLUE)
-        panel.level(nodes + 1, task.entry.length / len(nodes), "equal share")
+        panel.level(nodes + 1, (task.behaviour().nodes >= 0).sum(axis=1).mean() / len(nodes), "equal share")
         panel.x.update(dtick=-(-len(nodes) // 16), range=[0.4, len(nodes) + 0.6])
         collapse = number(collapses(task, condition)[0])
         layout = draw_view(canvas, row, 1, f"{name}: collapse {collapse}", task.view(condition), task.words())

@@ -105,7 +105,7 @@ def _anchor_paths(value: Any, folder: Path, paths: set[str], key: str = "") -> A
         return {name: _anchor_paths(item, folder, paths, name) for name, item in value.items()}
     if key not in paths:
         return value
-    if isinstance(value, list) and key not in ("words", "example"):
+    if isinstance(value, list) and key not in ("words", "example", "sequences"):
         return [_anchor_paths(item, folder, paths, key) for item in value]
     if isinstance(value, str) and value and value not in (*BUILT_IN, LABELS):
         names_a_model = key in ("name", "models")

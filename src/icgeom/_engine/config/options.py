@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     InstanceOf,
+    PlainSerializer,
     create_model,
     field_serializer,
     field_validator,
@@ -18,11 +19,13 @@ from pydantic import (
 )
 
 from icgeom._errors import InputError
+from icgeom._word_sets import LABELS, UNRELATED
 from icgeom.graphs import Graph
 from icgeom.graphs._sources import NetworkxGraph
 from icgeom.samplers import BUILT_IN, Sampler
 
 MAX_PROMPTS = 100_000
+LEAST_WORDS = 4
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 
 Positive = Annotated[int, Field(ge=1)]
@@ -62,8 +65,14 @@ class ModelOptions(Options):
     trust_remote_code: bool = option(False, "Lets the model's repository run its own code.")
 
 
+GraphSource = Annotated[
+    str | InstanceOf[Graph] | InstanceOf[NetworkxGraph],
+    PlainSerializer(lambda graph: graph if isinstance(graph, str) else graph.name or "graph"),
+]
+
+
 class TaskOptions(Options):
-    graph: str | InstanceOf[Graph] | InstanceOf[NetworkxGraph] = option(
+    graph: GraphSource = option(
         "grid:4x4", "A built-in graph, or the path of a graph's file.", paths=True
     )
     directed: bool | None = option(
@@ -80,6 +89,9 @@ class TaskOptions(Options):
     )
     stay: Chance = option(0.0, "The chance of repeating the word.", 0.2)
     teleport: Chance = option(0.0, "The chance of a jump to any node.", 0.1)
+    sequences: str | list[list[str]] | None = option(
+        None, "Your own prompts, in place of a sampler's: a file with one JSON list of words a line.", "walks.jsonl", paths=True
+    )
     separator: str = option("\n", 'For `pairs`: the text between pairs. The paper has none: `""`.')
     average: Literal["first", "second", "both"] = option(
         "first", "For `pairs`: which word is averaged, `first`, `second` or `both`."
@@ -91,7 +103,7 @@ class TaskOptions(Options):
         "resid_post", "Where a block is read and patched: `resid_post`, `resid_mid`, `attn_out` or `mlp_out`."
     )
     whole_vocabulary: bool = option(False, "Also reports accuracy with no renormalising over the task's words.")
-    length: Annotated[int, Field(ge=4)] | None = option(
+    length: Annotated[int, Field(ge=LEAST_WORDS)] | None = option(
         None, "Words per prompt. Unset: all that fit in 1,400 tokens and in the model's context.", 1000
     )
     prompts: PromptCount = option(16, "Prompts per condition.")
@@ -120,9 +132,10 @@ class TaskOptions(Options):
         ["spring", "summer", "autumn", "winter"],
     )
 
-    @field_serializer("graph")
-    def _graph_by_name(self, graph: str | Graph | NetworkxGraph) -> str:
-        return graph if isinstance(graph, str) else graph.name or "graph"
+    @model_validator(mode="before")
+    @classmethod
+    def _sequences_default_to_the_graphs_names(cls, given: Any) -> Any:
+        return {"words": LABELS} | given if isinstance(given, dict) and given.get("sequences") is not None else given
 
     @field_serializer("sampler")
     def _sampler_by_name(self, _: object) -> str:
@@ -141,6 +154,21 @@ class TaskOptions(Options):
             raise ValueError("`stay` and `teleport` go with a sampler's name, and cannot change a sampler object")
         self.sampling  # noqa: B018 (a built-in sampler checks them)
         return self
+
+    @model_validator(mode="after")
+    def _sequences_leave_nothing_to_draw(self) -> Self:
+        if self.sequences is None:
+            return self
+        drawing = {"sampler": self.sampler != "walk", "stay": self.stay, "teleport": self.teleport, "draws": (self.draws or 1) > 1}
+        if key := next(filter(drawing.get, drawing), None):
+            raise ValueError(f"the `sequences` are fixed, so they cannot go with `{key}`")
+        if self.words in list(UNRELATED):
+            raise ValueError("with `sequences`, `words` must list each node's word, or be left out for the graph's names")
+        return self
+
+    @property
+    def graph_reading(self) -> dict[str, Any]:
+        return self.model_dump(include={"directed", "ignore_weights", "drop_self_loops", "header"})
 
     @property
     def sampling(self) -> Sampler:

@@ -59,7 +59,7 @@ class Plan:
 def plan_task(plan: Plan, task: Task) -> TaskEntry:
     conditions = {name: plan.add_condition(task, name, each) for name, each in task.conditions.items()}
     words = {word for condition in conditions.values() for draw in condition.draws for word in draw}
-    sampler = task.options.sampling
+    sampler = task.conditions["task"].sampler
     return TaskEntry(
         seed=task.seed,
         sampler=sampler_name(sampler),

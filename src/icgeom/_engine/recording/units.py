@@ -105,7 +105,7 @@ def reading(task: Task, condition: Condition, index: int) -> Reading:
         positions=prompt.positions,
         labels=prompt.labels,
         n_classes=task.graph.n_nodes,
-        windows=[half for window in condition.windows for half in halves_of(*window)],
+        windows=[half for window in condition.windows for half in halves_of(*prompt.window(*window))],
         candidates=prompt.word_ids,
         layers=task.layers,
         edits=condition.edits(index),

@@ -9,7 +9,7 @@ from jaxtyping import Int
 
 from icgeom._engine.config import sampler_name
 from icgeom._engine.tasks.formats import Format
-from icgeom._engine.tasks.sampling import averaged_words, checked_nodes, generator
+from icgeom._engine.tasks.sampling import averaged_words, drawn_nodes, generator
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom.graphs import Graph, ring
 from icgeom.samplers import Sampler
@@ -28,6 +28,11 @@ class Prompt:
     predictions: Int[np.ndarray, " word"]
     labels: Int[np.ndarray, " word"]
     word_ids: tuple[tuple[int, ...], ...]
+
+    def window(self, start: int, end: int) -> Window:
+        """A window that lies past the end of a short prompt moves back to it."""
+        excess = max(0, end - len(self.nodes))
+        return max(0, start - excess), end - excess
 
 
 @dataclass(frozen=True)
@@ -85,7 +90,7 @@ class Task:
         options: Its config table, with the studies' options.
         graph: The graph that it teaches.
         prior: The nodes in the words' own cyclic order, if they have one.
-        length: Words per prompt.
+        length: Words per prompt. The user's own sequences may be shorter.
         conditions: Those that it has so far, by name. `"task"` and `"control"` are always there.
     """
 
@@ -164,8 +169,7 @@ class Task:
     def prompt(self, condition: Condition, index: int) -> Prompt:
         words, graph, sampler = self.words(condition, index), condition.graph, sampler_name(condition.sampler)
         purpose = (graph.edges.tolist(), sampler, bool(condition.words), index, *["placed"] * condition.places)
-        drawn = condition.sampler.sample(graph, self.length, generator(self.seed, "nodes", *purpose))
-        nodes = checked_nodes(drawn, sampler, graph, self.length)
+        nodes = drawn_nodes(condition.sampler, index, graph, self.length, generator(self.seed, "nodes", *purpose))
         if condition.role == "control":
             nodes = generator(self.seed, "shuffle", *purpose).permutation(nodes)
 

@@ -14,13 +14,13 @@ from icgeom._engine.hooks import Studies
 from icgeom._engine.tasks.formats import prompt_format
 from icgeom._engine.tasks.lengths import prompt_length, window_ends, window_width
 from icgeom._engine.tasks.prompts import Condition, Task, draw_words, overrides
+from icgeom._engine.tasks.sequences import given_sequences
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom._engine.tasks.words import example_words, has_unrelated_words, prior_order, word_pool
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
 from icgeom.graphs._matching import in_node_order
 
-_READING_OPTIONS = {"directed", "ignore_weights", "drop_self_loops", "header"}
 
 
 def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies: Studies) -> Task:
@@ -52,7 +52,7 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
 
 def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     vocabulary = Vocabulary(model.tokenizer, model._bos)
-    graph = load_graph(options.graph, **options.model_dump(include=_READING_OPTIONS))
+    graph = load_graph(options.graph, **options.graph_reading)
     model.require_site(options.site)
     form = prompt_format(options, vocabulary, model)
     pool, usable = word_pool(options, graph, vocabulary)
@@ -64,15 +64,20 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     else:
         words, example = first_draw if has_unrelated_words(options) else in_node_order(pool, graph), None
 
-    in_use = [words or sorted(usable), *([example] if example else [])]
-    length = prompt_length(options, in_use, vocabulary, form, model.context)
+    if options.sequences is None:
+        in_use = [words or sorted(usable), *([example] if example else [])]
+        sampler, prompts = options.sampling, options.prompts
+        length = prompt_length(options, in_use, vocabulary, form, model.context)
+    else:
+        given = given_sequences(options, graph, words or (), vocabulary, form, model.context)
+        sampler, prompts, length = given, len(given.sequences), given.length
     window = window_width(options, graph, length)
     contexts = window_ends(options, window, length)
     windows = [(max(0, end - window), end) for end in contexts]
     # As wide as the first window, so that early and late contexts are compared on equal counts.
     late_match = (length - min(window, contexts[0]), length)
 
-    main = Condition(graph, options.sampling, options.prompts, (late_match, *windows), words)
+    main = Condition(graph, sampler, prompts, (late_match, *windows), words)
     compared = (late_match, windows[0], windows[-1]) if len(windows) > 1 else tuple(windows)
     conditions = {"task": main, "control": replace(main.control("task"), windows=compared)}
     if example:

@@ -1,10 +1,12 @@
 """Seeded generators, and what the engine asks of any sampler."""
 
 import hashlib
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from icgeom._engine.config import sampler_name
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
 from icgeom.samplers import Sampler
@@ -34,8 +36,13 @@ def stated_transitions(sampler: Sampler, graph: Graph) -> Float[np.ndarray, "nod
     return table
 
 
-def checked_nodes(nodes: object, name: str, graph: Graph, length: int) -> Int[np.ndarray, " word"]:
-    array = np.asarray(nodes)
+def drawn_nodes(sampler: Any, index: int, graph: Graph, length: int, rng: np.random.Generator) -> Int[np.ndarray, " word"]:
+    """A sampler with `for_prompt` is another one for each prompt, which may have a `length` of its own."""
+    name = sampler_name(sampler)
+    if hasattr(sampler, "for_prompt"):
+        sampler = sampler.for_prompt(index)
+        length = getattr(sampler, "length", length)
+    array = np.asarray(sampler.sample(graph, length, rng))
     if array.shape != (length,) or array.dtype.kind not in "iu" or array.min() < 0 or array.max() >= graph.n_nodes:
         raise InputError(f"The sampler {name} must give {length} node numbers from 0 to {graph.n_nodes - 1}.")
     return array.astype(np.int64)

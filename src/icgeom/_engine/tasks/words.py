@@ -30,7 +30,8 @@ def _word_list(source: str | list[str]) -> list[str]:
 def word_pool(options: TaskOptions, graph: Graph, vocabulary: Vocabulary) -> tuple[list[str], set[str]]:
     if options.words == LABELS:
         if graph.labels is None:
-            raise InputError(f'`words = "labels"` needs a graph with named nodes, and {graph.name} is none.')
+            needs = '`words = "labels"` needs' if options.sequences is None else "`sequences` need `words`, or"
+            raise InputError(f"{needs} a graph with named nodes, and {graph.name} is none.")
         pool = list(graph.labels)
     else:
         pool = _word_list(options.words)

@@ -65,17 +65,17 @@ def rotation_chart(study: Patching) -> Chart:
 
     right = canvas.panel(0, 1, "all probe words").axes("rotation (degrees)", "probability", y_range=(0, 1))
     right.x.update(ticks)
-    own = graph.adjacency[probes, None]
+    own = (graph.weights > 0)[probes, None]
     curves = (
         ("own neighbours", turned[0] * own, BLUE, "solid"),
         ("own, placebo", turned[1] * own, BLUE, "dash"),
-        ("rotated-to neighbours", turned[0] * graph.adjacency[reached], VERMILION, "solid"),
-        ("rotated-to, placebo", turned[1] * graph.adjacency[reached], VERMILION, "dash"),
+        ("rotated-to neighbours", turned[0] * (graph.weights > 0)[reached], VERMILION, "solid"),
+        ("rotated-to, placebo", turned[1] * (graph.weights > 0)[reached], VERMILION, "dash"),
     )
     bands = [band(mass.sum(axis=-1).mean(axis=1), UNIT_RANGE) for _, mass, *_ in curves]
     for (name, _, *style), curve in zip(curves, bands, strict=True):
         right.band([*degrees, 360], np.hstack([curve, curve[:, :1]]), name, *style)
-    right.level([0, 360], graph.degrees[probes].mean() / graph.n_nodes, "chance")
+    right.level([0, 360], own.mean(), "chance")
     half = len(angles) // 2
     caption = (
         f"{plane} is rotated at the probe, at layer {study.entry.layer}. Half a turn takes the mass on the probe's own "

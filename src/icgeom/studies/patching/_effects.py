@@ -43,8 +43,7 @@ def lookup_effect(
     Over all pairs, for a plane with projector P onto its scores, this is tr(A²D⁻¹PC) / tr(A²D⁻¹C).
     """
     sources, targets = np.array(pairs).T
-    table = graph.adjacency / graph.degrees[:, None]
-    contrast = graph.adjacency[targets] - graph.adjacency[sources]
+    table, contrast = graph.transitions, np.sign(graph.weights[targets]) - np.sign(graph.weights[sources])
     weights = moves @ np.linalg.pinv(means - means.mean(axis=0), rtol=1e-9)
     whole = ((table[targets] - table[sources]) * contrast).sum()
     # Only twins, which share all their neighbours, give zero: no patch can then matter.
@@ -90,7 +89,7 @@ class Patching:
         return labels.get(subspace) or plane_label([int(digit) for digit in subspace[2:]])
 
     def _margin(self, probabilities: Float[np.ndarray, "prompt pair node"]) -> Replicates:
-        contrast = self.graph.adjacency[self._targets] - self.graph.adjacency[self._sources]
+        contrast = np.sign(self.graph.weights[self._targets]) - np.sign(self.graph.weights[self._sources])
         return mean_replicates((probabilities * contrast).sum(axis=-1).mean(axis=-1))
 
     def _patched(self, subspace: str, layer: int | None = None) -> Float[np.ndarray, "prompt pair node"]:
@@ -131,7 +130,7 @@ class Patching:
         """Among pairs whose top word was no neighbour of the target, the share where it becomes one."""
 
         def is_neighbour(probabilities: np.ndarray) -> np.ndarray:
-            return self.graph.adjacency[self._targets, probabilities.argmax(axis=-1)] > 0
+            return self.graph.weights[self._targets, probabilities.argmax(axis=-1)] > 0
 
         could_move = ~is_neighbour(self._at_source)
         return float(is_neighbour(self._patched(subspace))[could_move].mean()) if could_move.any() else np.nan
@@ -154,9 +153,9 @@ class Patching:
     def ablated(self) -> dict[str, Float[np.ndarray, " prompt"]]:
         """Accuracy at the end of the context with each subspace ablated, and with "none"."""
         behaviour, rows = self.task.behaviour(self.condition), []
-        for nodes, key in zip(behaviour.nodes, self.entry.ablation_units, strict=False):
+        for (nodes, places), key in zip(behaviour.prompts(), self.entry.ablation_units, strict=False):
             probabilities = self.task.folder.read(key, "probabilities")["probabilities"]
-            rows.append(late(neighbour_mass(probabilities, nodes, self.graph)[:, behaviour.places]))
+            rows.append(late(neighbour_mass(probabilities, nodes, self.graph)[:, places]))
         if not rows:
             return {}
         intact = late(behaviour.accuracy)[: len(rows)]

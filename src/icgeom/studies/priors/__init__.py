@@ -59,12 +59,13 @@ def conditions(task: Task) -> dict[str, Condition]:
         return {}
     made: dict[str, Condition] = {}
     if task.overrides_prior:
-        prompts = task.options.random_orders or task.options.prompts
+        prompts = task.options.random_orders or task.conditions["task"].prompts
         made |= task.variant("random-orders", role="placements", places=True, prompts=prompts)
     order = partial(task.variant, controlled=False, role="order", windows=task.conditions["task"].windows[EARLIEST:])
     for place, spec in enumerate(task.options.other_orders, 1):
         made |= order(f"order{place}", graph=load_graph(spec))
-    rings = irregular_rings(task.prior, 2 * task.overrides_prior if asked is None else asked, task.seed)
+    usual = 2 if task.overrides_prior and task.options.sequences is None else 0
+    rings = irregular_rings(task.prior, usual if asked is None else asked, task.seed)
     if len(rings) < (asked or 0):
         raise InputError(f"Only {len(rings)} irregular rings of {len(task.prior)} words were found. Ask for fewer.")
     for place, ring in enumerate(rings, 1):

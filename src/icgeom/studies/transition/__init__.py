@@ -15,7 +15,9 @@ from icgeom.studies.transition._fitting import Transition, find_transition, grow
 
 
 def transition_of(task: Measurements) -> Transition | None:
-    return find_transition(*task.binned(task.behaviour().accuracy), task.entry.seed)
+    lengths, curves = task.binned(task.behaviour().accuracy)
+    in_all = np.isfinite(curves).all(axis=0)
+    return find_transition(lengths[in_all], curves[:, in_all], task.entry.seed) if in_all.any() else None
 
 
 def _families(tasks: Sequence[Measurements]) -> dict[str, list[Measurements]]:

@@ -1,0 +1,146 @@
+"""Does the model follow a change of graph? The same words are placed afresh in mid-prompt."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from icgeom._engine.config.options import LEAST_WORDS, GraphSource, Options, option
+from icgeom._engine.recording.lab import Lab
+from icgeom._engine.store import GraphEntry
+from icgeom._engine.tasks import load_graph
+from icgeom._errors import InputError
+from icgeom._report.canvas import BLUE, INK, VERMILION, Canvas, Chart, Figures
+from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
+from icgeom.analysis._estimates import known_mean, number
+from icgeom.analysis._verdicts import MARGIN
+from icgeom.studies.switch._sampling import Switching, choose_places
+from icgeom.studies.switch._tracks import Track, accuracy_track, share_track
+
+_MOST_WINDOWS = 12
+
+lead = 0
+
+
+class Switch(Options):
+    at: Annotated[int, Field(ge=LEAST_WORDS)] | None = option(None, "Words before the switch. Unset: half of them.", 600)
+    graph: GraphSource | None = option(None, "The graph after it. Unset: the task's own.", "ring:16", paths=True)
+
+
+class SwitchOptions(Options):
+    switch: Switch | None = option(None, "Adds prompts whose words are placed afresh part-way. The table turns it on.")
+
+
+options = SwitchOptions
+
+
+def conditions(task: Task) -> dict[str, Condition]:
+    if (switch := task.options.switch) is None:
+        return {}
+    if task.options.sequences is not None:
+        raise InputError("The `sequences` are fixed, so they cannot go with `switch`.")
+    main, length, at = task.conditions["task"], task.length, switch.at or task.length // 4 * 2
+    if at > length - LEAST_WORDS:
+        raise InputError(f"A switch at {at:,} of {length:,} words leaves too few after it. Lower it, or raise `length`.")
+    if task.options.in_pairs and at % 2:
+        raise InputError(f"`switch.at` counts words, so with pairs it must be even, not {at}.")
+    reading = task.options.graph_reading if os.path.isfile(os.path.expanduser(str(switch.graph))) else {}
+    second = task.graph if switch.graph is None else load_graph(switch.graph, **reading)
+    if second.n_nodes != task.graph.n_nodes:
+        raise InputError(
+            f"A switch keeps the words, so it cannot lead from {task.graph.n_nodes} nodes to the {second.n_nodes} "
+            f"of {second.name}."
+        )
+    places = [choose_places(task.graph, second, task.seed, index) for index in range(main.prompts)]
+    width = length - main.windows[-1][0]
+    step = max(width // 2, length // _MOST_WINDOWS)
+    ends = sorted({at, length, *(end for end in range(at % step, length - step // 2, step) if end >= width)})
+    windows = tuple((max(0, end - width), end) for end in ends)
+    made = task.variant("switch", sampler=Switching(main.sampler, at, second, places), windows=windows)
+    return {name: replace(each, windows=windows) for name, each in made.items()}
+
+
+def interventions(lab: Lab) -> None:
+    if lab.task.options.switch:
+        sampler: Any = lab.task.conditions["switch"].sampler
+        lab.note("switch", {"at": sampler.at, "graph": GraphEntry.of(sampler.second).model_dump(), "places": sampler.places})
+
+
+def _tracks(task: Measurements) -> dict[str, Track]:
+    return {"accuracy": task.once(accuracy_track), "share": task.once(share_track)}
+
+
+def _crossings(task: Measurements) -> dict[str, Estimate | None]:
+    return {name: track.crossing(task.notes["switch"]["at"], task.entry.seed) for name, track in _tracks(task).items()}
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    if "switch" not in task.notes:
+        return {}
+    found = {"at": task.notes["switch"]["at"], "graph": task.notes["switch"]["graph"]["name"]}
+    for name, track in _tracks(task).items():
+        found[name] = {"crosses_after": task.once(_crossings)[name]}
+        for when, points in (("before", track.before), ("end", track.end)):
+            found[name][when] = dict(zip(("old", "new"), map(known_mean, track.level(points).T), strict=True))
+    return {"switch": found}
+
+
+def claims(task: Measurements) -> Iterator[Claim]:
+    if "switch" not in task.notes:
+        return
+    track = task.once(accuracy_track)
+    old, new = map(known_mean, track.level(track.end).T)
+    beyond = known_mean(track.level(track.end)[:, 1] - track.level(track.end, shuffled=True)[:, 1])
+    yield Claim(
+        id="switch",
+        text=f"The model follows the switch in {task.name}",
+        figure="switch",
+        measure="probability of new steps",
+        value=new,
+        control_label="old steps",
+        control=old.value,
+        requirements=(
+            Requirement("new − old", track.lead(track.end), MARGIN),
+            Requirement("new − shuffled", beyond, MARGIN),
+        ),
+        n_samples=len(track.own),
+    )
+
+
+def _overtakes(crossing: Estimate | None) -> str:
+    if crossing is None:
+        return "is not shown to overtake the old"
+    return "overtakes the old {:.0f} words [{:.0f}, {:.0f}] after the switch".format(*crossing).replace("-", "−")
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    for name, track in _tracks(task).items() if "switch" in task.notes else ():
+        old, new = (number(known_mean(each).value) for each in track.level(track.end).T)
+        yield (
+            f"In {name}, the new graph of {task.name} {_overtakes(task.once(_crossings)[name])}, and ends at {new} "
+            f"against {old}."
+        )
+
+
+def figures(task: Measurements) -> Figures:
+    return {"switch": switch_chart} if "switch" in task.notes else {}
+
+
+def switch_chart(task: Measurements) -> Chart:
+    canvas, note = Canvas(1, 2, size=(340, 300), right=150), task.notes["switch"]
+    titles = {"accuracy": "probability of steps that only it allows", "share": "share of the variance"}
+    for column, (name, track) in enumerate(_tracks(task).items()):
+        panel = canvas.panel(0, column, name).axes("context (words)", titles[name])
+        panel.x["range"], panel.y["rangemode"] = [0, task.entry.length], "tozero"
+        for label, colour, own, shuffled in zip(("old", "new"), (BLUE, VERMILION), track.bands(), track.bands(True), strict=True):
+            panel.band(track.middles, own, f"{label} graph", colour)
+            panel.line(track.middles, shuffled[0], f"{label}, shuffled", colour, "dot", 1.2)
+        panel.line([note["at"]] * 2, [0, np.nanmax(track.bands(), initial=0)], "switch", INK, "dash", 1)
+    caption = (
+        f"After {note['at']:,} words on {task.graph.name}, each prompt places its words afresh on {note['graph']['name']}. "
+        f"A share stands at the middle of its window. Bands are 95% intervals. {' '.join(findings(task))}"
+    )
+    return canvas.chart(f"A change of graph in {task.name}", caption)

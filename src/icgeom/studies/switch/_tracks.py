@@ -1,0 +1,100 @@
+"""The old graph and the new one against context, and where they cross."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom import geometry
+from icgeom._engine.store import GraphEntry
+from icgeom._engine.tasks import generator
+from icgeom.analysis import Estimate, Measurements
+from icgeom.analysis._behaviour import readings
+from icgeom.analysis._estimates import known_band, known_mean
+from icgeom.analysis._pooling import stored_totals
+from icgeom.graphs import Graph
+from icgeom.studies.switch._sampling import own_steps, placed
+
+_BINS = 40
+_LEAST_IN_A_BIN = 4
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Track:
+    """A measure of the old graph and of the new, at points whose middles lie after so many words."""
+
+    middles: Float[np.ndarray, " point"]
+    own: Float[np.ndarray, "sample graph point"]
+    shuffled: Float[np.ndarray, "sample graph point"]
+    # The points just before the switch, and those at the prompt's end.
+    before: slice
+    end: slice
+
+    def level(self, points: slice, shuffled: bool = False) -> Float[np.ndarray, "sample graph"]:
+        return (self.shuffled if shuffled else self.own)[..., points].mean(axis=-1)
+
+    def lead(self, points: slice, shuffled: bool = False) -> Estimate:
+        """Of the new graph over the old."""
+        return known_mean(np.diff(self.level(points, shuffled))[:, 0])
+
+    def crossing(self, at: int, seed: int) -> Estimate | None:
+        """Words after the switch. None unless the old graph is shown to lead before it, and the new one at the end."""
+        if not (self.lead(self.before).high < 0 < self.lead(self.end).low):
+            return None
+        leads = np.ma.masked_invalid(np.diff(self.own, axis=1)[:, 0, self.before.start :])
+        resampled = generator(seed, "crossing").integers(len(leads), size=(_RESAMPLES, len(leads)))
+        middles = self.middles[self.before.start :] - at
+        value, *others = (_zero(middles, leads[rows].mean(axis=0).filled(0)) for rows in (slice(None), *resampled))
+        return Estimate(value, *np.percentile(others, [2.5, 97.5]))
+
+    def bands(self, shuffled: bool = False) -> Float[np.ndarray, "graph 3 point"]:
+        return known_band(self.shuffled if shuffled else self.own).swapaxes(0, 1)
+
+
+def _zero(middles: Float[np.ndarray, " point"], lead: Float[np.ndarray, " point"]) -> float:
+    """Of several crossings, the one before which the old graph has led by most in all."""
+    last = int(lead.cumsum().argmin())
+    return float(np.interp(0, lead[last : last + 2], middles[last : last + 2]))
+
+
+def second_graphs(task: Measurements) -> list[Graph]:
+    second = GraphEntry(**task.notes["switch"]["graph"]).built
+    return [placed(second, places) for places in task.notes["switch"]["places"]]
+
+
+def accuracy_track(task: Measurements) -> Track:
+    """The probability of the steps that only one of the graphs allows."""
+    places, at = task.behaviour("switch").places, task.notes["switch"]["at"]
+    first_after, width = int(places.searchsorted(at)), max(_LEAST_IN_A_BIN, len(places) // _BINS)
+    starts = np.union1d([0, first_after], np.arange(first_after % width, len(places) - width + 1, width)[1:])
+    sizes = np.diff(starts, append=len(places))
+
+    def binned(condition: str) -> np.ndarray:
+        stored, curves = readings(task.folder, task.entry, task.conditions[condition]), []
+        for second, (nodes, _, unit) in zip(task.once(second_graphs), stored, strict=True):
+            curves.append((own_steps(task.graph, second)[:, nodes[places]] * unit["probabilities"][places]).sum(-1))
+        return task.by_sample(np.add.reduceat(curves, starts, axis=-1) / sizes, condition)
+
+    n_before = int(starts.searchsorted(first_after))
+    before, end = slice(n_before * 4 // 5, n_before), slice(n_before + (len(starts) - n_before) * 4 // 5, None)
+    return Track(np.add.reduceat(places + 1, starts) / sizes, binned("switch"), binned("switch-control"), before, end)
+
+
+def share_track(task: Measurements) -> Track:
+    """At the layers that the task without a switch holds out. A window stands at its middle."""
+    windows, layers = task.conditions["switch"].windows, task.held_out_layers()
+    shares = np.empty((len(task.conditions["switch"].units), 2, 2, len(windows)))
+    for prompt, second in enumerate(task.once(second_graphs)):
+        layer = layers[prompt % len(layers)]
+        for window in range(len(windows)):
+            own, control = (
+                stored_totals(task.folder, [task.conditions[name].units[prompt]], window, slice(layer, layer + 1)).means
+                for name in ("switch", "switch-control")
+            )
+            for number, graph in enumerate((task.graph, second)):
+                gain = geometry.share_gain(own[0], control[0], graph, halves=True, strict=False)
+                shares[prompt, :, number, window] = gain.task, gain.control
+    last = [end for _, end in windows].index(task.notes["switch"]["at"])
+    own, control = task.by_sample(shares, "switch").swapaxes(0, 1)
+    return Track(np.mean(windows, axis=1), own, control, slice(last, last + 1), slice(-1, None))
