@@ -6,10 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import plotly.graph_objects as go
 import xarray as xr
 
-from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
+from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes, plain
 from icgeom._engine.store.outputs import Outputs
 from icgeom._errors import InputError, did_you_mean
 from icgeom._report.canvas import FONT, Chart, as_figure
@@ -18,11 +19,13 @@ from icgeom._report.panels import single_panel
 from icgeom._report.report import Drawn, Report
 from icgeom._report.sweeps import sweep_figures
 from icgeom._report.tables import csv_text
-from icgeom.analysis import Claim
+from icgeom.analysis import Claim, Comparison
+from icgeom.analysis._measurements import Metric
 from icgeom.analysis._pooling import pooled_means
 from icgeom.analysis._run import RunResult
 from icgeom.analysis._search import metric_arrays
 from icgeom.analysis._sweep import SweepResult
+from icgeom.analysis._table import sample_table
 from icgeom.studies import _with_built_ins
 
 
@@ -116,16 +119,58 @@ class Results(_Figures):
         """The fit, correlation and p for every plane × context × layer, and accuracy by prompt and word."""
         return copy.deepcopy(self._run.tasks[self._known(task)].once(metric_arrays))
 
-    def means(self, task: str) -> xr.DataArray:
-        """Word means [layer, word, d_model] in the last window. Of several draws: the example, or the first."""
-        entry = self._run.tasks[self._known(task)].entry
-        condition = entry.conditions.get("example", entry.conditions["task"])
-        means = pooled_means(self._run.folder, condition.units[:: len(condition.draws)])
-        coords = {"layer": entry.layers, "word": condition.draws[0]}
+    def table(self) -> pd.DataFrame:
+        """What `samples.csv` holds: each sample's own numbers.
+
+        Returns:
+            A row per `task`, `condition`, `sample`, `context` and `layer`, with the sample's `accuracy`, `share`,
+            `share_gain` and `procrustes_fit` in that `window`. `held_out` marks the layer that other samples chose
+            for it. What is undefined is NaN.
+        """
+        return sample_table(self._run.tasks.values())
+
+    def means(self, task: str, condition: str | None = None, draw: int = 0) -> xr.DataArray:
+        """Word means in the last window, over the prompts of one draw.
+
+        Args:
+            task: The task's name.
+            condition: Such as `"task"` or `"control"`. Default: the example if there is one, or else the task.
+            draw: Which of the condition's word draws, counted from 0.
+
+        Returns:
+            [layer, word, d_model], with the words in the order of their nodes. A missing word's mean is NaN.
+
+        Raises:
+            ValueError: There is no such task, condition or draw.
+        """
+        measured = self._run.tasks[self._known(task)]
+        name = condition or next(iter(measured.with_role("example")), "task")
+        entry = measured._recorded(name)
+        if draw not in range(len(entry.draws)):
+            raise InputError(f"Condition {name!r} has draws 0 to {len(entry.draws) - 1}, so there is no draw {draw!r}.")
+        means = pooled_means(self._run.folder, entry.units[draw :: len(entry.draws)])
+        coords = {"layer": measured.entry.layers, "word": entry.draws[draw]}
         return xr.DataArray(means, dims=("layer", "word", "d_model"), coords=coords)
 
+    def measure(self, metric: Metric, task: str, condition: str = "task") -> Comparison:
+        """Any measure of the word means, held out and beside its shuffled control.
+
+        Args:
+            metric: From means [node, dimension] and the graph to a number. The means are pooled over samples and
+                given as principal components, so they keep their distances and lose their directions.
+            task: The task's name.
+            condition: What to score, in its last window and at layers that other samples chose.
+
+        Returns:
+            Its `value`, the `control`'s and their paired `difference`, each with a 95% interval.
+
+        Raises:
+            ValueError: There is no such task or condition.
+        """
+        return self._run.tasks[self._known(task)].compare(metric, condition)
+
     def write_report(self) -> list[str]:
-        """Write `summary.json`, the claims' tables, `analysis/`, `figures/` and `report.html`. Returns notices."""
+        """Write `summary.json`, the tables, `analysis/`, `figures/` and `report.html`. Returns notices."""
         with hold(self.path):
             return self._write_report()
 
@@ -137,6 +182,7 @@ class Results(_Figures):
         files: dict[str, str | bytes] = {
             **Report(self._run, charts).files(),
             "summary.json": json_text(self.summary),
+            "samples.csv": csv_text(plain(self.table().round(6).to_dict("records"))),
             **{f"analysis/{name}.nc": netcdf_bytes(self.metrics(name)) for name in self._run.tasks},
         }
         return _write(self._run.folder.outputs(), files, charts, self._run.manifest.figure_formats)

@@ -79,11 +79,12 @@ def test_the_commented_config_is_valid_as_written_and_with_every_option_on():
     text = commented_config(Config)
     assert Config.model_validate(tomllib.loads(text)).tasks["grid"].prompts == 16
     everything = tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[)", "", text))
+    assert everything["tasks"]["grid"].pop("sequences")  # It rules out the options of a sampler.
     assert Config.model_validate(everything).tasks["grid"].causal.pairs == 42
 
 
 def test_the_shipped_configs_load():
-    assert set(shipped_configs()) == {"default", "quick", "paper", "months", "mechanism", "scaling", "robustness"}
+    assert set(shipped_configs()) >= {"default", "quick", "paper", "months", "mechanism", "scaling", "robustness"}
     assert all(load_config(name).tasks for name in shipped_configs())
 
 

@@ -18,6 +18,8 @@ def read_sequences(path: str | Path) -> dict[str, list[str]]:
         except (ValueError, RecursionError):
             words = None
         if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
-            raise InputError(f'{path}, line {number}: each line must be one JSON list of words, such as ["ant", "bee"].')
+            raise InputError(
+                f'{path}, line {number}: each line must be one JSON list of words, such as ["ant", "bee"].'
+            )
         sequences[f"{path}, line {number}"] = words
     return sequences

@@ -80,8 +80,10 @@ class Report:
             self._runs = result.runs
             self._claims, self._tasks = sweep_claim_table(result), sweep_task_table(result)
             self._claim_rows = result.claim_rows
-            first = list(result.runs)[:1]
-            variants = {name: result.variants(label, name) for label in first for name in result.task_names}
+            variants = {
+                name: [task for label in result.runs for task in result.variants(label, name)]
+                for name in result.task_names
+            }
             self._subjects = {name: tasks[0] for name, tasks in variants.items() if tasks}
             labels = [model.label for model in result.record.models if model.failure]
         self._names = short_names([*labels, *(run.manifest.config for run in self._runs.values())])

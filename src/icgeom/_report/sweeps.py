@@ -8,7 +8,7 @@ import numpy as np
 
 from icgeom._report.canvas import COLOURS, DASHES, GREY, Canvas, Chart, Panel, literal
 from icgeom.analysis._behaviour import log_binned
-from icgeom.analysis._estimates import UNIT_RANGE, band, number
+from icgeom.analysis._estimates import UNIT_RANGE, known_band, number
 from icgeom.analysis._sweep import SweepResult
 
 _MOST_COLUMNS = 3
@@ -48,7 +48,8 @@ def _depth_chart(sweep: SweepResult) -> Chart:
     for task, panel in panels.items():
         panel.axes("relative depth", "Procrustes fit", y_range=(0, 1.02))
         for label, name, colour in _models(sweep):
-            variants = sweep.variants(label, task)
+            if not (variants := sweep.variants(label, task)):
+                continue
             depth = (np.array(variants[0].entry.layers) + 1) / sweep.runs[label].manifest.model.n_layers
             own, control = (np.array([each.view(c, slice(None)).fit for each in variants]) for c in ("task", "control"))
             panel.band(depth, [own.mean(axis=0), own.min(axis=0), own.max(axis=0)], name, colour)
@@ -65,16 +66,22 @@ def _accuracy_chart(sweep: SweepResult) -> Chart:
     canvas, panels = _canvas(sweep)
     for task, panel in panels.items():
         panel.axes("context (words)", "accuracy", log_x=True, y_range=(0, 1.02))
+        spans = {}
         for place, (label, name, colour) in enumerate(_models(sweep)):
-            variants = sweep.variants(label, task)
+            if not (variants := sweep.variants(label, task)):
+                continue
             places = min((each.behaviour().places for each in variants), key=len)
             by_seed = defaultdict(list)  # A seed's word sets share their walks, so they are no new samples.
             for each in variants:
                 by_seed[each.entry.seed].append(each.by_sample(each.behaviour().accuracy[:, : len(places)]))
             curves = np.concatenate([np.mean(word_sets, axis=0) for word_sets in by_seed.values()])
             lengths, binned = log_binned(places, curves)
-            panel.band(lengths, band(binned, UNIT_RANGE), name, colour, DASHES[place // len(COLOURS) % len(DASHES)])
-        panel.level(lengths, variants[0].chance, "chance")
+            spans[variants[0].chance] = lengths
+            panel.band(
+                lengths, known_band(binned).clip(*UNIT_RANGE), name, colour, DASHES[place // len(COLOURS) % len(DASHES)]
+            )
+        for chance, lengths in spans.items():
+            panel.level(lengths, chance, "chance")
     caption = f"All word sets and seeds together. At the end of the context, accuracy is {_ranges(sweep, 'accuracy')}."
     return canvas.chart("Accuracy against context", caption)
 

@@ -26,11 +26,12 @@ class SweepResult:
         return {label: run.summary for label, run in self.runs.items()}
 
     def variants(self, model: str, task: str) -> list[Measurements]:
-        return [self.runs[model].tasks[name] for name, each in self.record.variants.items() if each.task == task]
+        own = self.record.variants_of(model)
+        return [self.runs[model].tasks[name] for name, each in own.items() if each.task == task]
 
     def _cells(self) -> Iterator[tuple[dict[str, Any], str, dict[str, Any]]]:
         for label, summary in self.summaries.items():
-            for name, variant in self.record.variants.items():
+            for name, variant in self.record.variants_of(label).items():
                 yield {"model": label, **variant.model_dump()}, name, summary
 
     @cached_property

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-_CONFIG = "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling or robustness."
+_CONFIG = (
+    "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling, robustness, "
+    "biased, unseen, switch or chat."
+)
 _GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or the path of a graph's file."
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder. Default: results/<config>.")]
@@ -133,12 +136,21 @@ def sweep(
 @app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
+    others: Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Further runs, to compare.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for a comparison of runs.")] = None,
 ) -> None:
-    """Analyse and draw a folder again, with no model."""
+    """Analyse and draw a folder again, or compare runs as a sweep does. Needs no model."""
     from icgeom._engine.store import SweepFolder
+    from icgeom._engine.store.comparing import gather_runs
     from icgeom._results import Results, SweepResults
     from icgeom.cli._output import print_results, print_sweep, warn
 
+    if bool(others) != bool(out):
+        raise InputError("To compare runs, give two or more and a new folder: `icgeom report A B --out C`.")
+    if others and out:
+        if earlier := gather_runs([folder, *others], out):
+            warn(f"The folder held other results. They are kept in {earlier}.")
+        folder = out
     results = SweepResults(folder) if SweepFolder(folder).record_path.exists() else Results(folder)
     for notice in results.write_report():
         warn(notice)

@@ -11,11 +11,43 @@ from icgeom._engine.recording.lab import Lab
 from icgeom._errors import InputError
 from icgeom._report.canvas import Figures
 from icgeom.analysis import Claim, Condition, Measurements, Task
-from icgeom.studies import corners, divergence, heads, learning, mixing, patching, priors, rivals, sequences, shape, structure, switch, transition, transplant, unseen
+from icgeom.studies import (
+    corners,
+    divergence,
+    heads,
+    learning,
+    mixing,
+    patching,
+    priors,
+    rivals,
+    sequences,
+    shape,
+    structure,
+    switch,
+    transition,
+    transplant,
+    unseen,
+)
 
 __all__ = ["Lab", "Study"]
 
-BUILT_IN = (learning, sequences, divergence, unseen, switch, structure, shape, priors, mixing, corners, rivals, transplant, patching, heads, transition)
+BUILT_IN = (
+    learning,
+    sequences,
+    divergence,
+    unseen,
+    switch,
+    structure,
+    shape,
+    priors,
+    mixing,
+    corners,
+    rivals,
+    transplant,
+    patching,
+    heads,
+    transition,
+)
 
 
 class Study(Protocol):

@@ -72,9 +72,7 @@ GraphSource = Annotated[
 
 
 class TaskOptions(Options):
-    graph: GraphSource = option(
-        "grid:4x4", "A built-in graph, or the path of a graph's file.", paths=True
-    )
+    graph: GraphSource = option("grid:4x4", "A built-in graph, or the path of a graph's file.", paths=True)
     directed: bool | None = option(
         None, "Whether the edges of `graph` lead only the way written. Unset: no, unless its file says so.", True
     )
@@ -90,7 +88,10 @@ class TaskOptions(Options):
     stay: Chance = option(0.0, "The chance of repeating the word.", 0.2)
     teleport: Chance = option(0.0, "The chance of a jump to any node.", 0.1)
     sequences: str | list[list[str]] | None = option(
-        None, "Your own prompts, in place of a sampler's: a file with one JSON list of words a line.", "walks.jsonl", paths=True
+        None,
+        "Your own prompts, in place of a sampler's: a file with one JSON list of words a line.",
+        "walks.jsonl",
+        paths=True,
     )
     separator: str = option("\n", 'For `pairs`: the text between pairs. The paper has none: `""`.')
     average: Literal["first", "second", "both"] = option(
@@ -159,11 +160,18 @@ class TaskOptions(Options):
     def _sequences_leave_nothing_to_draw(self) -> Self:
         if self.sequences is None:
             return self
-        drawing = {"sampler": self.sampler != "walk", "stay": self.stay, "teleport": self.teleport, "draws": (self.draws or 1) > 1}
+        drawing = {
+            "sampler": self.sampler != "walk",
+            "stay": self.stay,
+            "teleport": self.teleport,
+            "draws": (self.draws or 1) > 1,
+        }
         if key := next(filter(drawing.get, drawing), None):
             raise ValueError(f"the `sequences` are fixed, so they cannot go with `{key}`")
         if self.words in list(UNRELATED):
-            raise ValueError("with `sequences`, `words` must list each node's word, or be left out for the graph's names")
+            raise ValueError(
+                "with `sequences`, `words` must list each node's word, or be left out for the graph's names"
+            )
         return self
 
     @property

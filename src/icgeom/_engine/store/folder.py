@@ -23,7 +23,17 @@ Record = TypeVar("Record", bound=BaseModel)
 
 RECORDS = {"run": "manifest.json", "sweep": "sweep.json"}
 _STORES = ("units", "models")
-_OUTPUTS = ("report.html", "summary.json", "table.csv", "table.nc", "claims.csv", "figures", "analysis", "prompts")
+_OUTPUTS = (
+    "report.html",
+    "summary.json",
+    "table.csv",
+    "table.nc",
+    "claims.csv",
+    "samples.csv",
+    "figures",
+    "analysis",
+    "prompts",
+)
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

@@ -26,6 +26,8 @@ class SweptModel(BaseModel):
     # A digest of the model's recorded work, so that the record changes whenever the results do.
     work: str | None = None
     failure: str | None = None
+    # In a comparison of runs, each has tasks, words and a seed of its own.
+    variants: dict[str, Variant] | None = None
 
 
 class SweepRecord(BaseModel):
@@ -33,6 +35,9 @@ class SweepRecord(BaseModel):
     variants: dict[str, Variant]
     models: list[SweptModel]
     figure_formats: list[str]
+
+    def variants_of(self, label: str) -> dict[str, Variant]:
+        return next(model.variants for model in self.models if model.label == label) or self.variants
 
     @property
     def finished(self) -> list[SweptModel]:

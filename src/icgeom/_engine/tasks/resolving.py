@@ -22,7 +22,6 @@ from icgeom.graphs import Graph
 from icgeom.graphs._matching import in_node_order
 
 
-
 def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies: Studies) -> Task:
     """`model` is the model's description, which needs no weights."""
     try:

@@ -36,7 +36,9 @@ def stated_transitions(sampler: Sampler, graph: Graph) -> Float[np.ndarray, "nod
     return table
 
 
-def drawn_nodes(sampler: Any, index: int, graph: Graph, length: int, rng: np.random.Generator) -> Int[np.ndarray, " word"]:
+def drawn_nodes(
+    sampler: Any, index: int, graph: Graph, length: int, rng: np.random.Generator
+) -> Int[np.ndarray, " word"]:
     """A sampler with `for_prompt` is another one for each prompt, which may have a `length` of its own."""
     name = sampler_name(sampler)
     if hasattr(sampler, "for_prompt"):

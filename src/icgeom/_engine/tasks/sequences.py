@@ -58,7 +58,9 @@ def given_sequences(
     for where, line in list(lines.items())[:count]:
         spelt = [unicodedata.normalize("NFC", word).strip() for word in line[: options.length]]
         if unknown := [word for word in spelt if word not in nodes]:
-            raise InputError(f"{where}: {unknown[0]!r} is not one of the task's words. {did_you_mean(unknown[0], words)}")
+            raise InputError(
+                f"{where}: {unknown[0]!r} is not one of the task's words. {did_you_mean(unknown[0], words)}"
+            )
         if len(spelt) < LEAST_WORDS:
             raise InputError(f"{where}: a sequence needs {LEAST_WORDS} words at least, and this has {len(spelt)}.")
         sequences.append(np.array([nodes[word] for word in spelt]))

@@ -13,7 +13,7 @@ from icgeom._report.canvas import Figures
 from icgeom.analysis import Claim, Measurements, Task
 from icgeom.analysis._estimates import jackknife
 from icgeom.analysis._verdicts import MARGIN, above
-from icgeom.studies.patching import _charts
+from icgeom.studies.patching import _bases, _charts
 from icgeom.studies.patching._effects import Patching, patchings
 from icgeom.studies.patching._options import (
     PatchingOptions,
@@ -36,13 +36,18 @@ def conditions(task: Task) -> None:
     layers = task.options.causal and task.options.causal.layers
     if layers and not set(recorded_layers(layers, task.model.n_layers)) <= set(task.layers):
         raise InputError("Subspaces are fitted on recorded layers. Add `causal.layers` to `layers`.")
+    if task.options.causal:
+        layer, bases = task.options.causal.bases_layer, _bases.read_bases(task)
+        if layer is not None and not (bases and layer in task.layers):
+            raise InputError("`causal.bases_layer` needs `causal.bases`, and must be one of the recorded `layers`.")
 
 
 def costs(task: Task) -> Iterator[tuple[int, int, int]]:
     for patched, ablated in patched_prompts(task).values():
         pairs = min(task.options.causal.pairs, task.graph.n_nodes * (task.graph.n_nodes - 1))
         layers = len(patched_layers(task, patchable(task)[-1]))
-        yield patched + _SUBSPACES * ablated, 0, patched * _SUBSPACES * pairs * layers
+        subspaces = _SUBSPACES + 2 * len(_bases.read_bases(task))
+        yield patched + subspaces * ablated, 0, patched * subspaces * pairs * layers
 
 
 def interventions(lab: Lab) -> None:
@@ -70,7 +75,7 @@ def _numbers(study: Patching) -> dict[str, Any]:
     task, subspaces = study.task, study.entry.subspaces
     effects = {name: study.effect(name) for name in subspaces}
     fit = task.view(study.condition, task.entry.layers.index(study.entry.layer)).fit
-    return {
+    return _bases.numbers(study) | {
         "layer": study.entry.layer,
         "words": task.words(study.condition),
         "procrustes_fit": fit,
@@ -90,7 +95,7 @@ def _numbers(study: Patching) -> dict[str, Any]:
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [claim for study in task.once(patchings) for claim in _claims(study)]
+    return [claim for study in task.once(patchings) for claim in (*_claims(study), *_bases.claims(study))]
 
 
 def _claims(study: Patching) -> Iterator[Claim]:
@@ -129,7 +134,9 @@ def figures(task: Measurements) -> Figures:
 
 
 def findings(task: Measurements) -> list[str]:
-    return [f"{study.name}: {study.sentence}" for study in task.once(patchings) if not study.undefined]
+    defined = [study for study in task.once(patchings) if not study.undefined]
+    own = [text for study in defined for text in _bases.findings(study)]
+    return own + [f"{study.name}: {study.sentence}" for study in defined]
 
 
 def warnings(task: Measurements) -> list[str]:

@@ -22,7 +22,7 @@ def patching_chart(study: Patching) -> Chart:
     whole = bands["full"][0]
     for place, subspace in enumerate(entry.subspaces):
         row, column = divmod(place, 4)
-        panel = canvas.panel(row, column, study.label(subspace))
+        panel = canvas.panel(row, column, literal(study.label(subspace)))
         panel.axes("layer", "" if column else "patch effect", y_range=limits)
         panel.line([entry.layer] * 2, limits, "the task's layer", GREEN, "dot", 1.2)
         panel.level(entry.layers, 0, "no effect")

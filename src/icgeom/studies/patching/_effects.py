@@ -16,6 +16,8 @@ from icgeom.graphs import Graph
 
 # Reading the target instead of the probe must move at least this much mass for a ratio to mean anything.
 LEAST_DENOMINATOR = 0.1
+# Before the name of a basis of the user's, among the subspaces.
+BASIS, PLACEBO = "basis:", "placebo:"
 
 
 class CausalEntry(BaseModel):
@@ -30,6 +32,7 @@ class CausalEntry(BaseModel):
     angles: list[float]
     probe_units: list[str]
     ablation_units: list[str]
+    bases_layer: int | None = None
 
 
 def lookup_effect(
@@ -77,6 +80,8 @@ class Patching:
         return len(self.entry.probe_units)
 
     def label(self, subspace: str) -> str:
+        if subspace.startswith((BASIS, PLACEBO)):
+            return "placebo of " * subspace.startswith(PLACEBO) + f"“{subspace.partition(':')[2]}”"
         own = plane_label(self.task.components)
         labels = {
             self.plane: own,

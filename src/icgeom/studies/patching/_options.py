@@ -15,6 +15,8 @@ class CausalOptions(Options):
     pairs: Positive = option(42, "Ordered word pairs per prompt. A graph with more is sampled.")
     ablation_prompts: Index = option(4, "Of those prompts, how many to run with each subspace ablated.")
     placements: Index = option(6, "Pairs of placements for the context transplant.")
+    bases: str | None = option(None, "A file of your own subspaces, to patch beside placebos.", "das.pt", paths=True)
+    bases_layer: Index | None = option(None, "The layer at which `bases` are judged. Unset: the task's own.", 20)
 
 
 class PatchingOptions(Options):

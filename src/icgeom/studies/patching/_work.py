@@ -1,7 +1,7 @@
 """The word swap's work: probes with patched subspaces, and prompts with ablated ones."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -22,7 +22,8 @@ from icgeom.causal._edits import Site
 from icgeom.graphs import Graph
 from icgeom.model import Probe, Request
 from icgeom.model._interface import Backend
-from icgeom.studies.patching._effects import CausalEntry, lookup_effect
+from icgeom.studies.patching._bases import read_bases
+from icgeom.studies.patching._effects import BASIS, PLACEBO, CausalEntry, lookup_effect
 from icgeom.studies.patching._options import CausalOptions, patched_layers, patched_prompts
 
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
@@ -62,6 +63,7 @@ class Fitted:
     components: tuple[int, ...]
     layer: int
     site: Site
+    bases: Mapping[str, Float[np.ndarray, "rank d_model"]]
 
     @cached_property
     def rank(self) -> int:
@@ -92,6 +94,14 @@ class Fitted:
         seed, (_, width) = int(rng.integers(2**31)), self.means.shape
         return Subspace.random(width, len(self.components), seed, within=within, center=self.plane.center)
 
+    def _own(self, edit: Callable[[Subspace], Edit], rng: np.random.Generator) -> dict[str, Edit]:
+        edits = {}
+        for name, basis in self.bases.items():
+            edits[BASIS + name] = own = edit(Subspace(basis, self.plane.center))
+            elsewhere = Subspace.random(basis.shape[1], len(basis), int(rng.integers(2**31)))
+            edits[PLACEBO + name] = causal.placebo(own, elsewhere)
+        return edits
+
     def swaps(self, source: int, target: int, rng: np.random.Generator) -> dict[str, Edit]:
         shift = partial(causal.shift, layers=self.layer, site=self.site)
         swap = partial(
@@ -108,6 +118,7 @@ class Fitted:
             "rest": shift(outside),
             "random": causal.placebo(swap(self.plane), self.random(rng)),
             "span": swap(self.random(rng, self.span)),
+            **self._own(swap, rng),
         }
 
     def ablations(self, rng: np.random.Generator) -> dict[str, Edit]:
@@ -118,6 +129,7 @@ class Fitted:
             "rest": ablate(self._components(self.others)) if self.others else ablate(self.span, strength=0),
             "random": causal.placebo(ablate(self.plane), self.random(rng)),
             "span": ablate(self.random(rng, self.span)),
+            **self._own(ablate, rng),
         }
 
     def turns(self, rng: np.random.Generator) -> list[list[Edit]]:
@@ -195,8 +207,9 @@ def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | None:
     means = [pooled_means(lab.measurements.folder, units[half::2]) for half in (0, 1)]
     if np.isnan(means).any():
         return None
-    layers = patched_layers(task, layer)
-    fitted = partial(Fitted, graph=condition.graph, components=task.components, site=task.options.site)
+    bases = read_bases(task)
+    layers = sorted({*patched_layers(task, layer), options.bases_layer} - {None})
+    fitted = partial(Fitted, graph=condition.graph, components=task.components, site=task.options.site, bases=bases)
     halves = [{each: fitted(half[task.layers.index(each)], layer=each) for each in layers} for half in means]
     study, indices = Patcher(task, condition, options, layer, halves), range(len(units))
 
@@ -204,7 +217,9 @@ def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | None:
         # Keyed by what the subspaces are fitted from: their last bits vary with the BLAS and its threads.
         graph = (condition.graph.edges, condition.graph.positions.round(6) + 0.0)
         recipe = (units[index], units[1 - index % 2 :: 2], index, task.seed, task.components, layer, *graph)
-        return plan.add_recipe(f"{task.name}: {kind} {name}", partial(make, index), kind, (*recipe, *choices))
+        return plan.add_recipe(
+            f"{task.name}: {kind} {name}", partial(make, index), kind, (*recipe, *choices, *bases.values())
+        )
 
     return CausalEntry(
         layer=layer,
@@ -213,6 +228,7 @@ def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | None:
         pairs=[study.pairs(index) for index in indices],
         lookup=[[study.lookup(index, each) for each in layers] for index in indices],
         rotated_words=study.rotated_words,
+        bases_layer=options.bases_layer,
         angles=_ANGLES.tolist(),
         probe_units=[add("patch", study.probing, index, layers, study.pairs(index)) for index in indices],
         ablation_units=[add("ablate", study.ablating, index) for index in range(ablated)],

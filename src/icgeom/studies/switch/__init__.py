@@ -26,7 +26,9 @@ lead = 0
 
 
 class Switch(Options):
-    at: Annotated[int, Field(ge=LEAST_WORDS)] | None = option(None, "Words before the switch. Unset: half of them.", 600)
+    at: Annotated[int, Field(ge=LEAST_WORDS)] | None = option(
+        None, "Words before the switch. Unset: half of them.", 600
+    )
     graph: GraphSource | None = option(None, "The graph after it. Unset: the task's own.", "ring:16", paths=True)
 
 
@@ -44,7 +46,9 @@ def conditions(task: Task) -> dict[str, Condition]:
         raise InputError("The `sequences` are fixed, so they cannot go with `switch`.")
     main, length, at = task.conditions["task"], task.length, switch.at or task.length // 4 * 2
     if at > length - LEAST_WORDS:
-        raise InputError(f"A switch at {at:,} of {length:,} words leaves too few after it. Lower it, or raise `length`.")
+        raise InputError(
+            f"A switch at {at:,} of {length:,} words leaves too few after it. Lower it, or raise `length`."
+        )
     if task.options.in_pairs and at % 2:
         raise InputError(f"`switch.at` counts words, so with pairs it must be even, not {at}.")
     reading = task.options.graph_reading if os.path.isfile(os.path.expanduser(str(switch.graph))) else {}
@@ -66,7 +70,9 @@ def conditions(task: Task) -> dict[str, Condition]:
 def interventions(lab: Lab) -> None:
     if lab.task.options.switch:
         sampler: Any = lab.task.conditions["switch"].sampler
-        lab.note("switch", {"at": sampler.at, "graph": GraphEntry.of(sampler.second).model_dump(), "places": sampler.places})
+        lab.note(
+            "switch", {"at": sampler.at, "graph": GraphEntry.of(sampler.second).model_dump(), "places": sampler.places}
+        )
 
 
 def _tracks(task: Measurements) -> dict[str, Track]:
@@ -135,12 +141,14 @@ def switch_chart(task: Measurements) -> Chart:
     for column, (name, track) in enumerate(_tracks(task).items()):
         panel = canvas.panel(0, column, name).axes("context (words)", titles[name])
         panel.x["range"], panel.y["rangemode"] = [0, task.entry.length], "tozero"
-        for label, colour, own, shuffled in zip(("old", "new"), (BLUE, VERMILION), track.bands(), track.bands(True), strict=True):
+        for label, colour, own, shuffled in zip(
+            ("old", "new"), (BLUE, VERMILION), track.bands(), track.bands(True), strict=True
+        ):
             panel.band(track.middles, own, f"{label} graph", colour)
             panel.line(track.middles, shuffled[0], f"{label}, shuffled", colour, "dot", 1.2)
         panel.line([note["at"]] * 2, [0, np.nanmax(track.bands(), initial=0)], "switch", INK, "dash", 1)
     caption = (
-        f"After {note['at']:,} words on {task.graph.name}, each prompt places its words afresh on {note['graph']['name']}. "
-        f"A share stands at the middle of its window. Bands are 95% intervals. {' '.join(findings(task))}"
+        f"After {note['at']:,} words on {task.graph.name}, each prompt places its words afresh on "
+        f"{note['graph']['name']}. A share stands at the middle of its window. Bands are 95% intervals."
     )
     return canvas.chart(f"A change of graph in {task.name}", caption)

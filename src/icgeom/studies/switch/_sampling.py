@@ -32,7 +32,9 @@ def choose_places(first: Graph, second: Graph, seed: int, index: int) -> list[in
         places = rng.permutation(second.n_nodes).tolist()
         if own_steps(first, placed(second, places)).any(axis=(1, 2)).all():
             return places
-    raise InputError(f"However the words are placed, one of {first.name} and {second.name} holds all the other's edges.")
+    raise InputError(
+        f"However the words are placed, one of {first.name} and {second.name} holds all the other's edges."
+    )
 
 
 @dataclass(frozen=True)
@@ -56,5 +58,8 @@ class Switching:
         return replace(self, places=self.places[index : index + 1])
 
     def sample(self, graph: Graph, length: int, rng: np.random.Generator) -> Int[np.ndarray, " word"]:
-        before, after = self.sampler.sample(graph, self.at, rng), self.sampler.sample(self.second, length - self.at, rng)
+        before, after = (
+            self.sampler.sample(graph, self.at, rng),
+            self.sampler.sample(self.second, length - self.at, rng),
+        )
         return np.concatenate([before, np.argsort(self.places[0])[after]])

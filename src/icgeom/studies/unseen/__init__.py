@@ -23,7 +23,9 @@ terms = {
 
 
 class UnseenOptions(Options):
-    hidden_edges: Index = option(0, "Adds prompts that each leave out so many edges, to test whether they are inferred.", 3)
+    hidden_edges: Index = option(
+        0, "Adds prompts that each leave out so many edges, to test whether they are inferred.", 3
+    )
 
 
 options = UnseenOptions
@@ -88,8 +90,8 @@ def findings(task: Measurements) -> Iterator[str]:
     if "hidden_edges" in task.notes:
         found = _estimates(task)
         yield (
-            f"On {task.name} a hidden neighbour's advantage over a matched non-neighbour is {found['advantage']}, where "
-            f"diffusion gives {number(found['diffusion_advantage'].value)}: an excess of {found['excess']}."
+            f"On {task.name} a hidden neighbour's advantage over a matched non-neighbour is {found['advantage']}, "
+            f"where diffusion gives {number(found['diffusion_advantage'].value)}: an excess of {found['excess']}."
         )
 
 
@@ -102,7 +104,10 @@ def unseen_chart(task: Measurements) -> Chart:
     left = canvas.panel(0, 0, "after a word with a hidden edge").axes("", "probability (geometric mean)")
     left.categories("x", ["seen neighbour", "hidden neighbour", "its matches"])
     left.y.update(type="log", dtick="D2", tickformat="~g")
-    for name, label, colour, shift in (("hidden", "the model", BLUE, -0.08), ("hidden-control", "shuffled", GREY, 0.08)):
+    for name, label, colour, shift in (
+        ("hidden", "the model", BLUE, -0.08),
+        ("hidden-control", "shuffled", GREY, 0.08),
+    ):
         logs = np.transpose(task.once(log_chances, name)[:3])
         left.points(np.arange(3) + shift, np.exp(known_band(logs)), label, colour)
 
@@ -113,8 +118,8 @@ def unseen_chart(task: Measurements) -> Chart:
     for place, (each, colour) in enumerate(zip(found.values(), (BLUE, GREY, GREEN, VERMILION), strict=True)):
         right.points([place], np.transpose([each]), labels[place], colour)
     caption = (
-        f"Each prompt leaves out {len(task.notes['hidden_edges'][0])} of the edges. A match is a non-neighbour with the "
-        "hidden neighbour's distance and degree on the graph as seen. Diffusion is fitted to the model's predictions "
-        f"for non-neighbours, and the model's excess over it is {found['excess']}. Bars are 95% intervals."
+        f"Each prompt leaves out {len(task.notes['hidden_edges'][0])} of the edges. A match is a non-neighbour with "
+        "the hidden neighbour's distance and degree on the graph as seen. Diffusion is fitted to the model's "
+        f"predictions for non-neighbours, and the excess over it is {found['excess']}. Bars are 95% intervals."
     )
     return canvas.chart(f"Unseen edges of {task.name}", caption)

@@ -1,0 +1,93 @@
+"""The user's own subspaces, patched beside a placebo of equal rank and norm."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom._errors import InputError
+from icgeom._files import text
+from icgeom._files.arrays import READERS, read_arrays
+from icgeom.analysis import Claim, Task
+from icgeom.analysis._estimates import jackknife, number
+from icgeom.analysis._verdicts import MARGIN, above
+from icgeom.studies.patching._effects import BASIS, PLACEBO, Patching
+from icgeom.studies.patching._options import after_the_last_block
+
+_MOST_BASES = 8
+
+
+def read_bases(task: Task) -> dict[str, Float[np.ndarray, "rank d_model"]]:
+    """One basis for each array of the file, whose directions may be its rows or its columns."""
+    if (source := task.options.causal.bases) is None:
+        return {}
+    path, width = os.path.expanduser(source), task.model.d_model
+    if text.extension(path) not in READERS:
+        raise InputError(f"`causal.bases` must be a file of arrays, such as .npy, .npz, .safetensors or .pt: {path}.")
+    arrays, bases = read_arrays(path, text.TABLE_LIMIT), {}
+    if not 1 <= len(arrays) <= _MOST_BASES:
+        raise InputError(f"{path} must hold 1 to {_MOST_BASES} bases, not {len(arrays)}.")
+    for key, array in arrays.items():
+        name, rows = key or Path(path).name.partition(".")[0], np.atleast_2d(array)
+        rows = rows if rows.shape[-1] == width else rows.T
+        if rows.ndim != 2 or rows.shape[1] != width or not 1 <= len(rows) < width or rows.dtype.kind not in "fiu":
+            raise InputError(
+                f"{path}: the basis {name!r} has shape {list(array.shape)}, but the model needs numbers of shape "
+                f"[rank, {width}] or [{width}, rank], with a rank below {width}."
+            )
+        if not np.isfinite(rows).all() or np.linalg.matrix_rank(rows.astype(float), rtol=1e-5) < len(rows):
+            raise InputError(f"{path}: the directions of the basis {name!r} must be finite and independent.")
+        bases[name] = rows.astype(float)
+    return bases
+
+
+def _names(study: Patching) -> list[str]:
+    return [name.removeprefix(BASIS) for name in study.entry.subspaces if name.startswith(BASIS)]
+
+
+def _layer(study: Patching) -> int:
+    return study.entry.layer if study.entry.bases_layer is None else study.entry.bases_layer
+
+
+def _effects(study: Patching, name: str) -> tuple[np.ndarray, np.ndarray]:
+    return study.effects(BASIS + name, _layer(study)), study.effects(PLACEBO + name, _layer(study))
+
+
+def numbers(study: Patching) -> dict[str, Any]:
+    found = {
+        name: {
+            "layer": _layer(study),
+            **dict(zip(("effect", "placebo"), map(jackknife, _effects(study, name)), strict=True)),
+        }
+        for name in _names(study)
+    }
+    return {"bases": found} if found else {}
+
+
+def claims(study: Patching) -> Iterator[Claim]:
+    for place, name in enumerate(_names(study), 1):
+        own, placebo = _effects(study, name)
+        yield Claim(
+            id=f"causal_basis{study.part}.{place}",
+            text=f"The basis “{name}” is causal in {study.name} beyond a placebo",
+            figure=f"patching{study.part}",
+            measure="effect",
+            value=jackknife(own),
+            control_label="placebo",
+            control=placebo[0],
+            requirements=(above("effect − placebo", own - placebo, MARGIN),),
+            n_samples=study.n_prompts,
+            obstacle=study.undefined or after_the_last_block(study.task, _layer(study)),
+        )
+
+
+def findings(study: Patching) -> Iterator[str]:
+    for name in _names(study):
+        own, placebo = _effects(study, name)
+        yield (
+            f"In {study.name}, swapping “{name}” at layer {_layer(study)} moves the prediction {jackknife(own)} of the "
+            f"way to the target word's, and a placebo moves it {number(placebo[0])}."
+        )

@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+import torch
+from synthetic import WIDTH, World, resolved
+
+from icgeom.studies import patching
+from icgeom.studies.patching._work import Fitted
+
+READ, UNREAD = np.eye(WIDTH)[-6:], np.eye(WIDTH)[:2]
+
+
+def test_a_basis_is_causal_only_if_the_model_reads_it(tiny_info, tmp_path):
+    torch.save({"read": torch.tensor(READ.T), "<b>unread": torch.tensor(3 * UNREAD)}, tmp_path / "das.pt")
+    causal = {"bases": str(tmp_path / "das.pt"), "bases_layer": 0, "layers": [], "ablation_prompts": 0, "pairs": 12}
+    world = World(tiny_info, read=slice(-6, None), noise=0.01)
+    run = world.record(tmp_path / "run", graph="ring:6", draws=1, prompts=6, context_alone=False, causal=causal)
+    task = run.tasks["it"]
+    found = patching.run_numbers([task])["causal"]["it"]["bases"]
+    assert [(each["layer"], round(each["effect"].value, 1)) for each in found.values()] == [(0, 1), (0, 0)]
+    assert next(claim for claim in patching.claims(task) if claim.id == "causal_basis.1").verdict == "holds"
+    assert next(claim for claim in patching.claims(task) if claim.id == "causal_basis.2").verdict != "holds"
+    assert "<b>" not in str(patching.figures(task)["patching"](task).spec)
+
+
+def test_the_placebo_has_the_rank_and_the_norm_of_the_basis(tiny_info):
+    rng, graph = np.random.default_rng(0), resolved(tiny_info, graph="ring:6").graph
+    means = rng.normal(size=(6, WIDTH))
+    edits = Fitted(means, graph, (1, 2), 0, "mlp_out", {"mine": READ}).swaps(0, 1, rng)
+    own, placebo = (edits[name].apply(torch.zeros(WIDTH).double()).numpy() for name in ("basis:mine", "placebo:mine"))
+    assert own == pytest.approx((means[1] - means[0]) @ READ.T @ READ)
+    assert np.linalg.norm(placebo) == pytest.approx(np.linalg.norm(own))
+    assert edits["placebo:mine"]._write.shape == READ.shape
+    assert not np.allclose(own, placebo)
+    assert {edit.site for edit in edits.values()} == {"mlp_out"}
+
+
+@pytest.mark.parametrize(
+    ("array", "layer", "message"),
+    [
+        (np.ones((2, 7)), None, r"shape \[2, 7\]"),
+        (np.ones((2, WIDTH)), None, "independent"),
+        (READ * np.nan, None, "finite"),
+        (READ, 9, "one of the recorded `layers`"),
+    ],
+)
+def test_a_bad_basis_is_refused(tiny_info, tmp_path, array, layer, message):
+    np.save(tmp_path / "basis.npy", array)
+    with pytest.raises(ValueError, match=message):
+        resolved(tiny_info, causal={"bases": str(tmp_path / "basis.npy"), "bases_layer": layer})
