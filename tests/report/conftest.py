@@ -15,7 +15,11 @@ def awkward(tiny_info, tmp_path_factory):
     folder, words = tmp_path_factory.mktemp("awkward"), ["</script>", "a<b>", "$x$", "=1+1", "[bold]", "%{x}", "&amp;"]
     world = World(tiny_info, points=lambda case: taught_shape(case) * case.layer)
     world.record(
-        folder, graph="ring:7", words=words, length=300, causal={"prompts": 2, "pairs": 4, "ablation_prompts": 0}
+        folder,
+        graph="ring:7",
+        words=words,
+        length=300,
+        causal={"prompts": 2, "pairs": 4, "ablation_prompts": 0, "placements": 0},
     )
     results = icgeom.Results(folder)
     results.words = words

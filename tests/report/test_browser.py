@@ -9,12 +9,21 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 from scipy.spatial import procrustes
+from synthetic import World
+
+import icgeom
+from icgeom import graphs
 
 pytestmark = pytest.mark.browser
 
 DRAWN = "document.querySelectorAll('.js-plotly-plot').length"
 EXPLORED = "document.querySelector('#explorer .plot').data.filter(trace => trace.hovertext)"
 BOXES = "all => all.map(each => each.getBoundingClientRect().toJSON())"
+
+
+class NeverTheFirst:
+    def sample(self, graph, length, rng):
+        return rng.integers(1, graph.n_nodes, size=length)
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +91,8 @@ def test_the_explorer_shows_any_plane_of_any_draw_beside_its_control(released, v
     shown(page, "#explorer .plot")
     stated = [float(fit) for fit in re.findall(r"fit (\d\.\d\d)", page.inner_text(".readout"))]
     for condition, trace, fit in zip(("task", "control"), page.evaluate(EXPLORED), stated, strict=True):
-        values, vectors = np.linalg.eigh(task.pool(condition).each[1, -1, 0])
-        expected, points = (vectors * np.sqrt(np.abs(values)))[:, [-1, -3]], np.column_stack([trace["x"], trace["y"]])
+        expected = task.view(condition, 0, components=[1, 3], sample=1).layout
+        points = np.column_stack([trace["x"], trace["y"]])
         _, turned, disparity = procrustes(task.graph.positions, points)
         assert procrustes(expected, points)[2] < 1e-5
         assert fit == pytest.approx(1 - disparity, abs=0.0051)
@@ -91,6 +100,25 @@ def test_the_explorer_shows_any_plane_of_any_draw_beside_its_control(released, v
         assert trace["hovertext"] == task.conditions["task"].draws[1]
 
 
+@pytest.mark.slow
+def test_a_missing_word_costs_only_its_own_dot(tiny_info, tmp_path, visit):
+    words = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu"]
+    options = {"graph": "ring:7", "words": words, "length": 80, "window": 40, "contexts": [40], "prompts": 2}
+    World(tiny_info, noise=0.5).record(tmp_path, sampler=NeverTheFirst(), context_alone=False, **options)
+    results = icgeom.Results(tmp_path)
+    results.write_report()
+    assert {note.text for note in results.panel("it_layout").layout.annotations} & set(words) == set(words[1:])
+    page = visit(results, "report.html?context=40#explorer")
+    assert page.locator(".picture svg").first.locator("text").all_text_contents() == words[1:]
+    shown(page, "#explorer .plot")
+    trace = page.evaluate(EXPLORED)[0]
+    assert trace["hovertext"] == words[1:]
+    fit = 1 - procrustes(graphs.ring(7).positions[1:], np.column_stack([trace["x"], trace["y"]]))[2]
+    assert f"The task after 40 words: fit {fit:.2f}" in page.inner_text(".readout")
+    assert "control after 40 words" in page.inner_text(".readout")
+
+
+@pytest.mark.slow
 def test_the_explorer_keeps_its_state_by_keyboard_and_through_history(released, visit):
     def state():
         values = [control(page, name).input_value() for name in ("task", "layer", "context")]
@@ -136,6 +164,7 @@ def test_words_stay_text_and_apart(awkward, visit):
         assert set(awkward.words) <= set(place.locator("svg text").all_text_contents())
 
 
+@pytest.mark.slow
 def test_figures_are_saved_by_keyboard(awkward, visit):
     page = visit(awkward)
     for place, column in (("#fig02_it_layout", "label"), ("#explorer", "word")):
@@ -149,6 +178,7 @@ def test_figures_are_saved_by_keyboard(awkward, visit):
         assert saved(page, page.locator(f"[download='{name}']")) == (awkward.path / name).read_bytes()
 
 
+@pytest.mark.slow
 def test_a_figures_own_page_has_a_title_a_caption_and_a_way_back(awkward, visit):
     page = visit(awkward, "figures/it_heatmap.html")
     shown(page, "#it_heatmap")
@@ -160,6 +190,7 @@ def test_a_figures_own_page_has_a_title_a_caption_and_a_way_back(awkward, visit)
     assert shown(page, "#it_heatmap").is_visible()
 
 
+@pytest.mark.slow
 def test_on_a_phone_nothing_is_cut_and_a_finger_scrolls_past_figures(awkward, visit):
     page = visit(awkward, width=390, has_touch=True, is_mobile=True)
     page.eval_on_selector_all("main details", "folds => folds.forEach(fold => fold.open = true)")
@@ -175,6 +206,7 @@ def test_on_a_phone_nothing_is_cut_and_a_finger_scrolls_past_figures(awkward, vi
         page.wait_for_function(f"scrollY > {before} + 30")
 
 
+@pytest.mark.slow
 def test_in_print_every_figure_is_whole(awkward, visit):
     page = visit(awkward)
     page.evaluate("dispatchEvent(new Event('beforeprint'))")

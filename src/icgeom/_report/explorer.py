@@ -42,8 +42,8 @@ def _components(task: Measurements) -> list[int]:
 
 
 def _per_layer(task: Measurements) -> int:
-    """Values of one sample at one layer: each context, and the control."""
-    return (len(task.entry.contexts) + 1) * task.graph.n_nodes * len(_components(task))
+    """Values of one sample at one layer: each context, and the control's first and last."""
+    return (len(task.entry.contexts) + 2) * task.graph.n_nodes * len(_components(task))
 
 
 def _view(name: str, source: int, graph: Graph, components: Sequence[int]) -> dict[str, Any]:
@@ -67,14 +67,24 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
     layers = slice(task.layer_index % len(entry.layers) % step, None, step)
     n_samples = max(0, min(pool.n_samples, room // (per_layer * len(entry.layers)) - 1))
 
-    def packed(name: str, windows: slice) -> str:
+    def packed(name: str, contexts: list[int]) -> str:
         """[pooled and each sample, context, layer, component, node], with a total variance of 1, in float16."""
-        views = [task.view(name, layers, windows, components=components, sample=at) for at in (None, *range(n_samples))]
+        windows = [EARLIEST + entry.contexts.index(context) for context in contexts]
+        views = [
+            task.view(name, layers, window, components=components, sample=sample)
+            for sample in (None, *range(n_samples))
+            for window in windows
+        ]
         scores = np.stack([view.layout for view in views])
         explained = np.stack([view.explained.sum(axis=-1) for view in views])
         scores *= np.sqrt(explained / np.nansum(scores**2, axis=(-2, -1)))[..., None, None]
         return base64.b64encode(scores.swapaxes(-1, -2).astype("<f2").tobytes()).decode()
 
+    control, ends = task.control_of(condition), dict.fromkeys((entry.contexts[0], entry.contexts[-1]))
+    contexts = {
+        "task": _contexts(task, condition),
+        "control": [each for each in _contexts(task, control) if each in ends],
+    }
     draws, kind = task.conditions[condition].draws, "draw" if pool.over_draws else "prompt"
     return {
         "samples": [f"all {pool.n_samples} {kind}s", *(f"{kind} {each + 1}" for each in range(n_samples))],
@@ -82,9 +92,16 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
         "colours": node_colours(n_nodes),
         "layers": entry.layers[layers],
         "layer": entry.layers[task.layer_index],
-        "contexts": entry.contexts,
+        "contexts": contexts,
         "components": components,
         "isThinned": step > 1 or n_samples < pool.n_samples,
-        "task": packed(condition, slice(EARLIEST, EARLIEST + len(entry.contexts))),
-        "control": packed(task.control_of(condition), slice(-1, None)),
+        "task": packed(condition, contexts["task"]),
+        "control": packed(control, contexts["control"]),
     }
+
+
+def _contexts(task: Measurements, condition: str) -> list[int]:
+    """Those at which the condition was recorded."""
+    windows, own = task.conditions["task"].windows[EARLIEST:], task.conditions[condition].windows
+    *earlier, last = task.entry.contexts
+    return [*(context for context, window in zip(earlier, windows, strict=False) if window in own), last]

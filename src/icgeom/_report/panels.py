@@ -160,7 +160,8 @@ def _title(axis: dict[str, Any]) -> str:
 
 
 def _label_afresh(layout: dict[str, Any], trace: dict[str, Any], side: float, font_size: float) -> None:
-    points, words = np.column_stack([trace["x"], trace["y"]]), [as_text(text) for text in trace["hovertext"]]
+    there = [each for each in zip(trace["x"], trace["y"], trace["hovertext"], strict=True) if each[0] is not None]
+    points, words = np.array([point for *point, _ in there]), [as_text(text) for *_, text in there]
     labels = word_labels(points * side / np.ptp(layout["xaxis"]["range"]), words, font_size, side)
     layout["annotations"] += [each | {"x": x, "y": y} for each, (x, y) in zip(labels, points.tolist(), strict=False)]
     for axis in ("xaxis", "yaxis"):

@@ -17,28 +17,37 @@ _SIDE, _FONT_SIZE = 220, 12
 def picture(task: Measurements, subject: str) -> dict[str, Any]:
     pool, plane = task.pool(), plane_label(task.components)
     dots = f"a node, pooled over {pool.n_samples} draws" if pool.over_draws else "a word"
-    where = "" if task.layer is None else f" at layer {task.layer}"
+    # Format 1 scores even and odd samples apart, so no one picture has the summary's fit.
+    note = (
+        "" if task.entry.halves else " These fits use all prompts, and differ from the held-out ones in the findings."
+    )
+    where = "" if task.layer is None else f", {task.where}"
     panels = (("the task", "task"), ("shuffled", task.control_of("task")))
     return {
         "side": _SIDE,
         "font_size": _FONT_SIZE,
         "panels": [_panel(title, task.view(condition), task.words(condition)) for title, condition in panels],
-        "caption": f"{subject}: mean activations{where}, in {plane}. A dot is {dots}. Lines are the graph's edges.",
+        "caption": f"{subject}: mean activations in {plane}{where}. A dot is {dots}, and a line is an edge.{note}",
     }
 
 
 def _panel(title: str, view: View, words: Sequence[str]) -> dict[str, Any]:
     panel: dict[str, Any] = {"title": f"{title}: fit {number(float(view.fit))}", "edges": "", "dots": [], "labels": []}
-    if not np.isfinite(view.aligned).all():
+    there = np.flatnonzero(np.isfinite(view.aligned[:, 0])).tolist()
+    if not there:
         return panel
-    points = flat(view.aligned) * _SIDE * 0.39 * [1, -1]
-    at = points.round(1).tolist()
-    panel["edges"] = "".join("M{} {}L{} {}".format(*at[one], *at[other]) for one, other in view.graph.edges)
-    panel["dots"] = [(*place, colour) for place, colour in zip(at, node_colours(len(at)), strict=True)]
-    if len(words) <= MOST_LABELS:
-        offsets = label_offsets(points, words, _FONT_SIZE, _SIDE / 2)
+    points, colours = flat(view.aligned) * _SIDE * 0.39 * [1, -1], node_colours(len(words))
+    at = {node: points[node].round(1).tolist() for node in there}
+    panel["edges"] = "".join("M{} {}L{} {}".format(*at[a], *at[b]) for a, b in view.graph.edges if a in at and b in at)
+    panel["dots"] = [(*at[node], colours[node]) for node in there]
+    if len(there) <= MOST_LABELS:
+        offsets = label_offsets(points[there], [words[node] for node in there], _FONT_SIZE, _SIDE / 2)
         panel["labels"] = [
-            (word, *(point + offset).round(1).tolist(), place if needs_leader(offset, word, _FONT_SIZE) else None)
-            for word, point, place, offset in zip(words, points, at, offsets, strict=True)
+            (
+                words[node],
+                *(points[node] + offset).round(1).tolist(),
+                needs_leader(offset, words[node], _FONT_SIZE) and at[node],
+            )
+            for node, offset in zip(there, offsets, strict=True)
         ]
     return panel

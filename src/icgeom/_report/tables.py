@@ -78,7 +78,7 @@ def claim_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
         {key: claim[key] for key in ("id", "claim", "verdict", "measure", "value")}
         | dict(zip(("low", "high"), claim["interval"], strict=True))
         | {"control_name": claim["control"]["name"], "control": claim["control"]["value"]}
-        | {key: claim[key] for key in ("rule", "reason", "samples", "p_value")}
+        | {key: claim[key] for key in ("rule", "reason", "samples", "samples_needed", "p_value")}
         for claim in summary["claims"]
     ]
 

@@ -48,7 +48,8 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
     if entry.split_words:
         yield (
             f"these words take several tokens: {', '.join(map(repr, entry.split_words))}. "
-            "Activations are read at a word's last token, and its probability at the first that tells it apart."
+            "Activations are read at a word's last token, and its probability at the first that tells it apart. "
+            "So words that end alike may lie close for that reason alone."
         )
     yield from _missing_words(task)
     behaviour = task.behaviour()
@@ -57,7 +58,7 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
         yield (
             f"{behaviour.outsized[worst]:,} of the last window's {behaviour.averaged:,} activations at layer "
             f"{entry.layers[worst]} have over 5 times the median norm, and may own PC1 "
-            f"({behaviour.outsized[task.layer_index]:,} at the task's layer)."
+            f"({behaviour.outsized[task.layer_index]:,} at the task's layer). Fits at such layers may be too low."
         )
 
 

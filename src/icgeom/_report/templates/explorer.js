@@ -21,7 +21,7 @@ function currentState() {
     y: nearest(source.components.filter(each => each !== x), "y", view.plane[1]),
     sample: nearest([...source.samples.keys()], "sample", 0),
     layer: nearest(source.layers, "layer", source.layer),
-    context: nearest(source.contexts, "context", source.contexts.at(-1)),
+    context: nearest(source.contexts.task, "context", source.contexts.task.at(-1)),
   };
 }
 
@@ -37,7 +37,7 @@ function setControls(state) {
     controls[name].replaceChildren(...pairs.map(pair => new Option(...pair)));
     controls[name].value = name === "task" ? view.name : state[name];
   }
-  for (const [name, values] of [["layer", source.layers], ["context", source.contexts]]) {
+  for (const [name, values] of [["layer", source.layers], ["context", source.contexts.task]]) {
     Object.assign(controls[name], { max: values.length - 1, value: values.indexOf(state[name]) });
     controls[name].ariaValueText = explorer.querySelector(`[data-shows=${name}]`).textContent = state[name];
   }
@@ -48,28 +48,37 @@ function fromFloat16(bits) {
   return power === 31 ? NaN : sign * (power ? 1024 + digits : 2 * digits) * 2 ** (power - 25);
 }
 
-// Scores are stored as [sample, context, layer, component, node]. The control has the last context only.
+// A control is recorded at fewer contexts than its task.
+const contextOf = ({ source, context }, condition) => source.contexts[condition].find(each => each >= context);
+
+// Scores are stored as [sample, context, layer, component, node].
 function scores(state, condition, component) {
-  const { source } = state, nodes = source.colours.length, contexts = condition === "task" ? source.contexts : [state.context];
+  const { source } = state, nodes = source.colours.length, contexts = source.contexts[condition];
   const bytes = source[`${condition}Bytes`] ??= atob(source[condition]);
-  const cell = (state.sample * contexts.length + contexts.indexOf(state.context)) * source.layers.length + source.layers.indexOf(state.layer);
+  const cell = (state.sample * contexts.length + contexts.indexOf(contextOf(state, condition))) * source.layers.length + source.layers.indexOf(state.layer);
   const start = 2 * nodes * (cell * source.components.length + source.components.indexOf(component));
   return Array.from({ length: nodes }, (_, node) => fromFloat16(bytes.charCodeAt(start + 2 * node) | bytes.charCodeAt(start + 2 * node + 1) << 8));
 }
 
-// The Procrustes fit in closed form, (σ₁ + σ₂)² = ‖M‖² + 2 √det(MMᵀ), and the points turned to match the graph.
+// The nodes that are there, turned to match the graph, and their Procrustes fit: (σ₁ + σ₂)² = ‖M‖² + 2 √det(MMᵀ).
 function layoutOf(state, condition) {
-  const [u, v] = [state.x, state.y].map(component => scores(state, condition, component));
-  const variance = dot(u, u) + dot(v, v);
+  const whole = [state.x, state.y].map(component => scores(state, condition, component));
+  const nodes = [...whole[0].keys()].filter(node => !isNaN(whole[0][node] + whole[1][node]));
+  const present = axis => {
+    const values = nodes.map(node => axis[node]), mean = values.reduce((sum, value) => sum + value, 0) / nodes.length;
+    return values.map(value => value - mean);
+  };
+  const [u, v] = whole.map(present), targets = state.view.axes.map(present), variance = dot(u, u) + dot(v, v);
   if (!(variance > 0)) return null;
-  const [p, q] = [u, v].map(axis => state.view.axes.map(target => dot(axis, target)));
-  const fit = (dot(p, p) + dot(q, q) + 2 * Math.sqrt(Math.max(0, dot(p, p) * dot(q, q) - dot(p, q) ** 2))) / variance;
+  const [p, q] = [u, v].map(axis => targets.map(target => dot(axis, target)));
+  const size = variance * dot(targets.flat(), targets.flat());
+  const fit = (dot(p, p) + dot(q, q) + 2 * Math.sqrt(Math.max(0, dot(p, p) * dot(q, q) - dot(p, q) ** 2))) / size;
   const mirror = p[0] * q[1] < p[1] * q[0] ? -1 : 1, angle = Math.atan2(p[1] - mirror * q[0], p[0] + mirror * q[1]);
   const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
   const axes = [u.map((a, node) => a * cos - mirror * v[node] * sin), u.map((a, node) => a * sin + mirror * v[node] * cos)];
   const ends = axes.map(axis => [Math.min(...axis), Math.max(...axis)]), span = Math.max(...ends.map(([low, high]) => high - low));
   const [x, y] = axes.map((axis, place) => axis.map(value => REACH * (2 * value - ends[place][0] - ends[place][1]) / span));
-  return { x, y, fit, variance };
+  return { nodes, x, y, fit, variance };
 }
 
 // Each word takes the nearest free place round its point. Sizes are in pixels, from the panel's middle.
@@ -99,7 +108,7 @@ function labelsOf(layout, words, half) {
 }
 
 function explorerContent() {
-  const state = currentState(), { view, source } = state, words = source.words[state.sample] ?? source.words[0];
+  const state = currentState(), { view, source } = state, allWords = source.words[state.sample] ?? source.words[0];
   const width = stage.clientWidth, isStacked = width < 560, side = isStacked ? width - 2 : (width - 22) / 2, head = 42;
   const height = (isStacked ? 2 : 1) * (side + head);
   const data = [], annotations = [], said = [], rows = [["condition", "word", "x", "y", "fit"]];
@@ -110,15 +119,17 @@ function explorerContent() {
     const left = isStacked ? 0 : place * (side + 20), bottom = isStacked ? (1 - place) * (side + head) : 0;
     layout[`xaxis${suffix}`] = { ...frame, anchor: refs.yref, domain: [left / (width - 2), (left + side) / (width - 2)] };
     layout[`yaxis${suffix}`] = { ...frame, anchor: refs.xref, domain: [bottom / height, (bottom + side) / height] };
-    const found = layoutOf(state, condition), context = place ? source.contexts.at(-1) : state.context;
+    const found = layoutOf(state, condition), context = contextOf(state, condition);
     const name = `${place ? "Shuffled control" : "The task"} after ${context} words`;
-    const score = found ? `fit ${found.fit.toFixed(2)}, in ${Math.round(100 * found.variance)}% of the variance` : "no layout, as a word is missing";
+    const score = found ? `fit ${found.fit.toFixed(2)}, in ${Math.round(100 * found.variance)}% of the variance` : "no layout";
     said.push(`${name}: ${score}.`);
     annotations.push({ ...refs, text: `${name}<br>${score}`, x: 0, y: 1, yanchor: "bottom", showarrow: false });
-    const along = axis => found ? view.edges.flatMap(([a, b]) => [found[axis][a], found[axis][b], null]) : [];
+    const places = new Map(found?.nodes.map((node, at) => [node, at])), words = [...places.keys()].map(node => allWords[node]);
+    const edges = view.edges.filter(edge => edge.every(node => places.has(node)));
+    const along = axis => edges.flatMap(edge => [...edge.map(node => found[axis][places.get(node)]), null]);
     data.push({ ...on, x: along("x"), y: along("y"), mode: "lines", line: { color: "#B5B5B5", width: 1 }, hoverinfo: "skip" });
     if (!found) return;
-    const marker = { color: source.colours, size: words.length > mostLabels ? 5 : 9 };
+    const marker = { color: found.nodes.map(node => source.colours[node]), size: words.length > mostLabels ? 5 : 9 };
     data.push({ ...on, x: found.x, y: found.y, mode: "markers", marker, hovertext: words.map(markup), hoverinfo: "text" });
     if (words.length <= mostLabels) annotations.push(...labelsOf(found, words, side / 2).map(label => ({ ...label, ...refs })));
     // A spreadsheet would run a word that looks like a formula.
@@ -138,7 +149,7 @@ function showExplorer() {
 }
 
 explorer.addEventListener("input", ({ target }) => {
-  const { source } = currentState(), values = { layer: source.layers, context: source.contexts }[target.name];
+  const { source } = currentState(), values = { layer: source.layers, context: source.contexts.task }[target.name];
   chosen.set(target.name, values ? values[target.value] : target.value);
   showExplorer();
 });
