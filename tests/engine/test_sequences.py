@@ -55,6 +55,15 @@ def test_a_file_gives_what_the_lists_give(tiny_info, tmp_path, encoding):
     assert (task.conditions["task"].prompts, read) == (3, [walk[:50] for walk in WALKS[:3]])
 
 
+def test_the_stored_config_reads_all_the_sequences_again(tiny_info, tmp_path):
+    (tmp_path / "walks.jsonl").write_text("\n".join(map(json.dumps, WALKS * 5)))
+    first = resolved(tiny_info, graph="ring:5", words=WORDS, sequences=str(tmp_path / "walks.jsonl"))
+    again = resolved(
+        tiny_info, **{key: value for key, value in first.options.model_dump().items() if value is not None}
+    )
+    assert again.conditions["task"].prompts == 20
+
+
 @pytest.mark.parametrize(
     ("last_line", "options", "message"),
     [

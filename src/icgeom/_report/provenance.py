@@ -79,7 +79,9 @@ def _from_python(manifest: Manifest) -> list[str]:
     """What took part in the run, and no config can hold."""
     objects = [f"the study {name}" for name in manifest.studies]
     objects += ["the loaded model"] * (manifest.was_handed_in or bool(manifest.model.label))
-    objects += [f"the sampler {task.sampler}" for task in manifest.tasks.values() if task.sampler not in BUILT_IN]
+    for name, task in manifest.tasks.items():
+        if task.sampler not in BUILT_IN and not manifest.config["tasks"][name.partition("+")[0]].get("sequences"):
+            objects.append(task.sampling)
     for options in manifest.config["tasks"].values():
         source = options["graph"]
         with suppress(InputError):

@@ -138,6 +138,14 @@ class TaskOptions(Options):
     def _sequences_default_to_the_graphs_names(cls, given: Any) -> Any:
         return {"words": LABELS} | given if isinstance(given, dict) and given.get("sequences") is not None else given
 
+    @field_serializer("sequences")
+    def _only_a_files_name(self, sequences: object) -> str | None:
+        return sequences if isinstance(sequences, str) else None
+
+    @field_serializer("prompts")
+    def _unset_for_all_sequences(self, prompts: int) -> int | None:
+        return prompts if self.sequences is None or "prompts" in self.model_fields_set else None
+
     @field_serializer("sampler")
     def _sampler_by_name(self, _: object) -> str:
         return sampler_name(self.sampling)

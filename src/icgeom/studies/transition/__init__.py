@@ -20,13 +20,22 @@ def transition_of(task: Measurements) -> Transition | None:
     return find_transition(lengths[in_all], curves[:, in_all], task.entry.seed) if in_all.any() else None
 
 
+def _manner(task: Measurements) -> str:
+    """All that sets the task apart from a plain walk in the plain format."""
+    rule = task.conditions["task"].rule
+    unusual = task.entry.model_dump(include={"template", "between", "chat"}, exclude_defaults=True)
+    unusual |= rule.model_dump(include={"stay", "teleport"}, exclude_defaults=True) if rule else {}
+    parts = [task.entry.sampler] * (task.entry.sampler != "walk") + ["weighted"] * (not task.graph.is_plain)
+    parts += [f"{key} = {value!r}" for key, value in unusual.items()]
+    return f" ({', '.join(parts)})" if parts else ""
+
+
 def _families(tasks: Sequence[Measurements]) -> dict[str, list[Measurements]]:
     """Tasks that differ only in size, where there are three sizes or more."""
     groups: dict[str, list[Measurements]] = {}
     for task in sorted(tasks, key=lambda task: task.graph.n_nodes):
         if task.prior is None and task.family:
-            sampler = "" if task.entry.sampler == "walk" else f" ({task.entry.sampler})"
-            groups.setdefault(task.family + sampler, []).append(task)
+            groups.setdefault(task.family + _manner(task), []).append(task)
     return {name: group for name, group in groups.items() if len({task.graph.n_nodes for task in group}) >= 3}
 
 
