@@ -52,13 +52,40 @@ def test_python_blocks_give_the_same_with_a_model_handed_in(page, monkeypatch, c
 @pages_with("python")
 def test_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for command in ("sbatch", "scancel"):  # Slurm's stand-ins, which accept any job.
-        (tmp_path / command).write_text("#!/bin/sh\necho Submitted batch job 1\n")
-        (tmp_path / command).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     namespace = {}
     for block in blocks(page, "python"):
-        exec(compile(block, str(page), "exec"), namespace)
+        if "SLURMCluster" not in block:
+            exec(compile(block, str(page), "exec"), namespace)
+
+
+@pytest.mark.slow
+def test_the_slurm_example_sweeps_on_a_worker_that_its_job_script_starts(small_config, tmp_path, monkeypatch):
+    import dask
+    import dask_jobqueue  # noqa: F401 (it sets defaults, which must come before ours)
+
+    import icgeom
+
+    monkeypatch.chdir(tmp_path)
+    # One job runs, and the others stay in the queue.
+    start = 'cp "$1" job; (bash job >log 2>&1 &)'
+    stand_ins = {
+        "sbatch": f"if mkdir running 2>/dev/null; then {start}; fi; echo Submitted batch job $$",
+        "scancel": "",
+    }
+    for command, script in stand_ins.items():
+        (tmp_path / command).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / command).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    sweep, swept = icgeom.sweep, []
+    monkeypatch.setattr(icgeom, "sweep", lambda _, **options: swept.append(sweep(small_config, **options)))
+    loopback = {
+        "scheduler-options": {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        "worker-extra-args": ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"],
+    }
+    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in loopback.items()}):
+        exec(next(block for block in blocks(ROOT / "docs/scale.md", "python") if "SLURMCluster" in block), {})
+    assert "--gres=gpu:1" in (tmp_path / "job").read_text()
+    assert not swept[0].failures
 
 
 @pages_with("toml")

@@ -78,7 +78,7 @@ def run_config(
 ) -> Results:
     if any(config.sweep.model_dump().values()):
         progress.say("This runs one model and leaves [sweep] aside. `icgeom sweep` runs all of it.")
-    folder, engine = RunFolder(out), LocalEngine(config.model, model, label)
+    folder, engine = RunFolder(out), LocalEngine(config.model, model, label, progress.say)
     if model is not None:
         loaded = {"name": engine.info.name, "dtype": engine.dtype, "backend": engine.backend}
         config = config.model_copy(update={"model": ModelOptions().model_copy(update=loaded)})
@@ -130,11 +130,10 @@ def sweep_config(
     # On a cluster it is the workers that need the back end's extra and key.
     check_backend(config, studies, runs_here=scheduler is None)
     with ExitStack() as stack:
-        client = stack.enter_context(connect(scheduler, progress)) if scheduler else None
+        client = stack.enter_context(connect(scheduler)) if scheduler else None
         stack.enter_context(hold(folder.path))
-        record_sweep(
-            folder, config, studies, partial(ClusterEngine, client=client) if client else LocalEngine, progress
-        )
+        engine = partial(ClusterEngine, client=client) if client else LocalEngine
+        record_sweep(folder, config, studies, partial(engine, say=progress.say), progress)
         return _reported(SweepResults(out, studies.outside), progress)
 
 

@@ -2,17 +2,21 @@
 
 import importlib.util
 import io
+import json
 import sys
 import traceback
+from contextlib import closing
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from edit_samples import PLANE, edit_lists, mixed_probes
+from edit_samples import PLANE, crossed, edit_lists, mixed_probes
 from plain_model import CANDIDATES, assert_close, request_for, token_ids
 from tiny_models import WINDOW, save_tiny_model
 
+import icgeom
 from icgeom import causal
 from icgeom.model import Model, NnsightModel, Probe, describe
 from icgeom.model._nnsight import require_nnsight
@@ -70,34 +74,109 @@ def ndif_client(llama_folder, monkeypatch):
     return NnsightModel.load(llama_folder, remote=True, dtype="float32")
 
 
-def test_a_job_runs_on_a_server_with_neither_icgeom_nor_jaxtyping(ndif_client, llama_folder, monkeypatch):
+@pytest.fixture
+def server(ndif_client, llama_folder, monkeypatch):
+    """Runs jobs with neither icgeom nor jaxtyping. Before each, it sends the next of its `responses`."""
     import nnsight
     from nnsight.intervention.backends.remote import RemoteBackend
     from nnsight.schema.request import RequestModel
+    from nnsight.schema.response import ResponseModel, Status
 
     hosted = nnsight.TransformersModel(str(llama_folder), task="text-generation", dispatch=True, device="cpu")
-    downloads = []
+    state = SimpleNamespace(weights=hosted._module, downloads=[], responses=[])
 
     def serve(backend, request, tracer):
         blob = backend._serialize(tracer)
         assert backend.api_key == KEY
-        with monkeypatch.context() as server:
+        if state.responses:
+            status, text = state.responses.pop(0)
+            backend.note(ResponseModel(id="job", status=Status[status], description=text))
+        with monkeypatch.context() as bare:
             for name in [name for name in sys.modules if name.partition(".")[0] in ("icgeom", "jaxtyping")]:
-                server.setitem(sys.modules, name, None)
+                bare.setitem(sys.modules, name, None)
             job = RequestModel.deserialize(blob, hosted._remoteable_persistent_objects(), backend.compress)
             job.execute(job.info.code)
         download = io.BytesIO()
         torch.save({"results": job.info.frame.f_locals["results"]}, download)
-        downloads.append(download.tell())
+        state.downloads.append(download.tell())
         return torch.load(io.BytesIO(download.getvalue()), weights_only=True)
 
     monkeypatch.setattr(RemoteBackend, "request", serve)
+    monkeypatch.setattr("icgeom.model._ndif._PAUSES", (0, 0, 0))
+    return state
+
+
+BUSY = ("ERROR", "Error starting model. Please try again later. Sorry for the inconvenience.")
+
+
+def test_a_run_records_the_servers_dtype_shows_the_queue_and_outlasts_a_passing_failure(
+    server, small_config, llama_folder, tmp_path, capsys
+):
+    server.weights.bfloat16()
+    server.responses = [("QUEUED", "Added to Queue at position 7."), BUSY, BUSY]
+    small_config["model"] = {"name": str(llama_folder), "backend": "ndif", "dtype": "float32"}
+    summary = icgeom.run(small_config, out=tmp_path).summary
+    assert (summary["dtype"], summary["device"]) == ("bfloat16", "NDIF")
+    assert any("runs in bfloat16, not in float32" in warning for warning in summary["warnings"])
+    said = capsys.readouterr().err
+    assert "NDIF: Added to Queue at position 7." in said
+    assert "Trying again" in said
+
+
+def test_a_failure_that_lasts_ends_the_call_and_turns_no_fast_path_off(ndif_client, server):
+    arguments = (token_ids(9), [Probe([2])], CANDIDATES)
+    server.responses = [("RUNNING", "")] * 2 + [BUSY] * 4  # The dtype and whole passes are known by then.
+    with pytest.raises(ValueError, match="try again later"):
+        ndif_client.probe(*arguments)
+    ndif_client.probe(*arguments)
+    assert (ndif_client._sharing, ndif_client.notices) == ("packed", [])
+    server.weights.bfloat16()
+    with pytest.raises(ValueError, match=r"now runs.*in bfloat16"):
+        ndif_client.probe(*arguments)
+
+
+@pytest.mark.slow
+def test_recording_and_probing_pass_in_ndifs_own_sandbox(ndif_client, llama_folder, monkeypatch, capfd):
+    """A job runs in a process of its own, beside a copy of the model that has no weights."""
+    host = pytest.importorskip("ndif.services.ray.sandbox.host")
+    import nnsight
+    from ndif.services.ray.sandbox.driver import SandboxDriver
+    from nnsight.intervention.backends.remote import RemoteBackend
+
+    hosted = nnsight.TransformersModel(str(llama_folder), task="text-generation", dispatch=True, device="cpu")
+    key = "nnsight.modeling.transformers.TransformersModel:" + json.dumps(
+        {"repo_id": str(llama_folder), "tokenizer": str(llama_folder), "task": "text-generation"}
+    )
+    sandbox = host.spawn(model_key=key, timeout=120)
+
+    def serve(backend, request, tracer):
+        with closing(sandbox.connection()) as connection:
+            connection.send((backend._serialize(tracer), backend.compress, "torch.float32", None, request.env))
+            saved, _ = SandboxDriver(hosted, torch.float32).pump(connection)
+        return torch.load(io.BytesIO(saved), weights_only=False)
+
+    monkeypatch.setattr(RemoteBackend, "request", serve)
+    reference = Model.load(llama_folder, device="cpu")
+    edits = [causal.ablate(PLANE, layers=1, at="all", site="resid_mid")]
+    inside = [request_for(token_ids(20), site="mlp_out", edits=edits, cuts=[crossed(9)], whole_vocabulary=True)]
+    try:
+        assert_agree(ndif_client, reference)
+        (found,), (expected,) = ndif_client.record(inside), reference.record(inside)
+    finally:
+        sandbox.stop()
+    assert_close(found.cuts[0].means, expected.cuts[0].means)
+    assert_close(found.mass, expected.mass)
+    assert "no meta model" not in capfd.readouterr().err
+    assert ndif_client.notices == []
+
+
+def test_a_job_runs_on_a_server_with_neither_icgeom_nor_jaxtyping(ndif_client, server, llama_folder):
     assert_agree(ndif_client, Model.load(llama_folder, device="cpu"))
     assert ndif_client.notices == []
     assert all(weight.is_meta for weight in ndif_client._model._module.parameters())
     ndif_client.record([request_for(token_ids(128), windows=[(0, 64)])])
     activation_bytes = 4 * 128 * ndif_client.info.n_layers * ndif_client.info.d_model
-    assert downloads[-1] < activation_bytes / 4
+    assert server.downloads[-1] < activation_bytes / 4
 
 
 def test_a_failed_job_names_the_cause_and_never_the_key(ndif_client, monkeypatch, capsys):

@@ -118,6 +118,7 @@ class RunResult:
             "model": model.name,
             "revision": model.revision,
             "dtype": model.dtype,
+            "device": self.manifest.device or None,
             "warnings": [],
             "tasks": {name: self.studies.merged("numbers", task, into=task_numbers(task)) for name, task in tasks},
             "claims": [claim.summary() for claim in self.claims],

@@ -35,9 +35,14 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
     ]
     prompts, tokens, disk = (sum(getattr(cost, part) for cost in costs) for part in ("prompts", "tokens", "disk"))
     rows.append(["all, with the report", "", f"{prompts:,}", f"{tokens:,}", readable_size(disk + REPORT_BYTES)])
-    memory = info.memory_bytes(max(cost.longest for cost in costs), engine.dtype)
-    print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.dtype}.")
-    print(f"Memory: about {readable_size(memory)} for the weights and one prompt.")
+    if engine.backend == "ndif":
+        print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters, on NDIF.")
+    else:
+        memory = info.memory_bytes(max(cost.longest for cost in costs), engine.dtype)
+        print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.dtype}.")
+        print(f"Memory: about {readable_size(memory)} for the weights and one prompt.")
+    if not info._caches:
+        warn("warning: this model has no key-value cache, so each probe runs its prompt again.")
     for sentence in graphs_read(tasks):
         print(sentence)
     print_table(Table(["task", "words a prompt", "prompts, with controls", "tokens", "disk"], rows))

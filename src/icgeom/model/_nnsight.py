@@ -15,7 +15,7 @@ from jaxtyping import Float32
 
 from icgeom._errors import InputError
 from icgeom.causal import HeadAblation, _affine
-from icgeom.model import _packing, _remote, _tensors, _validate
+from icgeom.model import _ndif, _packing, _remote, _tensors, _validate
 from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices, is_out_of_memory
 from icgeom.model._fast_paths import SiteCheck, relative_difference, tolerance, trial_lines
 from icgeom.model._info import ModelInfo, describe_source
@@ -31,7 +31,6 @@ from icgeom.model._watch import Watch
 Remote = bool | Literal["local"]
 
 _TURN = threading.Lock()  # A trace is state of its model, and a rehearsal hides modules from the whole process.
-_KEY_VARIABLE = "NDIF_API_KEY"
 _REMOTE_BATCH = 8  # Every job waits in the server's queue, so a job carries several prompts.
 _NO_HEADS = "needs the TransformerLens back end: nnsight has no common name for a head."
 
@@ -42,16 +41,25 @@ def require_nnsight(remote: Remote) -> None:
         raise InputError(f'remote is True (NDIF), False or "local" (a rehearsal of NDIF here), not {remote!r}.')
     if importlib.util.find_spec("nnsight") is None:
         raise InputError("This back end needs nnsight. In icgeom's folder, run: pip install '.[ndif]'")
-    if remote is True and not os.environ.get(_KEY_VARIABLE, "").strip():
-        raise InputError(f"NDIF needs a key. Get one from https://ndif.us and set the variable {_KEY_VARIABLE}.")
+    if remote is True:
+        _ndif.api_key()
 
 
 class NnsightModel:
-    """Records and patches through nnsight. Only sums, norms and the candidates' logits come back."""
+    """Records and patches through nnsight. Only sums, norms and the candidates' logits come back.
+
+    Make one with `load`.
+
+    Attributes:
+        info: The model's shape, tokenizer and revision.
+        batch: The prompts in one job.
+        notices: A sentence for each shortcut that is off, and for a dtype that the server overrules.
+    """
 
     def __init__(self, model: Any, info: ModelInfo, dtype: str, remote: Remote) -> None:
-        """Use `load`."""
-        self.info, self.dtype = info, dtype
+        self.info, self._asked_dtype = info, dtype
+        self._dtype = None if remote is True else dtype
+        self._client = _ndif.Client(model, info.name)
         self.batch = _REMOTE_BATCH if remote else 1
         self.notices: list[str] = []
         self._model, self._remote = model, remote
@@ -70,9 +78,18 @@ class NnsightModel:
         dtype: str = "auto",
         trust_remote_code: bool = False,
     ) -> "NnsightModel":
-        """With `remote=True` no weights are loaded, and the server decides the device and the dtype.
+        """Prepare a model for nnsight.
 
-        `remote="local"` serialises each job as for NDIF, then runs it here.
+        Args:
+            name: As for `Model.load`, like `revision`, `device`, `dtype` and `trust_remote_code`.
+            remote: False runs here. True runs on NDIF, which decides the device and the dtype, and no weights
+                are loaded. "local" serialises each job as for NDIF, and then runs it here.
+
+        Returns:
+            A model that icgeom owns.
+
+        Raises:
+            ValueError: nnsight, NDIF's key or a tokenizer is missing, or the model cannot be loaded.
         """
         require_nnsight(remote)
         if remote is True and local_folder(os.fspath(name)) is not None:
@@ -80,7 +97,7 @@ class NnsightModel:
         notices: list[str] = []
         if remote is not True:
             notices, device = idle_gpu_notices(device), choose_device(device)
-        dtype = "bfloat16" if remote is True and dtype in ("auto", "fast") else choose_dtype(dtype, device)
+        dtype = "auto" if remote is True and dtype in ("auto", "fast") else choose_dtype(dtype, device)
         source = find_source(os.fspath(name), revision, trust_remote_code)
         info = describe_source(os.fspath(name), source)
         if info.tokenizer is None:
@@ -106,13 +123,26 @@ class NnsightModel:
         return loaded
 
     @property
+    def dtype(self) -> str:
+        """The weights' number type. NDIF is asked for it, with a job of one token."""
+        if self._dtype is None:
+            layout = Layout(Request([0], [], [], 1, [], []), self.info.n_layers)
+            self._run([Plan(layout, self.info, self._limits, "none", "float32").steps[0][2]])
+        return str(self._dtype)
+
+    @property
+    def device(self) -> str:
+        """Where the first weights are, such as "cpu", "cuda:0" or "NDIF"."""
+        return "NDIF" if self._remote is True else str(next(self._model._module.parameters()).device)
+
+    @property
     def owned(self) -> bool:
         """Whether `load` made this model and no hook of yours is on it now. See `Model.owned`."""
         with _TURN:
             return self._watch.ours and not self._watch.change()
 
     def record(self, requests: Sequence[Request]) -> list[Recording]:
-        """As `Model.record`, but heads cannot be ablated."""
+        """As `Model.record`, with the same arguments, result and errors. Heads cannot be ablated."""
         for request in requests:
             _validate.check_request(self.info, request)
             if any(isinstance(edit, HeadAblation) for edit in every_edit(request)):
@@ -123,7 +153,7 @@ class NnsightModel:
     def probe(
         self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
     ) -> Float32[np.ndarray, "probe candidate"]:
-        """As `Model.probe`."""
+        """As `Model.probe`, with the same arguments, result and errors."""
         return probe_by_recording(self, prefix_ids, probes, candidates)
 
     def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
@@ -167,6 +197,8 @@ class NnsightModel:
                 difference = relative_difference(logits(way), expected)
                 reason = f"they differ from whole passes by {difference:.1e}"
             except Exception as error:  # A new architecture can refuse a mask or a cache in any way.
+                if isinstance(error, _ndif.NdifError) and error.passing:
+                    raise
                 difference, reason = np.inf, f"they fail on this model ({first_line(error)})"
             if difference <= tolerance(self.dtype):
                 return way
@@ -175,9 +207,13 @@ class NnsightModel:
 
     def _run(self, passes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         with _TURN:
-            results = self._run_on_ndif(passes) if self._remote is True else self._run_here(passes)
-        if results[0]["dtype"] != self.dtype:
-            self._notice(f"The server runs {self.info.name} in {results[0]['dtype']}, not in {self.dtype}.")
+            results = self._client.run(self._anatomy, passes) if self._remote is True else self._run_here(passes)
+        found = results[0]["dtype"]
+        if self._remote is True and self._dtype not in (None, found):
+            raise InputError(f"NDIF now runs {self.info.name} in {found}, not in {self._dtype}. Start the run again.")
+        self._dtype = found
+        if self._asked_dtype not in ("auto", found):
+            self._notice(f"{self.info.name} runs in {found}, not in {self._asked_dtype}.")
         return results
 
     def _notice(self, text: str) -> None:
@@ -195,31 +231,15 @@ class NnsightModel:
                 "TransformerLens back end, which runs them in chunks."
             ) from error
 
-    def _run_on_ndif(self, passes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        from nnsight.intervention.backends.remote import RemoteBackend
-
-        require_nnsight(True)
-        key = os.environ[_KEY_VARIABLE].strip()
-        try:
-            # The key goes to this job alone: nnsight's own config could save it to a file.
-            backend = RemoteBackend(self._model.to_model_key(), api_key=key, env=self._model._remoteable_get_env())
-            backend.display.enabled = False  # Its spinner would fight the run's progress bar.
-            return _remote.run_job(self._model, self._anatomy, passes, backend=backend)
-        except Exception as error:  # The hub, HTTP, the websocket and the server share no error type.
-            lines = str(error).replace(key, "<key>").strip().splitlines() or [type(error).__name__]
-        # Raised out here, so that no chained traceback can show the key. A server's cause is its last line.
-        raise InputError(
-            f"NDIF could not run {self.info.name}: {lines[-1]} Check the connection, {_KEY_VARIABLE}, "
-            "and that nnsight.status() lists the model."
-        )
-
 
 def _anatomy(module: torch.nn.Module, info: ModelInfo) -> dict[str, Any]:
     path = blocks_path(module, info.n_layers)
     if path is None:
         raise InputError(f"The {info.n_layers} blocks of {info.name} cannot be found. Choose another model.")
+    blocks = list(module.get_submodule(path).children())
     return {
         "blocks": path,
-        "writers": [tuple(writers_in(block) or ()) for block in module.get_submodule(path).children()],
+        "writers": [tuple(writers_in(block) or ()) for block in blocks],
+        "entry": next((name for name in ("input_layernorm", "ln_1") if hasattr(blocks[0], name)), None),
         "few_rows": "logits_to_keep" in inspect.signature(type(module).forward).parameters,
     }

@@ -14,7 +14,8 @@ candidates   the token ids whose scores are wanted
 normalised   whether those are log-probabilities, not logits
 
 `anatomy` says of the model: `blocks`, their path; `writers`, each one's names of its attention and its
-MLP; and `few_rows`, whether it can unembed only some positions.
+MLP; `entry`, the norm that takes a block's input, if any; and `few_rows`, whether it can unembed only
+some positions.
 """
 
 from typing import Any
@@ -45,17 +46,14 @@ def run_job(model: Any, anatomy: dict, passes: list, **where: Any) -> list:
         kept: dict = {}
         for work in passes:
             keywords = _forward_keywords(work, kept.get("past", []), anatomy)
-            with torch.no_grad(), model.trace(**keywords) as tracer:
+            with torch.no_grad(), model.trace(**keywords):
                 results.append(_read_blocks(model.get(anatomy["blocks"]), anatomy, work))
-                wants_scores = len(work["rows"]) and len(work["candidates"])
-                if wants_scores or work["cache"] == "fill":
-                    output = model.output
-                    if wants_scores:
-                        results[-1]["scores"] = _scores(output.logits, work, keywords.get("logits_to_keep"))
-                    if work["cache"] == "fill":  # In a sandbox, the pass fills a copy of the cache that it is given.
-                        kept["past"] = past_in(output.past_key_values)
-                else:
-                    tracer.stop()
+                # Never `tracer.stop()`: in NDIF's sandbox it breaks the job's next pass.
+                output = model.output
+                if len(work["rows"]) and len(work["candidates"]):
+                    results[-1]["scores"] = _scores(output.logits, work, keywords.get("logits_to_keep"))
+                if work["cache"] == "fill":  # In a sandbox, the pass fills a copy of the cache that it is given.
+                    kept["past"] = past_in(output.past_key_values)
     return results
 
 
@@ -79,7 +77,7 @@ def _read_blocks(blocks: Any, anatomy: dict, work: dict) -> dict:
     sums, lengths = {}, []
     layers, n_slots, rows, slots = work["sums"]
     for layer, block in enumerate(blocks):
-        values = _inside(block, anatomy["writers"][layer], layer, work)
+        values = _inside(block, anatomy, layer, work)
         output = block.output
         values["resid_post"] = patched(first_of(output), work["patches"], "resid_post", layer)
         if ("resid_post", layer) in work["patches"]:
@@ -96,11 +94,14 @@ def _read_blocks(blocks: Any, anatomy: dict, work: dict) -> dict:
     }
 
 
-def _inside(block: Any, writers: Any, layer: int, work: dict) -> dict:
+def _inside(block: Any, anatomy: dict, layer: int, work: dict) -> dict:
     """The sites inside a block, patched, if any of them is read or edited."""
     sites, values = {work["site"], *(site for site, at in work["patches"] if at == layer)}, {}
+    writers = anatomy["writers"][layer]
     if sites & {"attn_out", "resid_mid"}:
-        before, attention = block.input, getattr(block, writers[0])
+        # In a sandbox, reading a block's own arguments replaces its cache with a copy.
+        before = (getattr(block, anatomy["entry"]) if anatomy["entry"] else block).input
+        attention = getattr(block, writers[0])
         output = attention.output
         values = after_attention(before, first_of(output), work["patches"], layer)
         attention.output = with_first(output, values["added"])

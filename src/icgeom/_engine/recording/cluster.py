@@ -3,8 +3,9 @@
 import gc
 import itertools
 import threading
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -12,14 +13,16 @@ import xarray as xr
 
 from icgeom import __version__
 from icgeom._engine.config import ModelOptions
-from icgeom._engine.recording.engines import describe_model, device_here, dtype_here, ignored_by_backend, load_model
-from icgeom._engine.recording.progress import Progress
+from icgeom._engine.recording.engines import Announcer, Say, describe_model, dtype_here, ignored_by_backend, load_model
 from icgeom._engine.recording.units import METHOD, Job, Unit
 from icgeom._errors import InputError
 from icgeom.model import ModelInfo
 from icgeom.model._interface import Backend
+from icgeom.model._sources import local_folder
 
 _CONNECT_SECONDS = 10
+_WORKER_SECONDS = 600
+_POLL_SECONDS = 1.0
 _JOBS_PER_WORKER = 3
 
 # A worker's state: its one loaded model, which its threads take turns to use.
@@ -27,20 +30,34 @@ _loaded: dict[tuple[str, str], Backend] = {}
 _turn = threading.Lock()
 
 
-def _work(options: ModelOptions, revision: str, method: int, unit: Unit) -> tuple[xr.Dataset, list[str]]:
+class NoWorkers(InputError):
+    """No model of a sweep could run, so the sweep stops."""
+
+
+def _model(options: ModelOptions, revision: str) -> Backend:
+    key = (options.model_dump_json(), revision)
+    if key not in _loaded:
+        _loaded.clear()
+        gc.collect()
+        _loaded[key] = load_model(options, revision)
+    return _loaded[key]
+
+
+def _dtype(options: ModelOptions, revision: str) -> str:
+    with _turn:
+        return _model(options, revision).dtype if options.backend == "ndif" else dtype_here(options)
+
+
+def _work(options: ModelOptions, revision: str, method: int, unit: Unit) -> tuple[xr.Dataset, str, list[str]]:
     if method != METHOD:
         raise InputError(f"A worker has icgeom {__version__}, which measures differently. Install the client's.")
-    key = (options.model_dump_json(), revision)
     with _turn:
-        if key not in _loaded:
-            _loaded.clear()
-            gc.collect()
-            _loaded[key] = load_model(options, revision)
-        return unit.run(_loaded[key]), list(_loaded[key].notices)
+        model = _model(options, revision)
+        return unit.run(model), model.device, list(model.notices)
 
 
 @contextmanager
-def connect(address: str, progress: Progress) -> Iterator[Any]:
+def connect(address: str) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError:
@@ -53,18 +70,16 @@ def connect(address: str, progress: Progress) -> Iterator[Any]:
             "or leave out --scheduler to run here."
         ) from None
     with client:
-        if not client.nthreads():
-            progress.say(f"The scheduler has no worker yet. Waiting for `dask worker {address}`.")
-            client.wait_for_workers(1)
         yield client
 
 
 class ClusterEngine:
     label, is_owned = None, True
 
-    def __init__(self, options: ModelOptions, client: Any) -> None:
-        self._options = options
-        self._client = client
+    def __init__(self, options: ModelOptions, client: Any, say: Say) -> None:
+        self._options, self._client = options, client
+        self._say, self._announce = say, Announcer(say)
+        self.device = ""
         self.backend: str = options.backend
         self.notices: list[str] = []
         self.ignored = ignored_by_backend(options)
@@ -76,16 +91,30 @@ class ClusterEngine:
     @cached_property
     def dtype(self) -> str:
         # "auto" depends on the workers' hardware, not the client's. One answer then binds them all.
-        return self._client.submit(dtype_here, self._options, pure=False).result()
+        (answer,) = self._finished([self._client.submit(_dtype, self._options, self.info.revision, pure=False)])
+        return answer.result()
 
-    @cached_property
-    def device(self) -> str:
-        return f"Dask workers ({self._client.submit(device_here, self._options, pure=False).result()})"
-
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
+    def _finished(self, futures: list[Any]) -> set[Any]:
+        """Waits for one of them at least, but only so long with no worker."""
         from distributed import wait
 
+        address, alone_since = self._client.scheduler.address, None
+        while True:
+            with suppress(TimeoutError), self._client.as_current():
+                return wait(futures, timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED").done
+            if self._client.nthreads():
+                alone_since = None
+            elif alone_since is None:
+                alone_since = time.monotonic()
+                self._say(f"The scheduler has no worker. Waiting {_WORKER_SECONDS} s for `dask worker {address}`.")
+            elif time.monotonic() - alone_since > _WORKER_SECONDS:
+                raise NoWorkers(f"No worker joined {address}. Start one and repeat the command: finished work is kept.")
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
         options = self._options.model_copy(update={"dtype": self.dtype})
+        if options.backend != "ndif" and local_folder(options.name) is None:
+            # A worker's own cache may know the same files by another commit.
+            options = options.model_copy(update={"revision": self.info.revision})
         waiting, running = iter(jobs), dict[Any, Job]()
         try:
             while True:
@@ -95,10 +124,10 @@ class ClusterEngine:
                     running[self._client.submit(_work, *arguments, pure=False)] = job
                 if not running:
                     return
-                with self._client.as_current():
-                    done = wait(list(running), return_when="FIRST_COMPLETED").done
-                for future in done:
-                    arrays, notices = future.result()
+                for future in self._finished(list(running)):
+                    arrays, device, notices = future.result()
+                    self.device = f"Dask workers ({device})"
+                    self._announce(options.name, self.device, self.dtype, notices)
                     self.notices = list(dict.fromkeys(self.notices + notices))
                     yield running.pop(future), arrays
         finally:

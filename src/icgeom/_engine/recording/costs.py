@@ -7,6 +7,7 @@ from pathlib import Path
 from icgeom._engine.hooks import Studies
 from icgeom._engine.store import RunFolder
 from icgeom._engine.tasks import Task
+from icgeom._engine.tasks.crossing import first_words
 from icgeom._errors import InputError
 
 _FILE_OVERHEAD = 20_000
@@ -31,8 +32,11 @@ def task_cost(task: Task, studies: Studies) -> Cost:
 
     own = [(each.prompts, each.prompts * len(each.windows), 0) for each in task.conditions.values()]
     prompts, windows, probes = map(sum, zip(*own, *studies.listed("costs", task), strict=True))
+    crossed = sum(each.prompts for each in task.conditions.values() if each.crossed)
+    probes += crossed * 2 * len(first_words(task)) * nodes
     disk = windows * window_bytes + prompts * prompt_bytes + 4 * probes * nodes
-    return Cost(prompts, prompts * tokens + probes, tokens, disk)
+    # With no key-value cache, each probe runs its prompt again.
+    return Cost(prompts, prompts * tokens + probes * (1 if task.model._caches else tokens), tokens, disk)
 
 
 def readable_size(size: float) -> str:

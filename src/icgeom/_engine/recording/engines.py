@@ -1,6 +1,6 @@
 """Where units run. An engine returns arrays; only the calling process writes them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -12,6 +12,8 @@ from icgeom._errors import InputError
 from icgeom.model import Model, ModelInfo, NnsightModel, describe
 from icgeom.model._devices import choose_device, choose_dtype
 from icgeom.model._interface import Backend
+
+Say = Callable[[str], None]
 
 _PLACEMENT = ["device_map", "chunk", "batch"]
 
@@ -44,8 +46,17 @@ def dtype_here(options: ModelOptions) -> str:
     return choose_dtype(options.dtype, device=choose_device(options.device))
 
 
-def device_here(options: ModelOptions) -> str:
-    return "NDIF" if options.backend == "ndif" else choose_device(options.device)
+class Announcer:
+    """Says where a model runs, and each notice of it, as soon as they are known and only once."""
+
+    def __init__(self, say: Say) -> None:
+        self._say, self._said = say, set[str]()
+
+    def __call__(self, name: str, device: str, dtype: str, notices: Iterable[str]) -> None:
+        for text in (f"{name} runs on {device} in {dtype}.", *(f"warning: {notice}" for notice in notices)):
+            if text not in self._said:
+                self._said.add(text)
+                self._say(text)
 
 
 def ignored_by_backend(options: ModelOptions) -> list[str]:
@@ -58,13 +69,14 @@ def _no_effect(options: ModelOptions, keys: Iterable[str], where: str) -> list[s
     return [f"`model.{key}` has no effect {where}." for key in keys if key in changed]
 
 
-def load_model(options: ModelOptions, revision: str) -> Backend:
+def load_model(options: ModelOptions, revision: str, say: Say | None = None) -> Backend:
     shared = options.model_dump(include={"revision", "device", "dtype", "trust_remote_code"})
     model: Backend
     if options.backend == "transformer-lens":
         model = Model.load(options.name, **shared, **options.model_dump(include=set(_PLACEMENT)))
     else:
         model = NnsightModel.load(options.name, remote=options.backend == "ndif", **shared)
+        model._client.say = say
     if model.info.revision != revision:
         raise InputError(
             f"{options.name} loaded as revision {model.info.revision}, but the work was planned for "
@@ -76,8 +88,11 @@ def load_model(options: ModelOptions, revision: str) -> Backend:
 class LocalEngine:
     """Runs units in this process, and loads weights only if a unit needs them."""
 
-    def __init__(self, options: ModelOptions, model: Any = None, label: str | None = None) -> None:
+    def __init__(
+        self, options: ModelOptions, model: Any = None, label: str | None = None, say: Say = lambda _: None
+    ) -> None:
         self._options, self.label = options, label
+        self._say, self._announce = say, Announcer(say)
         self._model: Backend | None = None
         self.backend: str = options.backend
         self.ignored = ignored_by_backend(options)
@@ -94,7 +109,13 @@ class LocalEngine:
 
     @cached_property
     def dtype(self) -> str:
-        return self._model.dtype if self._model else dtype_here(self._options)
+        # Only NDIF knows what it runs, and asking it loads no weights.
+        return self._loaded().dtype if self._model or self.backend == "ndif" else dtype_here(self._options)
+
+    @property
+    def device(self) -> str:
+        """Empty while no model is loaded."""
+        return self._model.device if self._model else ""
 
     @property
     def is_owned(self) -> bool:
@@ -102,25 +123,24 @@ class LocalEngine:
         return self._model is None or self._model.owned
 
     @property
-    def device(self) -> str:
-        """Where the model ran, if that is known."""
-        if isinstance(self._model, Model):
-            return self._model.device
-        return device_here(self._options) if self._model and self.is_owned else ""
-
-    @property
     def notices(self) -> Sequence[str]:
         return self._model.notices if self._model else ()
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
+    def _loaded(self) -> Backend:
         if self._model is None:
-            self._model = load_model(self._options, self.info.revision)
+            self._model = load_model(self._options, self.info.revision, self._say)
+        return self._model
+
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
+        model = self._loaded()
+        self._announce(model.info.name, model.device, model.dtype, model.notices)
         batch: list[tuple[Job, Unit]] = []
         for job, following in zip(jobs, [*jobs[1:], None], strict=True):
             unit = job.make()
             batch.append((job, unit))
             has_company = isinstance(unit, Reading) and following and following.label == job.label
-            if len(batch) >= self._model.batch or not has_company:
-                results = run_units(self._model, [unit for _, unit in batch])
+            if len(batch) >= model.batch or not has_company:
+                results = run_units(model, [unit for _, unit in batch])
+                self._announce(model.info.name, model.device, model.dtype, model.notices)
                 yield from zip([job for job, _ in batch], results, strict=True)
                 batch = []

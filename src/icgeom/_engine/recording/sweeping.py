@@ -11,6 +11,7 @@ from typing import Any
 
 from icgeom._engine.config import Config, ModelOptions, SweepModel, TaskOptions
 from icgeom._engine.hooks import Studies
+from icgeom._engine.recording.cluster import NoWorkers
 from icgeom._engine.recording.engines import Engine
 from icgeom._engine.recording.progress import Progress
 from icgeom._engine.recording.recorder import check_folder, record
@@ -75,7 +76,7 @@ def record_sweep(
         try:
             model.work = _record_model(folder.model(model), own_config, replace(studies), new_engine(options), progress)
         except Exception as error:
-            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            if isinstance(error, NoWorkers) or (isinstance(error, OSError) and error.errno == errno.ENOSPC):
                 raise
             model.failure = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
             progress.say(f"{label} failed, and the sweep goes on: {model.failure}")

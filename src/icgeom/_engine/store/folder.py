@@ -1,5 +1,6 @@
 """Reading and writing a run folder."""
 
+import errno
 import hashlib
 import json
 import re
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import h5py
 import numpy as np
 import xarray as xr
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from icgeom._engine.store.files import PARTIAL, netcdf_bytes, write_atomically
@@ -39,15 +40,24 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 @contextmanager
 def hold(path: Path) -> Iterator[None]:
-    """Be the folder's only writer. The system frees the lock if the process dies."""
+    """Be the folder's only writer. The system frees the lock if the process dies, where it has locks."""
     if path.exists() and not path.is_dir():
         raise InputError(f"{path} is a file, so it cannot be the output folder. Choose another with --out.")
     path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path / ".lock")
+    lock: BaseFileLock = FileLock(path / ".lock")
     try:
-        lock.acquire(timeout=0)
+        try:
+            lock.acquire(timeout=0)
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):  # As on some clusters' file systems.
+                raise
+            lock = SoftFileLock(path / ".lock.held")
+            lock.acquire(timeout=0)
     except Timeout:
-        raise InputError(f"Another command is writing to {path}. Wait for it, or choose another --out.") from None
+        raise InputError(
+            f"Another command is writing to {path}. Wait for it, or choose another --out. "
+            f"If it was killed on another machine, delete {lock.lock_file}."
+        ) from None
     try:
         yield
     finally:
@@ -144,11 +154,12 @@ class RunFolder:
         earlier = previous = None
         with suppress(InputError):
             previous = self.manifest()
+        if previous and not manifest.device:
+            manifest = manifest.model_copy(update={"device": previous.device})
         if previous and previous.has_same_results(manifest):
             # A repeat computes nothing, so what held for the recording still holds.
             notices = list(dict.fromkeys(previous.notices + manifest.notices))
             kept = {"notices": notices, "libraries": previous.libraries, "work": previous.work}
-            kept["device"] = previous.device
             manifest = manifest.model_copy(update=kept)
         elif self._manifest.exists():
             earlier = self.outputs().set_aside(self._manifest)
