@@ -88,17 +88,21 @@ def _from_python(manifest: Manifest) -> list[str]:
             if PureWindowsPath(source).suffix or list(_paths_in(source)) or graphs.parse(source):
                 continue
         objects.append(f"the graph {source}")
-    return list(dict.fromkeys(objects))
+    return objects
 
 
 def _recipe(command: str, manifests: list[Manifest]) -> dict[str, Any] | None:
     """The config with its revisions and dtype pinned. None for runs that no one config made."""
-    first = manifests[0]
-    if any(each.config[key] != first.config[key] for each in manifests for key in ("tasks", "seed", "sweep")):
+
+    def pinned(run: Manifest) -> dict[str, Any]:
+        return run.config | {"model": run.config["model"] | {"dtype": run.model.dtype, "revision": _commit(run)}}
+
+    def question(run: Manifest) -> object:
+        return [run.config[key] for key in ("tasks", "seed", "sweep")], run.model.dtype, run.model.backend
+
+    if any(question(each) != question(manifests[0]) for each in manifests):
         return None
-    config = first.config | {"model": first.config["model"] | {"revision": _commit(first)}}
-    if len({each.model.dtype for each in manifests}) == 1:
-        config["model"]["dtype"] = first.model.dtype
+    config = pinned(manifests[0])
     if command == "sweep":
         models = [{"name": each.config["model"]["name"], "revision": _commit(each)} for each in manifests]
         config["sweep"] = config["sweep"] | {"models": models}
@@ -129,7 +133,7 @@ def provenance(manifests: Mapping[str, Manifest], names: Mapping[str, str], is_s
         "command": command,
         "config": config and tomli_w.dumps(without_paths(config, names)),
         "files": sorted({names[path] for path in _paths_in(config)}),
-        "objects": _from_python(runs[0]) if config else [],
+        "objects": list(dict.fromkeys(item for each in runs for item in _from_python(each))) if config else [],
         "models": {"header": ["model", "revision", "device", "dtype", "back end", "seed"], "rows": rows},
         "versions": list(dict.fromkeys(versions)),
         "drawn_by": __version__,
