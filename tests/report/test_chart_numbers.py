@@ -102,6 +102,8 @@ def test_a_sweeps_charts():
     assert np.concatenate(plotted(figures["word_sets"], "verbs"))[:2] == near(
         table["procrustes_fit"].sel(word_set="verbs").values.ravel()
     )
+    gains = [task.shares().gains_by_layer.mean(axis=0) for task in tiny._run.tasks.values()]
+    assert plotted(figures["gain_by_depth"], "tiny")[0] == near(np.mean(gains, axis=0))
     metrics = [tiny.metrics(f"ring+{words}+0") for words in ("objects", "verbs")]
     fits = [each["procrustes_fit"].sel(plane="pc12")[-1] for each in metrics]
     assert plotted(figures["fit_by_depth"], "tiny")[0] == near(np.mean(fits, axis=0))

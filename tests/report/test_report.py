@@ -115,6 +115,7 @@ def test_an_outside_study_leads_and_is_named_as_needed_again(small_config, tmp_p
     outline = run_outline(results._run)
     assert outline.sections[0].question == "Does the shape survive typos?"
     assert str(results.claims["typos.ring"].value) in outline.headline[0][1]
+    assert f"{len(results.claims)} of them have under five samples" in text_of(page_of(results))
     assert "pass it again: the study Typos" in text_of(page_of(results))
 
 

@@ -12,6 +12,7 @@ from icgeom._engine.hooks import Studies, study_name
 from icgeom._report.tables import Table, claim_cells, shown, sweep_claim_table
 from icgeom.analysis._run import RunResult
 from icgeom.analysis._sweep import SweepResult
+from icgeom.analysis._verdicts import LEAST_SAMPLES
 
 VERDICTS = ("holds", "fails", "inconclusive")
 _LEAST_LEADING, _MOST_LEADING = 3, 5
@@ -38,6 +39,8 @@ class Outline:
     warnings: dict[str, list[str]]
     # What makes the report incomplete.
     failures: list[str]
+    # How many claims have too few samples for any verdict.
+    too_few: int = 0
 
     @property
     def headline(self) -> list[tuple[int, str]]:
@@ -65,11 +68,14 @@ def _tally(claims: Sequence[dict[str, Any]]) -> dict[str, int]:
     return {verdict: counts[verdict] for verdict in VERDICTS}
 
 
+def _too_few(runs: Iterable[RunResult]) -> int:
+    return sum(claim.n_samples < LEAST_SAMPLES for run in runs for claim in run.claims)
+
+
 def _ruling(claim: dict[str, Any]) -> str:
     return (
         f"“{claim['claim']}” {_RULINGS[claim['verdict']]}: {claim['measure']} is "
-        f"{shown(claim['value'], claim['interval'])}, against {shown(claim['control']['value'])} "
-        f"({claim['control']['name']})."
+        f"{shown(claim['value'], claim['interval'])} ({claim['control']['name']}: {shown(claim['control']['value'])})."
     )
 
 
@@ -87,7 +93,7 @@ def run_outline(run: RunResult) -> Outline:
         sections += [section] if section.findings or section.figures else []
     run.summary.update(warnings=run.warnings)  # A study can fail as late as this, or in drawing.
     failures = [f"The study {name} failed, so its results are incomplete." for name in run.studies.failures]
-    return Outline(sections, _tally(claims), _by_bearing([("", run)]), failures)
+    return Outline(sections, _tally(claims), _by_bearing([("", run)]), failures, _too_few([run]))
 
 
 def _by_bearing(runs: Sequence[tuple[str, RunResult]]) -> dict[str, list[str]]:
@@ -112,7 +118,7 @@ def _across_runs(rows: list[dict[str, Any]], measure: str, control: str) -> str:
     counts = [f"{_RULINGS[verdict]} in {count}" for verdict, count in _tally(rows).items() if count]
     return (
         f"“{rows[0]['claim']}” {' and '.join(counts)} of {len(rows)} run{'s' * (len(rows) > 1)}: "
-        f"{measure} is {span('value')}, against {span('control')} ({control})."
+        f"{measure} is {span('value')} ({control}: {span('control')})."
     )
 
 
@@ -137,7 +143,11 @@ def sweep_outline(sweep: SweepResult, figures: Sequence[str]) -> Outline:
         f"{model.label} failed, and is left out: {model.failure}" for model in sweep.record.models if model.failure
     ]
     return Outline(
-        sections, _tally(rows), _by_bearing([(f"{label}: ", run) for label, run in sweep.runs.items()]), failures
+        sections,
+        _tally(rows),
+        _by_bearing([(f"{label}: ", run) for label, run in sweep.runs.items()]),
+        failures,
+        _too_few(sweep.runs.values()),
     )
 
 

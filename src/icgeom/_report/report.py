@@ -86,7 +86,9 @@ class Report:
             }
             self._subjects = {name: tasks[0] for name, tasks in variants.items() if tasks}
             labels = [model.label for model in result.record.models if model.failure]
-        self._names = short_names([*labels, *(run.manifest.config for run in self._runs.values())])
+        self._names = short_names(
+            [*labels, *([run.manifest.model.name, run.manifest.config] for run in self._runs.values())]
+        )
 
     def _first_screen(self, glossary: Glossary) -> dict[str, Any]:
         outline, models, shown = self.outline, list(self._runs), None
@@ -102,6 +104,7 @@ class Report:
             "picture": shown,
             "headline": outline.headline,
             "tally": outline.tally,
+            "too_few": outline.too_few,
             "failures": outline.failures,
             "warnings": outline.warnings,
             "terms": glossary.new_in([*texts, *(text for _, text in outline.headline)]),

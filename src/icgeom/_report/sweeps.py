@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from icgeom import geometry
 from icgeom._report.canvas import COLOURS, DASHES, GREY, Canvas, Chart, Panel, literal
 from icgeom.analysis._behaviour import log_binned
 from icgeom.analysis._estimates import UNIT_RANGE, known_band, number
@@ -16,7 +17,12 @@ _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "cross")
 
 
 def sweep_figures(sweep: SweepResult) -> dict[str, Callable[[], Chart]]:
-    charts = {"fit_by_depth": _depth_chart, "accuracy_by_context": _accuracy_chart, "word_sets": _word_set_chart}
+    charts = {
+        "fit_by_depth": _depth_chart,
+        "gain_by_depth": _gain_chart,
+        "accuracy_by_context": _accuracy_chart,
+        "word_sets": _word_set_chart,
+    }
     return {name: partial(draw, sweep) for name, draw in charts.items() if sweep.runs}
 
 
@@ -38,8 +44,9 @@ def _models(sweep: SweepResult) -> Iterator[tuple[str, str, str]]:
 def _ranges(sweep: SweepResult, measure: str) -> str:
     spans = []
     for task in sweep.task_names:
-        values = [row[measure] for row in sweep.rows if row["task"] == task and row[measure] is not None]
-        spans.append(f"{number(min(values))} to {number(max(values))} on {task}" if values else f"undefined on {task}")
+        values = [row[measure] for row in sweep.rows if row["task"] == task and row.get(measure) is not None]
+        ends = dict.fromkeys(number(end(values or [np.nan])) for end in (min, max))
+        spans.append(f"{' to '.join(ends)} on {task}")
     return ", ".join(spans)
 
 
@@ -57,9 +64,27 @@ def _depth_chart(sweep: SweepResult) -> Chart:
     next(iter(panels.values())).line([np.nan], [np.nan], "shuffled controls", GREY, "dot", 1.2)
     caption = (
         "The fit in each task's plane, on all prompts. A line is the mean over word sets and seeds, and its band "
-        f"their range. The best layer lies at a depth of {_ranges(sweep, 'relative_depth')}."
+        f"their range. The task's layer lies at a depth of {_ranges(sweep, 'relative_depth')}."
     )
     return canvas.chart("Fit against relative depth", caption)
+
+
+def _gain_chart(sweep: SweepResult) -> Chart:
+    canvas, panels = _canvas(sweep)
+    for task, panel in panels.items():
+        panel.axes("relative depth", "gain in share").level([0, 1], 0, "no gain")
+        for label, name, colour in _models(sweep):
+            if not (variants := sweep.variants(label, task)):
+                continue
+            depth = (np.array(variants[0].entry.layers) + 1) / sweep.runs[label].manifest.model.n_layers
+            gains = np.array([known_band(each.shares(each.judged).gains_by_layer)[0] for each in variants])
+            panel.band(depth, [gains.mean(axis=0), gains.min(axis=0), gains.max(axis=0)], name, colour)
+            panel.level([0, 1], geometry.gain_bar(variants[0].graph), "the bar", "dash")
+    caption = (
+        "The graph's share of the variance, less that in the shuffled control. A line is the mean over word sets "
+        f"and seeds, and its band their range. Held out, the gain is {_ranges(sweep, 'share_gain')}."
+    )
+    return canvas.chart("The gain against relative depth", caption)
 
 
 def _accuracy_chart(sweep: SweepResult) -> Chart:

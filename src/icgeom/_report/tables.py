@@ -33,7 +33,7 @@ def shown(value: float | None, interval: list[float | None] | None = None) -> st
 
 
 def task_table(summary: dict[str, Any]) -> Table:
-    header = ["task", "accuracy", "chance", "layer", "plane", "fit", "shuffled fit", "correlation", "p"]
+    header = ["task", "accuracy", "chance", "gain", "layer", "plane", "fit", "shuffled fit", "correlation", "p"]
     rows = []
     for name, task in summary["tasks"].items():
         layer = "none" if task["layer"] is None else str(task["layer"])
@@ -42,6 +42,7 @@ def task_table(summary: dict[str, Any]) -> Table:
                 name,
                 shown(task["accuracy"]),
                 shown(task["chance"]),
+                shown(task.get("share_gain"), task.get("share_gain_interval")),
                 layer,
                 plane_label(task["components"]),
                 shown(task["procrustes_fit"], task["procrustes_fit_interval"]),
@@ -53,7 +54,7 @@ def task_table(summary: dict[str, Any]) -> Table:
         if prior := task.get("prior"):
             fit = shown(prior["procrustes_fit"], prior["procrustes_fit_interval"])
             control = shown(prior["control"]["procrustes_fit"])
-            rows.append([f"{name}: its prior", "", "", layer, "PC1–2", fit, control, "", ""])
+            rows.append([f"{name}: its prior", "", "", "", layer, "PC1–2", fit, control, "", ""])
     return Table(header, rows)
 
 
@@ -101,12 +102,13 @@ def sweep_task_table(sweep: SweepResult) -> Table:
         [
             *(str(row[key]) for key in ("model", "task", "word_set", "seed", "layer")),
             *(shown(row[key]) for key in ("accuracy", "chance")),
+            shown(row.get("share_gain"), [row.get("share_gain_low"), row.get("share_gain_high")]),
             shown(row["procrustes_fit"], [row["procrustes_fit_low"], row["procrustes_fit_high"]]),
             shown(row["control_procrustes_fit"]),
         ]
         for row in sweep.rows
     ]
-    return Table(["model", "task", "words", "seed", "layer", "accuracy", "chance", "fit", "shuffled fit"], rows)
+    return Table(["model", "task", "words", "seed", "layer", "accuracy", "chance", "gain", "fit", "shuffled fit"], rows)
 
 
 def csv_text(rows: list[dict[str, Any]], header: Sequence[str] = ()) -> str:
