@@ -35,6 +35,17 @@ def test_the_table_has_each_samples_numbers_and_gives_the_summarys(tiny_info, tm
     assert table.groupby("condition").accuracy.mean().to_dict() == pytest.approx({"task": 1, "control": 1 / 3})
 
 
+def test_the_table_scores_a_sample_on_the_words_that_both_halves_have(tiny_info, tmp_path):
+    results = recorded(tiny_info, tmp_path, graph="grid:3x3", window=30, contexts=[])
+    task, rows = results._run.tasks["it"], results.table().query("condition == 'task' and held_out")
+    halves = np.stack([task.pool().totals(row.sample, -1, slice(None)).means[row.layer] for row in rows.itertuples()])
+    assert np.isnan(halves).any()
+    assert rows.share.values == pytest.approx(
+        geometry.share(halves, task.graph, halves=True, strict=False), nan_ok=True
+    )
+    assert rows.procrustes_fit.values == pytest.approx(task.single_fits(), nan_ok=True)
+
+
 def test_means_of_any_condition_and_draw(tiny_info, tmp_path):
     results = recorded(tiny_info, tmp_path)
     own, control = (results.means("it", condition=name, draw=3) for name in ("task", "control"))

@@ -19,6 +19,8 @@ Statistic = Callable[[Grams], Values]
 # Below this share of the variance, a component is rounding noise.
 _LEAST_SHARE = 1e-12
 _SPACED = 5
+# Up to this many nodes, all eigenvectors of a whole batch come sooner than a few of each matrix.
+_SOLVED_WHOLE = 32
 # How many numbers one array of a batch may hold, which bounds the memory of the analysis.
 AT_ONCE = 2**22
 
@@ -65,6 +67,10 @@ def scores_of(grams: Grams, count: int | None = None) -> Float[np.ndarray, "*bat
     """The first `count` principal components, or all. A missing node's are NaN."""
     n_nodes = grams.shape[-1]
     first = n_nodes - (count or n_nodes - 1)
+    if n_nodes <= _SOLVED_WHOLE:
+        values, vectors = (each[..., first:] for each in np.linalg.eigh(np.nan_to_num(grams)))
+        is_kept = np.isfinite(grams.diagonal(0, -2, -1))[..., None]
+        return np.where(is_kept, vectors * np.sqrt(np.maximum(values, 0))[..., None, :], np.nan)[..., ::-1]
     scores = np.full((*grams.shape[:-1], n_nodes - first), np.nan)
     for entry in np.ndindex(grams.shape[:-2]):
         if (kept := np.isfinite(grams[entry].diagonal())).any():
