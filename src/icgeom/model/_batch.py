@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from jaxtyping import Float, Int
 from icgeom.model._info import FULLY_CACHED, ModelInfo
 from icgeom.model._interface import Recording, Request
 from icgeom.model._layout import Layout
+from icgeom.model._lens import Past
 from icgeom.model._packing import longest
 from icgeom.model._patches import untouched_blocks
 from icgeom.model._probing import Branches
@@ -46,28 +48,46 @@ def record_batch(
 ) -> list[Recording]:
     """The layouts share their site and their ablated heads."""
     tallies = [_tally(runner, info, layout) for layout in layouts]
-    site, length = layouts[0].site, max(len(layout.request.ids) for layout in layouts)
+    length = max(len(layout.request.ids) for layout in layouts)
     lines = [line for layout in layouts for line in layout.lines]
     cache = runner.lens.new_cache(len(layouts)) if lines and runner.can_cache(max(length, longest(lines))) else None
     kept = _averaged_tokens(layouts) if few_rows and runner.paths.few_rows and length > FULLY_CACHED else None
-    # Replayed blocks fill no cache, and show nothing of their insides.
-    replays = len(layouts) == 1 and runner.paths.replay and cache is None and site == "resid_post"
-    replay = last.turn_to(layouts[0].request if replays else None)
     needed = cache is not None or any(len(layout.request.positions) for layout in layouts)
-    passes = runner.run_in_chunks([layout.prompt for layout in layouts], chunk, cache, replay, kept, site)
-    for start, done in passes if needed else ():
+    if needed and not _run_prompts(runner, tallies, chunk, cache, kept, last):
+        return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.
+    for row, tally in enumerate(tallies):
+        _run_lines(runner, tally, chunk, None if cache is None else runner.lens.past_of(cache, row))
+    return [tally.finish(runner.dtype) for tally in tallies]
+
+
+def _run_prompts(
+    runner: Runner,
+    tallies: Sequence[Tally],
+    chunk: int,
+    cache: Any,
+    kept: Int[np.ndarray, " kept"] | None,
+    last: LastPrompt,
+) -> bool:
+    """Returns False if activations are not finite, and the kept tokens may not show where."""
+    prompts, first = [tally.layout.prompt for tally in tallies], tallies[0].layout
+    length = max(len(prompt.ids) for prompt in prompts)
+    # Replayed blocks fill no cache, and show nothing of their insides.
+    replays = len(prompts) == 1 and runner.paths.replay and cache is None and first.site == "resid_post"
+    replay = last.turn_to(first.request if replays else None)
+    for start, done in runner.run_in_chunks(prompts, chunk, cache, replay, kept, first.site):
         if kept is not None and not done.final.isfinite().all():
-            return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.
+            return False
         _tally_chunk(tallies, start, done, np.arange(length) if kept is None else kept)
         if done.final.shape[1] == length:
             last.learn(done)
         del done  # Or this chunk's residuals would live through the next.
-    for row, tally in enumerate(tallies):
-        past = None if cache is None else runner.lens.past_of(cache, row)
-        branches = Branches(runner, tally.layout.prompt, past, site, chunk)
-        for numbers, (*residuals, final) in branches.answers(tally.layout.lines):
-            tally.add_lines(numbers, residuals, final)
-    return [tally.finish(runner.dtype) for tally in tallies]
+    return True
+
+
+def _run_lines(runner: Runner, tally: Tally, chunk: int, past: Past | None) -> None:
+    branches = Branches(runner, tally.layout.prompt, past, tally.layout.site, chunk)
+    for numbers, (*residuals, final) in branches.answers(tally.layout.lines):
+        tally.add_lines(numbers, residuals, final)
 
 
 def _tally(runner: Runner, info: ModelInfo, layout: Layout) -> Tally:
