@@ -13,6 +13,8 @@ from icgeom.analysis._measurements import EARLIEST
 from icgeom.graphs import Graph
 
 _COMPONENTS = 6
+# Past this, the components of each sample alone would take longer than the rest of the report.
+_MOST_NODES_ALONE = 150
 # Of two bytes each, for the whole page. Single samples give way first, and then layers.
 MOST_VALUES = 1_200_000
 
@@ -22,9 +24,7 @@ def explorer_data(tasks: Sequence[Measurements]) -> dict[str, Any]:
     sources: list[dict[str, Any]] = []
     views, rooms, left = [], {}, MOST_VALUES
     # What a small task does not need goes to the larger ones.
-    needs = {
-        pair: _per_layer(pair[0]) * len(pair[0].entry.layers) * (pair[0].pool(pair[1]).n_samples + 1) for pair in shown
-    }
+    needs = {pair: _per_layer(pair[0]) * len(pair[0].entry.layers) * (_single_samples(*pair) + 1) for pair in shown}
     for place, pair in enumerate(sorted(shown, key=needs.__getitem__)):
         rooms[pair] = min(needs[pair], left // (len(shown) - place))
         left -= rooms[pair]
@@ -39,6 +39,10 @@ def explorer_data(tasks: Sequence[Measurements]) -> dict[str, Any]:
 
 def _components(task: Measurements) -> list[int]:
     return sorted({*range(1, min(_COMPONENTS, task.graph.n_nodes - 1) + 1), *task.components})
+
+
+def _single_samples(task: Measurements, condition: str) -> int:
+    return task.pool(condition).n_samples if task.graph.n_nodes <= _MOST_NODES_ALONE else 0
 
 
 def _per_layer(task: Measurements) -> int:
@@ -65,7 +69,7 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
     components, per_layer = _components(task), _per_layer(task)
     step = math.ceil(per_layer * len(entry.layers) / room)
     layers = slice(task.layer_index % len(entry.layers) % step, None, step)
-    n_samples = max(0, min(pool.n_samples, room // (per_layer * len(entry.layers)) - 1))
+    n_samples = max(0, min(_single_samples(task, condition), room // (per_layer * len(entry.layers)) - 1))
 
     def packed(name: str, contexts: list[int]) -> str:
         """[pooled and each sample, context, layer, component, node], with a total variance of 1, in float16."""

@@ -51,6 +51,8 @@ def figure_rows(spec: Spec) -> list[dict[str, Any]]:
 
 def _trace_rows(trace: dict[str, Any], layout: dict[str, Any]) -> Iterator[dict[str, Any]]:
     def read(axis: str, place: int) -> Any:
+        if isinstance(trace.get("meta"), dict) and axis in trace["meta"]:
+            return trace["meta"][axis][place]
         value = trace[axis][place] if axis in trace else place
         ticks = layout.get(_key(trace.get(f"{axis}axis", axis)), {})
         if "ticktext" in ticks and ticks.get("type") != "log" and isinstance(value, int | float):

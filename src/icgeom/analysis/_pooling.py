@@ -1,11 +1,11 @@
 """A condition's samples, pooled into Gram matrices.
 
 A sample is a word draw, or a prompt where there is only one draw. Every rule of pooling is a sum over samples. So
-only one sample is in memory at a time, and leaving one out is a subtraction.
+only one sample of a large graph is in memory at a time, and leaving one out is a subtraction.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Final, Literal, NamedTuple
 
@@ -115,10 +115,17 @@ class Pool:
     n_samples: int
     over_draws: bool
     rule: Rule
+    _kept: dict[tuple, Parts] = field(default_factory=dict, init=False, compare=False)
 
     def _parts(self, sample: int, window: Window, layers: Layers | slice) -> Parts:
         own = layers if isinstance(layers, slice) else slice(layers[sample], layers[sample] + 1)
-        return self.rule.parts(self.totals(sample, window, own))
+        if (key := (sample, window, own.start, own.stop, own.step)) in self._kept:
+            return self._kept[key]
+        parts = self.rule.parts(self.totals(sample, window, own))
+        # A small graph's are kept, since figures and the explorer ask for the same again.
+        if (len(self._kept) + 1) * parts[0].size <= AT_ONCE // 4:
+            self._kept[key] = parts
+        return parts
 
     def _sum(self, window: Window, layers: Layers | slice, samples: slice) -> Parts:
         return reduce(_added, (self._parts(sample, window, layers) for sample in range(self.n_samples)[samples]))

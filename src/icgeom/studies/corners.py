@@ -123,10 +123,13 @@ def claims(task: Measurements) -> Iterator[Claim]:
 
 def findings(task: Measurements) -> Iterator[str]:
     for claim in claims(task):
-        where = (
-            "when all nodes are visited equally" if claim.id == "corner_visits" else "in the graph's spectral layout"
-        )
-        yield f"The collapse of the corners of {task.name} is {claim.value}, and {number(claim.control)} {where}."
+        if claim.id == "corner_visits":
+            yield f"When all nodes are visited equally, it is {number(claim.control)}."
+        else:
+            yield (
+                f"The corners of {task.name} collapse inwards by {claim.value}, where a true grid has 0 and the "
+                f"graph's smoothest layout {number(claim.control)}."
+            )
 
 
 def figures(task: Measurements) -> Figures:

@@ -52,7 +52,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 def findings(task: Measurements) -> Iterator[str]:
     yield (
-        f"Late in {task.name}, the model gives valid next words {task.accuracy()} of its probability, against "
+        f"On {task.name}, the model predicts a valid next word with an accuracy of {task.accuracy()}, against "
         f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
     )
     if found := _unnormalised(task):

@@ -12,7 +12,7 @@ from icgeom.analysis._search import best_layer_p_value
 from icgeom.studies.shape import _charts
 from icgeom.studies.shape._claims import claims, share_of_draws
 
-lead = 2
+lead = 7  # The first screen has its picture already.
 _PAPER_FIGURES = {"grid": {"layout": 1, "growth": 4, "visits": 5}, "ring": {"layout": 2, "depth": 6, "accuracy": 7}}
 
 

@@ -72,13 +72,17 @@ def growth_chart(task: Measurements) -> Chart:
             panel = draw_view(canvas, row, column, title, view, task.words())
             if column == 0:
                 row_name(panel, f"{entry.contexts[context]:,} words")
-    places = (("task", 0, EARLIEST), ("task", task.layer_index, -1), ("control", task.layer_index, -1))
-    first, last, control = (number(float(task.view(*place, whole=True).fit)) for place in places)
+    places = {(layer, EARLIEST + context): None for layer, context in ((0, 0), (task.layer_index, contexts[-1]))}
+    fits = (
+        f"{number(float(task.view('task', layer, window, whole=True).fit))} at layer {entry.layers[layer]} after "
+        f"{entry.contexts[window - EARLIEST]:,} words"
+        for layer, window in places
+    )
+    control = number(float(task.view("control", task.layer_index, whole=True).fit))
     caption = (
         f"{plane_label(task.components)}, {_shown_condition(task)}. These are whole windows at fixed layers, which are "
-        f"less noisy than halves but keep drift with position. The fit is {first} at layer {entry.layers[0]} after "
-        f"{entry.contexts[0]:,} words, and {last} at layer {task.layer} after {entry.length:,}, where the shuffled "
-        f"control's is {control}."
+        f"less noisy than halves but keep drift with position. The fit is {', and '.join(fits)}, where the shuffled "
+        f"control (not drawn) has {control}."
     )
     return canvas.chart(f"{task.name} by context and layer", caption)
 
@@ -98,10 +102,13 @@ def depth_chart(task: Measurements) -> Chart:
             panel = draw_view(canvas, row, column, title, task.view(condition, layer), task.words(condition))
             if column == 0:
                 row_name(panel, rows[condition])
+    fits = (
+        f"{number(float(task.view(layer_index=layer).fit))} at layer {task.entry.layers[layer]}"
+        for layer in dict.fromkeys((0, task.layer_index))
+    )
     caption = (
         f"{task.protocol}, {plane_label(task.components)}. The fit ({_shown_condition(task)}) is "
-        f"{number(float(task.view(layer_index=0).fit))} at layer {task.entry.layers[0]} and "
-        f"{number(float(task.view(layer_index=task.layer_index).fit))} at layer {task.layer}, where the "
+        f"{' and '.join(fits)}, where the "
         f"shuffled control's is {number(float(task.view('control', task.layer_index).fit))}."
     )
     return canvas.chart(f"{task.name} by layer", caption)
@@ -116,10 +123,11 @@ def heatmap_chart(task: Measurements) -> Chart:
     panel.categories("y", [f"shuffled, {entry.length:,}", *(f"{context:,}" for context in entry.contexts)])
     step = -(-len(entry.layers) // 30)
     panel.x.update(tickvals=list(range(0, len(entry.layers), step)), ticktext=entry.layers[::step], tickangle=0)
+    canvas.traces[-1]["meta"] = {"x": entry.layers}  # For the figure's table, as not every layer has a tick.
     plane = plane_label(task.components)
     caption = (
         f"The fit of {task.graph.name} in {plane} on all prompts; a blank is a window that misses too many words. "
-        f"At the last context, layer {task.layer} has {number(fits[-1, task.layer_index])}. The best fit there has a "
+        f"At the last context, layer {task.layer} has {number(fits[-1, task.layer_index])}. The best layer's fit has a "
         f"permutation p of {number(task.once(best_layer_p_value), 4)}, corrected for the search over layers."
     )
     return canvas.chart(f"{task.name}: the fit in {plane}", caption)

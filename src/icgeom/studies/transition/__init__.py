@@ -1,4 +1,4 @@
-"""When does accuracy start to climb faster, and how does that point grow with the graph?"""
+"""When does accuracy start to climb faster? And how does that point grow with the graph?"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -56,6 +56,13 @@ def run_numbers(tasks: Sequence[Measurements]) -> dict[str, Any]:
     return {"scaling": {name: {"exponent": _exponent(family)} for name, family in _families(tasks).items()}}
 
 
+def findings(task: Measurements) -> list[str]:
+    if transition := task.once(transition_of):
+        words, low, high = transition.words
+        return [f"On {task.name}, accuracy starts to climb faster after {words:.0f} words [{low:.0f}, {high:.0f}]."]
+    return [f"On {task.name}, no point is found at which accuracy starts to climb faster."]
+
+
 def figures(task: Measurements) -> Figures:
     return {"transition": transition_chart}
 
@@ -86,10 +93,10 @@ def transition_chart(task: Measurements) -> Chart:
         found = f"{words.value:.0f} words [{words.low:.0f}, {words.high:.0f}]"
     else:
         panel.note("transition: none found", 0.98, 0.02, xanchor="right", yanchor="bottom", font={"color": GREY})
+    earlier = f"{number(own[0].value)} after {contexts[0]:,} words and " if len(contexts) > 1 else ""
     caption = (
         f"The transition, where accuracy starts to climb faster: {found}. Held-out energy at the task's layer is "
-        f"{number(own[0].value)} after {contexts[0]:,} words and {own[-1]} after {contexts[-1]:,}, against "
-        f"{number(control.value)} for the shuffled control."
+        f"{earlier}{own[-1]} after {contexts[-1]:,} words, against {number(control.value)} for the shuffled control."
     )
     return canvas.chart(f"Energy and accuracy on {task.name}", caption)
 
