@@ -62,7 +62,8 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
         control=float(control.mean()),
         requirements=(
             Requirement("semantic fall", fall, MARGIN),
-            Requirement("semantic fall − shuffled", mean(falls - control), MARGIN),
+            # Both start alike, so their ends compare the falls, without the noise of the first few words.
+            Requirement("semantic fall − shuffled", mean(late(shuffled.semantic) - late(own.semantic)), MARGIN),
             Requirement("in-context rise", mean(late(own.accuracy) - early(own.accuracy)), MARGIN),
         ),
         n_samples=len(own.accuracy),

@@ -127,7 +127,9 @@ def plan_transplant(lab: Lab, layers: list[int]) -> TransplantEntry:
         return pair.differences([lab.measurements.folder.read(key, "means")["means"] for key in fitted[pair.index]])
 
     def entry(pair: Pair) -> PairEntry:
-        norms = (differences(pair) ** 2).sum(axis=(2, 3))
+        parts = differences(pair)
+        # Inner products with the whole, which add up to its squared norm even where parts overlap.
+        norms = (parts * parts[:, :1]).sum(axis=(2, 3))
         # Keyed by what the edits are made from: their last bits vary with the BLAS and its threads.
         prompt = pair.patching(()).content()
         recipe = (
