@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,7 +62,7 @@ def test_a_dry_run_loads_no_weights_and_predicts_the_run(cli, tiny_folder, monke
         printed = cli(*command, "--dry-run").out
     assert not (tmp_path / "run").exists()
     assert "Memory: about" in printed
-    assert printed.split("ring")[-1].split()[:3] == ["120", "4", "484"]
+    assert printed.split("ring")[-1].split()[:3] == ["120", "4", f"{4 * (121 + 2 * 81):,}"]
     cli(*command)
     info = describe(tiny_folder)
     cost = costs.task_cost(resolved(info, graph="ring:9", length=120, prompts=2), _with_built_ins(()))
@@ -112,3 +113,20 @@ def test_an_option_with_no_effect_is_warned_of(cli, tiny_folder, tmp_path, optio
     assert warning in cli(*command, "--set", option, "--dry-run").err
     assert warning in cli(*command, "--set", option).err
     assert warning not in cli(*command).err
+
+
+def test_a_dry_run_warns_when_few_nodes_will_be_kept(cli, tiny_folder):
+    def warnings(window):
+        return cli("run", "--graph", "grid:5x5", "--model", tiny_folder, "--set", f"window={window}", "--dry-run").err
+
+    assert "of the nodes will be in both halves" in warnings(60)
+    assert "of the nodes" not in warnings(600)
+
+
+def test_a_run_that_cannot_fit_in_memory_is_refused_before_recording(cli, tiny_folder, monkeypatch, tmp_path):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=10**8))
+    command = ("run", "--graph", "ring:9", "--model", tiny_folder, "--out", "run")
+    refused = cli(*command)
+    assert (refused.status, (tmp_path / "run").exists()) == (2, False)
+    assert "fewer `layers`" in refused.err
+    assert "this machine has 100 MB" in cli(*command, "--dry-run").err

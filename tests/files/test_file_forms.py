@@ -77,6 +77,8 @@ def test_word_lists(saved, text):
     "words",
     [
         ["</script>", "<b>", "$x$", "=1+1", "&lt;", "C#", "007", "##ing"],
+        ["▁pear", "▁fig", "▁lime"],
+        ["C", "C♯", "D", "D♯", "F♯"],
         ["1", "2", "10"],
         ["node 1", "node 2", "node 3"],
         ["apple", "word", "bird"],

@@ -75,6 +75,8 @@ def test_a_model_that_counts_is_beyond_mixing_and_its_context_is_causal(tiny_inf
     assert whole["effects_by_layer"] == pytest.approx([0, 1], abs=0.2)
     assert whole["norm_shares_by_layer"][1] == 1
     assert 0.1 < transplant["parts"]["graph"]["norm_share"] < 0.9
+    for part in transplant["parts"].values():
+        assert part["effects_by_layer"][0] == pytest.approx(0, abs=1e-5), "no plane can add what was not taught"
     drawn = icgeom.Results(tmp_path).figure("it_transplant").data
     assert next(trace.y for trace in drawn if trace.name == "transplant") == pytest.approx(
         whole["effects_by_layer"], abs=1e-4

@@ -111,7 +111,8 @@ def test_llamas_months_are_reported_as_moving_from_pc34_to_pc12(tiny_info, tmp_p
 
     def points(case):
         means = published[f"class_means_T{case.end if case.end in (200, 400) else 1400}"].astype(float)
-        return geometry.pca(means).scores[7 * np.arange(12) % 12]
+        calendar = np.hstack([harmonic(12, step) / step for step in (1, 2, 3)])
+        return calendar if case.shuffled else geometry.pca(means).scores[7 * np.arange(12) % 12]
 
     options = {"graph": "ring:12:7", "words": "months", "length": 1400, "contexts": [200, 400], "prompts": 2}
     run = World(tiny_info, points=points, noise=0, identity=0).record(

@@ -65,7 +65,9 @@ def read_text(path: str | Path, limit: int = TEXT_LIMIT) -> str:
     """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` line ends and no BOM."""
     from charset_normalizer import from_bytes
 
-    match = from_bytes(read_bytes(path, limit), cp_isolation=_ENCODINGS, threshold=10.0).best()
+    matches = from_bytes(read_bytes(path, limit), cp_isolation=_ENCODINGS, threshold=10.0)
+    # Valid UTF-8 comes first: the library's own ranking takes a short list with `C♯` or `▁pear` for UTF-16.
+    match = min(matches, key=lambda each: each.encoding != "utf_8" or "\0" in str(each), default=None)
     # Joined files have a BOM at each seam, and DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r\r?\n|\r", "\n", str(match).replace("\ufeff", "").removesuffix("\x1a"))
     if match is None or _CONTROL.search(text):

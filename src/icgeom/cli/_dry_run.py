@@ -2,12 +2,13 @@
 
 from icgeom._engine.config import Config
 from icgeom._engine.hooks import Studies
-from icgeom._engine.recording.costs import REPORT_BYTES, readable_size, task_cost
+from icgeom._engine.recording.costs import PROGRAM_BYTES, REPORT_BYTES, readable_size, require_memory, task_cost
 from icgeom._engine.recording.engines import LocalEngine
 from icgeom._engine.recording.recorder import ignored_options
 from icgeom._engine.recording.sweeping import models_of, resolve_variants, variants_of
 from icgeom._engine.tasks import Task, resolve_task
 from icgeom._engine.tasks.resolving import graphs_read
+from icgeom._errors import InputError
 from icgeom._report.tables import Table
 from icgeom.cli._output import print_table, warn
 
@@ -35,16 +36,27 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
     ]
     prompts, tokens, disk = (sum(getattr(cost, part) for cost in costs) for part in ("prompts", "tokens", "disk"))
     rows.append(["all, with the report", "", f"{prompts:,}", f"{tokens:,}", readable_size(disk + REPORT_BYTES)])
+    own = PROGRAM_BYTES + max(cost.memory for cost in costs)
     if engine.backend == "ndif":
         print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters, on NDIF.")
+        print(f"Memory: about {readable_size(own)}, for the program and the analysis.")
     else:
         memory = info.memory_bytes(max(cost.longest for cost in costs), engine.dtype)
         print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.dtype}.")
-        print(f"Memory: about {readable_size(memory)} for the weights and one prompt.")
+        print(
+            f"Memory: about {readable_size(memory + own)}. That is {readable_size(memory)} for the weights and one "
+            f"prompt, and {readable_size(own)} for the program and the analysis."
+        )
     if not info._caches:
         warn("warning: this model has no key-value cache, so each probe runs its prompt again.")
     for sentence in graphs_read(tasks):
         print(sentence)
     print_table(Table(["task", "words a prompt", "prompts, with controls", "tokens", "disk"], rows))
-    for text in ignored_options(tasks, engine):
+    cautions = [text for task in tasks for text in studies.listed("cautions", task)]
+    for text in (*ignored_options(tasks, engine), *cautions):
         warn(f"warning: {text}")
+    for task, cost in zip(tasks, costs, strict=True):
+        try:
+            require_memory(task, cost)
+        except InputError as error:  # The run itself may be meant for another machine.
+            warn(f"warning: {error}")

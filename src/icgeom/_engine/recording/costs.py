@@ -4,14 +4,21 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from icgeom._engine.hooks import Studies
 from icgeom._engine.store import RunFolder
 from icgeom._engine.tasks import Task
 from icgeom._engine.tasks.crossing import first_words
 from icgeom._errors import InputError
+from icgeom.analysis._measures import AT_ONCE
 
 _FILE_OVERHEAD = 20_000
 REPORT_BYTES = 30_000_000
+# Python with torch, transformers and the report's libraries.
+PROGRAM_BYTES = 800_000_000
+# How many arrays of a batch's size, or of nodes × nodes, the analysis holds at its peak.
+_WORKING_ARRAYS = 24
 
 
 @dataclass(frozen=True)
@@ -22,21 +29,29 @@ class Cost:
     tokens: int
     longest: int
     disk: int
+    # The most that recording one prompt, or the analysis, holds beside the program and the model.
+    memory: int
 
 
 def task_cost(task: Task, studies: Studies) -> Cost:
     nodes, main = task.graph.n_nodes, task.conditions["task"]
     tokens = len(task.prompt(main, 0).ids)
-    window_bytes = 4 * len(task.layers) * nodes * task.model.d_model
+    window_bytes = 2 * 4 * len(task.layers) * nodes * task.model.d_model
     prompt_bytes = 4 * task.length * (nodes + 4) + _FILE_OVERHEAD
 
     own = [(each.prompts, each.prompts * len(each.windows), 0) for each in task.conditions.values()]
     prompts, windows, probes = map(sum, zip(*own, *studies.listed("costs", task), strict=True))
     crossed = sum(each.prompts for each in task.conditions.values() if each.crossed)
     probes += crossed * 2 * len(first_words(task)) * nodes
-    disk = windows * window_bytes + prompts * prompt_bytes + 4 * probes * nodes
+    disk = (windows + crossed) * window_bytes + prompts * prompt_bytes + 4 * probes * nodes
+    unit = (len(main.windows) + main.crossed) * window_bytes + prompt_bytes
+    # A unit is held as arrays and as a file. Its probabilities are scored in float64, several times over.
+    working = (
+        8 * _WORKING_ARRAYS * max(nodes**2, min(AT_ONCE, len(task.layers) * nodes * max(nodes, task.model.d_model)))
+    )
+    memory = max(4 * unit, unit + working + 10 * prompt_bytes) + 40 * prompts * task.length
     # With no key-value cache, each probe runs its prompt again.
-    return Cost(prompts, prompts * tokens + probes * (1 if task.model._caches else tokens), tokens, disk)
+    return Cost(prompts, prompts * tokens + probes * (1 if task.model._caches else tokens), tokens, disk, memory)
 
 
 def readable_size(size: float) -> str:
@@ -50,6 +65,15 @@ def require_space(path: Path, needed: int) -> None:
         raise InputError(
             f"This run needs about {readable_size(needed)}, and {path} has {readable_size(free)} free. "
             "Free some space, choose another --out, or lower `prompts`, `layers` or `contexts`."
+        )
+
+
+def require_memory(task: Task, cost: Cost) -> None:
+    needed, total = PROGRAM_BYTES + cost.memory, psutil.virtual_memory().total
+    if needed > total:
+        raise InputError(
+            f"Recording and analysing {task.name} takes about {readable_size(needed)} of memory beside the model, and "
+            f"this machine has {readable_size(total)}. Record fewer `layers` or `contexts`, or lower `length`."
         )
 
 

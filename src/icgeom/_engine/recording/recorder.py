@@ -11,7 +11,7 @@ from importlib import metadata
 
 from icgeom._engine.config import Config
 from icgeom._engine.hooks import Studies, study_name
-from icgeom._engine.recording.costs import REPORT_BYTES, require_space, stored_bytes, task_cost
+from icgeom._engine.recording.costs import REPORT_BYTES, require_memory, require_space, stored_bytes, task_cost
 from icgeom._engine.recording.engines import Engine
 from icgeom._engine.recording.lab import Lab
 from icgeom._engine.recording.plan import Plan, plan_task
@@ -39,8 +39,10 @@ def check_backend(config: Config, studies: Studies, runs_here: bool = True) -> N
 
 def check_folder(folder: RunFolder, tasks: Sequence[Task], studies: Studies) -> None:
     folder.check_writable()
-    needed = sum(task_cost(task, studies).disk for task in tasks)
-    require_space(folder.path, max(0, needed - stored_bytes(folder)) + REPORT_BYTES)
+    costs = [task_cost(task, studies) for task in tasks]
+    for task, cost in zip(tasks, costs, strict=True):
+        require_memory(task, cost)
+    require_space(folder.path, max(0, sum(cost.disk for cost in costs) - stored_bytes(folder)) + REPORT_BYTES)
 
 
 def ignored_options(tasks: Sequence[Task], engine: Engine) -> list[str]:

@@ -65,7 +65,8 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 def findings(task: Measurements) -> Iterator[str]:
     course = task.once(courses)["task"]
-    if seen := [(end, plane) for end, plane in course.by_context.items() if plane.fit > FIT_BAR]:
+    bar = np.fmax(FIT_BAR, course.control.fit)  # A search finds a fair fit even where nothing is taught.
+    if seen := [(end, plane) for end, plane in course.by_context.items() if plane.fit > bar]:
         (start, first), (end, last) = seen[0], seen[-1]
         late = f"{plane_label(last.components)} after {end:,} words (fit {number(last.fit)})"
         early = f"{plane_label(first.components)} after {start:,} words (fit {number(first.fit)})"

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import xarray as xr
 from jaxtyping import Float, Int
+from scipy import linalg
 
 from icgeom import causal
 from icgeom._engine.recording.lab import Lab
@@ -35,14 +36,12 @@ class Branching:
         return xr.Dataset({"probabilities": (("probe", "word"), cut.probabilities), **means})
 
 
-def parts_of(
-    means: Float[np.ndarray, "word d_model"], nodes: Int[np.ndarray, " word"], graph: Graph
-) -> dict[str, Float[np.ndarray, "word d_model"]]:
-    """The centred means, and what of them lies in each plane of their own."""
-    centred = means - means.mean(axis=0)
-    scores = np.linalg.svd(centred, full_matrices=False)[0]
-    bases = {"pc12": scores[:, :2], "pc34": scores[:, 2:4], "graph": graph._shape_basis[nodes]}
-    return {"full": centred} | {name: basis @ (basis.T @ centred) for name, basis in bases.items()}
+def planes_of(
+    centred: Float[np.ndarray, "word d_model"], nodes: Int[np.ndarray, " word"], graph: Graph
+) -> list[Float[np.ndarray, "_ d_model"]]:
+    """The directions of one placement's PC1–2, PC3–4 and graph, as rows."""
+    components = np.linalg.svd(centred, full_matrices=False)[2][: len(centred) - 1]
+    return [components[:2], components[2:4], graph._shape_basis[nodes].T @ centred]
 
 
 @dataclass(frozen=True)
@@ -99,11 +98,13 @@ class Pair:
         return self._branching(placement, 2 * self.index, [(pair, ()) for pair in self.crossed], True)
 
     def differences(self, means: Sequence[np.ndarray]) -> Float[np.ndarray, "layer part word d_model"]:
-        under_a, under_b = (
-            [list(parts_of(layer.astype(float), nodes, self.task.graph).values()) for layer in each]
-            for each, nodes in zip(means, self.nodes.values(), strict=True)
-        )
-        return np.subtract(under_b, under_a)
+        """The whole, and its projection on each kind of plane, of which A and B have one each."""
+        centred, by_layer = [each - each.mean(axis=1, keepdims=True, dtype=float) for each in means], []
+        for a, b in zip(*centred, strict=True):
+            planes = (planes_of(each, self.nodes[name], self.task.graph) for name, each in (("a", a), ("b", b)))
+            bases = [linalg.orth(np.vstack(both).T, rcond=1e-6) for both in zip(*planes, strict=True)]
+            by_layer.append([b - a, *((b - a) @ basis @ basis.T for basis in bases)])
+        return np.array(by_layer)
 
     def patching(self, differences: Iterable[Float[np.ndarray, "part word d_model"]]) -> Branching:
         pairs, rng = [self.crossed[row] for row in self.rows], self._rng("placebo")
@@ -127,9 +128,7 @@ def plan_transplant(lab: Lab, layers: list[int]) -> TransplantEntry:
         return pair.differences([lab.measurements.folder.read(key, "means")["means"] for key in fitted[pair.index]])
 
     def entry(pair: Pair) -> PairEntry:
-        parts = differences(pair)
-        # Inner products with the whole, which add up to its squared norm even where parts overlap.
-        norms = (parts * parts[:, :1]).sum(axis=(2, 3))
+        norms = (differences(pair) ** 2).sum(axis=(2, 3))
         # Keyed by what the edits are made from: their last bits vary with the BLAS and its threads.
         prompt = pair.patching(()).content()
         recipe = (
