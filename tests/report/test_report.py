@@ -69,6 +69,19 @@ def test_a_notebook_shows_the_first_screen(awkward):
     assert "script>" not in shown
 
 
+def test_the_picture_the_panels_the_caption_and_the_summary_agree(awkward):
+    task, caption = awkward.summary["tasks"]["it"], awkward._chart("it_layout").caption
+    fits = [f"{each['procrustes_fit']:.2f}" for each in (task, task["control"])]
+    assert re.findall(r"<b>[^<]*fit (\S+)</b>", page_of(awkward)) == fits
+    assert [awkward.panel("it_layout", number).layout.title.text[-4:] for number in (1, 2)] == fits
+    assert re.search(rf"fit is {fits[0]} \[.*?\] against {fits[1]}", caption)
+
+    panels = {awkward.panel("it_growth", number).layout.title.text for number in range(1, 7)}
+    quoted = re.findall(r"(\S+) at layer (\d+) after (\d+) words", awkward._chart("it_growth").caption)
+    assert len(quoted) == 2
+    assert {f"{words} words, layer {layer}, fit {fit}" for fit, layer, words in quoted} <= panels
+
+
 def test_words_stay_text_in_the_terminal(awkward, cli):
     assert "'[bold]'" in cli("report", awkward.path).err
 
@@ -85,6 +98,7 @@ def test_a_sweep_gets_the_same_first_screen(tmp_path):
     assert len(tomllib.loads(config_of(swept))["sweep"]["models"]) == 2
 
 
+@pytest.mark.slow
 def test_the_config_gives_the_run_again_and_no_path_is_shown(small_config, tiny_folder, tmp_path, cli):
     (home := tmp_path / "private").mkdir()
     (home / "edges.csv").write_text("1,2\n0,1\n2,3\n3,4\n4,0\n")
@@ -110,6 +124,7 @@ def test_paths_are_shortened_only_as_far_as_they_stay_apart():
     assert without_paths([rf"C:\Users\a\e.csv in {Path.home() / 'w'}"], names) == ["e.csv in ~/w"]
 
 
+@pytest.mark.slow
 def test_an_outside_study_leads_and_is_named_as_needed_again(small_config, tmp_path):
     results = icgeom.run(small_config, out=tmp_path, studies=[Typos()], prompts=2, quiet=True)
     outline = run_outline(results._run)

@@ -21,6 +21,7 @@ def rows_of(path):
     return list(csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig"))))
 
 
+@pytest.mark.slow
 @pytest.mark.browser
 def test_figures_are_written_as_images(awkward, chromium):
     files, problem = image_files({"f": awkward.panel("fig02").to_dict()}, ["png", "svg", "pdf"])

@@ -118,8 +118,9 @@ class Report:
 
     def _section(self, section: Section, figures: Mapping[str, Any], glossary: Glossary) -> dict[str, Any]:
         drawn = [name for name in section.figures if name in figures]
+        leading = [claim["figure"] for claim in section.claims[:1] if claim["figure"] in drawn]
         numbered = [name for name in drawn if figures[name]["number"]]
-        open_figures = (numbered or drawn[:1]) if self._run else drawn
+        open_figures = (list(dict.fromkeys(leading + numbered)) or drawn[:1]) if self._run else drawn
         texts = [
             *(text for sentences in section.findings for text in sentences),
             *(cell for claim in section.claims for cell in claim.values()),

@@ -13,7 +13,7 @@ _TERMS = {
     "draw": "One random choice of words for the graph's nodes.",
     "pooled": "Averaged over draws, so that what belongs to particular words fades.",
     "accuracy": "The probability that the model gives to a valid next word.",
-    "share": "A graph's share is the part of the words' variance that lies in its shape, in whichever plane.",
+    "share": "The part of the words' variance that lies in the graph's shape, in whichever plane.",
     "gain": "The share in the task, less that in the shuffled control.",
     "held out": "Scored at a layer that other prompts chose, so that the choice cannot flatter it.",
 }

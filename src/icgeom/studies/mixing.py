@@ -15,7 +15,10 @@ from icgeom.analysis._pooling import CROSSED
 from icgeom.studies.structure import gain_claim, gain_panel
 
 lead = 3
-terms = {"context alone": "Each word's mean when every word is read after the same words, so that mixing cannot count."}
+terms = {
+    "context alone": "Each word's mean when every word is read after the same words, so that mixing cannot count.",
+    "mixing": "Taking in the word before. In a walk that is a neighbour, so this alone can draw the graph.",
+}
 
 
 class MixingOptions(Options):

@@ -24,7 +24,7 @@ def patching_chart(study: Patching) -> Chart:
         row, column = divmod(place, 4)
         panel = canvas.panel(row, column, literal(study.label(subspace)))
         panel.axes("layer", "" if column else "patch effect", y_range=limits)
-        panel.line([entry.layer] * 2, limits, "the task's layer", GREEN, "dot", 1.2)
+        panel.line([entry.layer] * 2, limits, "the layer judged", GREEN, "dot", 1.2)
         panel.level(entry.layers, 0, "no effect")
         if subspace != "full":
             lookup = np.array([study.lookup(subspace, layer)[0] for layer in entry.layers])

@@ -33,7 +33,7 @@ def planes_chart(task: Measurements) -> Chart:
         f"the taught order fits {plane_label(plane)} at {task.fit()} (shuffled control: {task.fit('control')})."
     )
     if "task" not in irregular_orders(task):
-        caption += " This order lies mostly in one harmonic of the prior, so a good fit needs no context."
+        caption += " This order lies mostly in one harmonic of the prior, so a good fit may need no context."
     title = f"{task.name} in PC1–2 and {plane_label(plane)}"
     return canvas.chart(title, caption)
 

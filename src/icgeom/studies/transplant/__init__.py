@@ -14,7 +14,10 @@ from icgeom.studies.patching._options import best_patchable, patchable, patched_
 from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, Transplant, transplant_of
 
 lead = 5
-terms = {"placebo": "An edit of the same size in a random direction."}
+terms = {
+    "placebo": "An edit of the same size in a random direction.",
+    "placement": "One way to put the same words on the graph's nodes.",
+}
 
 
 def _pairs(task: Task) -> int:
