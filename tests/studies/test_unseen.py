@@ -36,7 +36,8 @@ def diffusing(boost):
         np.add.at(counts, (nodes[:-1], nodes[1:]), 1)
         step = counts / counts.sum(axis=1, keepdims=True)
         table = step @ np.linalg.inv(np.eye(16) - 0.5 * step) * boost**GRID.adjacency
-        table *= np.random.default_rng(nodes.sum()).lognormal(0, 0.02, table.shape)
+        rng = np.random.default_rng(nodes.sum())
+        table *= rng.lognormal(0, 0.02, table.shape) * rng.lognormal(0, 1, 16)  # Some words are liked far more.
         return no_learner(case, nodes) if case.shuffled else (table / table.sum(axis=1, keepdims=True))[nodes]
 
     return predict

@@ -149,6 +149,7 @@ def switch_chart(task: Measurements) -> Chart:
         panel.line([note["at"]] * 2, [0, np.nanmax(track.bands(), initial=0)], "switch", INK, "dash", 1)
     caption = (
         f"After {note['at']:,} words on {task.graph.name}, each prompt places its words afresh on "
-        f"{note['graph']['name']}. A share stands at the middle of its window. Bands are 95% intervals."
+        f"{note['graph']['name']}. A share stands at the middle of its window. Missing words raise it, and the "
+        "shuffled lines alike. Bands are 95% intervals."
     )
     return canvas.chart(f"A change of graph in {task.name}", caption)

@@ -101,7 +101,7 @@ def figures(task: Measurements) -> Figures:
 
 def unseen_chart(task: Measurements) -> Chart:
     canvas = Canvas(1, 2, size=(330, 290), right=140)
-    left = canvas.panel(0, 0, "after a word with a hidden edge").axes("", "probability (geometric mean)")
+    left = canvas.panel(0, 0, "after a word with a hidden edge").axes("", "adjusted probability")
     left.categories("x", ["seen neighbour", "hidden neighbour", "its matches"])
     left.y.update(type="log", dtick="D2", tickformat="~g")
     for name, label, colour, shift in (
@@ -119,7 +119,8 @@ def unseen_chart(task: Measurements) -> Chart:
         right.points([place], np.transpose([each]), labels[place], colour)
     caption = (
         f"Each prompt leaves out {len(task.notes['hidden_edges'][0])} of the edges. A match is a non-neighbour with "
-        "the hidden neighbour's distance and degree on the graph as seen. Diffusion is fitted to the model's "
+        "the hidden neighbour's distance and degree on the graph as seen. Probabilities are geometric means, adjusted "
+        "for how much the model likes each word anywhere. Diffusion is fitted to the model's "
         f"predictions for non-neighbours, and the excess over it is {found['excess']}. Bars are 95% intervals."
     )
     return canvas.chart(f"Unseen edges of {task.name}", caption)

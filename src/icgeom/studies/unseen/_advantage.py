@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from scipy.optimize import least_squares
+from scipy.sparse import csr_array
 
 from icgeom.analysis import Measurements
 from icgeom.analysis._behaviour import readings
@@ -37,23 +38,31 @@ def _log_table(read: Int[np.ndarray, " word"], probabilities: Float[np.ndarray, 
     return np.log(sums / np.where(counts, counts, np.nan)[:, None])
 
 
-def fitted_diffusion(pairs: Table, log_table: Table, fitted: Bool[np.ndarray, "node next"]) -> Table:
-    """The blend of a constant and of 1 to 8 steps over the seen `pairs`, either way, that is nearest on `fitted`."""
+def beside_diffusion(pairs: Table, log_table: Table, fitted: Bool[np.ndarray, "node next"]) -> list[Table]:
+    """The model's log table and the rival's, each less how much it likes a word wherever it is `fitted`.
+
+    The rival blends a constant with 1 to 8 steps over the seen `pairs`, forwards or either way.
+    """
     parts = [np.full(pairs.shape, 1 / len(pairs))]
     for counts in (pairs, pairs + pairs.T):
         step = power = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
         parts += [step, *(power := power @ step for _ in range(_STEPS - 1))]
-    stacked = np.stack(parts, axis=-1)
+    stacked, words = np.stack(parts, axis=-1), np.nonzero(fitted)[1]
     known, target = stacked[fitted], log_table[fitted]
-    level = target.mean()
+    by_word = csr_array((1 / np.bincount(words)[words], (words, np.arange(len(words)))), (len(pairs), len(words)))
+
+    def beyond_words(values: np.ndarray) -> np.ndarray:
+        return values - (by_word @ values)[words]
+
     found = least_squares(
-        lambda weights: np.log(known @ weights) + level - target,
+        lambda weights: beyond_words(np.log(known @ weights) - target),
         np.ones(len(parts)),
-        lambda weights: known / (known @ weights)[:, None],
+        lambda weights: beyond_words(known / (known @ weights)[:, None]),
         bounds=(1e-9, np.inf),
     )
     # A number of steps that reaches none of the fitted pairs says nothing of them.
-    return np.log(stacked @ (found.x * known.any(axis=0))) + level
+    rival = np.log(stacked @ (found.x * known.any(axis=0)))
+    return [table - by_word @ (table[fitted] - table[fitted].mean()) for table in (log_table, rival)]
 
 
 def log_chances(task: Measurements, condition: str) -> LogChances:
@@ -69,7 +78,8 @@ def log_chances(task: Measurements, condition: str) -> LogChances:
         if not steps:
             by_prompt.append(np.full(4, np.nan))
             continue
-        rival, is_seen = fitted_diffusion(pairs, table, unrelated), without(graph, hidden).weights > 0
+        table, rival = beside_diffusion(pairs, table, unrelated)
+        is_seen = without(graph, hidden).weights > 0
         rows = [
             (table[a, is_seen[a]].mean(), table[a, b], table[a, alike].mean(), rival[a, b] - rival[a, alike].mean())
             for a, b, alike in steps
