@@ -115,7 +115,8 @@ def test_the_config_gives_the_run_again_and_no_path_is_shown(small_config, tiny_
     (home / "config.toml").write_text(config_of(first), encoding="utf-8")
     shutil.copytree(tiny_folder, home / "tiny")
     assert cli("run", home / "config.toml", "--out", "second").status == 0
-    assert icgeom.Results("second").summary["claims"] == first.summary["claims"]
+    second = icgeom.Results("second").summary
+    assert (second["claims"], second["warnings"]) == (first.summary["claims"], first.summary["warnings"])
 
 
 def test_paths_are_shortened_only_as_far_as_they_stay_apart():

@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 from icgeom import __version__, graphs
+from icgeom._engine.config import TaskOptions
 from icgeom._engine.store import Manifest
 from icgeom._errors import InputError
 from icgeom.samplers import BUILT_IN
@@ -26,6 +27,7 @@ _CITATION = """@software{{icgeom,
   year = {{2025}},
   url = {{https://arxiv.org/abs/2501.00070}}
 }}"""
+_WARNED_OF_IF_IDLE = ("separator", "average", "example_prompts")
 _WORDS_AND_TEXT = ("words", "example", "prior")
 
 
@@ -103,6 +105,10 @@ def _recipe(command: str, manifests: list[Manifest]) -> dict[str, Any] | None:
     if any(question(each) != question(manifests[0]) for each in manifests):
         return None
     config = pinned(manifests[0])
+    idle = [(key, TaskOptions.model_fields[key].default) for key in _WARNED_OF_IF_IDLE]
+    config["tasks"] = {
+        name: dict(option for option in task.items() if option not in idle) for name, task in config["tasks"].items()
+    }
     if command == "sweep":
         models = [{"name": each.config["model"]["name"], "revision": _commit(each)} for each in manifests]
         config["sweep"] = config["sweep"] | {"models": models}

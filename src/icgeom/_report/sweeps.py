@@ -8,6 +8,7 @@ import numpy as np
 
 from icgeom import geometry
 from icgeom._report.canvas import COLOURS, DASHES, GREY, Canvas, Chart, Panel, literal
+from icgeom.analysis import Measurements
 from icgeom.analysis._behaviour import log_binned
 from icgeom.analysis._estimates import UNIT_RANGE, known_band, number
 from icgeom.analysis._sweep import SweepResult
@@ -50,14 +51,19 @@ def _ranges(sweep: SweepResult, measure: str) -> str:
     return ", ".join(spans)
 
 
+def _by_depth(sweep: SweepResult, task: str) -> Iterator[tuple[list[Measurements], np.ndarray, str, str]]:
+    """For each model that has the task: its variants, their layers' relative depths, its name and its colour."""
+    for label, name, colour in _models(sweep):
+        if variants := sweep.variants(label, task):
+            depth = (np.array(variants[0].entry.layers) + 1) / sweep.runs[label].manifest.model.n_layers
+            yield variants, depth, name, colour
+
+
 def _depth_chart(sweep: SweepResult) -> Chart:
     canvas, panels = _canvas(sweep)
     for task, panel in panels.items():
         panel.axes("relative depth", "Procrustes fit", y_range=(0, 1.02))
-        for label, name, colour in _models(sweep):
-            if not (variants := sweep.variants(label, task)):
-                continue
-            depth = (np.array(variants[0].entry.layers) + 1) / sweep.runs[label].manifest.model.n_layers
+        for variants, depth, name, colour in _by_depth(sweep, task):
             own, control = (np.array([each.view(c, slice(None)).fit for each in variants]) for c in ("task", "control"))
             panel.band(depth, [own.mean(axis=0), own.min(axis=0), own.max(axis=0)], name, colour)
             panel.line(depth, control.mean(axis=0), "", colour, "dot", 1.2)
@@ -73,10 +79,7 @@ def _gain_chart(sweep: SweepResult) -> Chart:
     canvas, panels = _canvas(sweep)
     for task, panel in panels.items():
         panel.axes("relative depth", "gain in share").level([0, 1], 0, "no gain")
-        for label, name, colour in _models(sweep):
-            if not (variants := sweep.variants(label, task)):
-                continue
-            depth = (np.array(variants[0].entry.layers) + 1) / sweep.runs[label].manifest.model.n_layers
+        for variants, depth, name, colour in _by_depth(sweep, task):
             gains = np.array([known_band(each.shares(each.judged).gains_by_layer)[0] for each in variants])
             panel.band(depth, [gains.mean(axis=0), gains.min(axis=0), gains.max(axis=0)], name, colour)
             panel.level([0, 1], geometry.gain_bar(variants[0].graph), "the bar", "dash")

@@ -110,7 +110,7 @@ class Patching:
         if self._denominator[0] >= LEAST_DENOMINATOR:
             return None
         return (
-            "the model has not learnt the task: reading the target instead of the probe changes the margin "
+            "the model has not learnt enough: reading the target instead of the probe changes the margin "
             f"between their neighbours by {number(self._denominator[0], 3)}, under {LEAST_DENOMINATOR}"
         )
 
