@@ -69,7 +69,7 @@ def choose_hidden(graph: Graph, sampler: Any, count: int, seed: int, index: int)
         raise InputError(f"No {count} edges were found without which {graph.name} can still be sampled. Hide fewer.")
     raise InputError(
         f"With {count} hidden, no non-neighbour in {graph.name} matches a hidden neighbour in distance and degree, so "
-        "there is nothing to compare it with. Use a graph with more cycles, such as a grid."
+        "there is nothing to compare it with. Try another number, or a graph with more cycles, such as grid:4x4."
     )
 
 
