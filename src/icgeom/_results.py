@@ -183,7 +183,7 @@ class Results(_Figures):
             **Report(self._run, charts).files(),
             "summary.json": json_text(self.summary),
             "samples.csv": csv_text(plain(self.table().round(6).to_dict("records"))),
-            **{f"analysis/{name}.nc": netcdf_bytes(self.metrics(name)) for name in self._run.tasks},
+            **{f"analysis/{name}.nc": bytes(netcdf_bytes(self.metrics(name))) for name in self._run.tasks},
         }
         return _write(self._run.folder.outputs(), files, charts, self._run.manifest.figure_formats)
 
@@ -245,7 +245,7 @@ class SweepResults(_Figures):
             notices += run.folder.outputs().write({"summary.json": json_text(sweep.summaries[label])})
         files: dict[str, str | bytes] = {
             "table.csv": csv_text(sweep.rows),
-            "table.nc": netcdf_bytes(self.table),
+            "table.nc": bytes(netcdf_bytes(self.table)),
             **Report(sweep, charts).files(),
         }
         return notices + _write(SweepFolder(self.path).outputs(), files, charts, sweep.record.figure_formats)

@@ -11,12 +11,12 @@ import xarray as xr
 PARTIAL = ".partial"
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Path, *parts: bytes | memoryview | str) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + PARTIAL)
     try:
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -39,6 +39,6 @@ def json_text(value: Any) -> str:
     return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
 
 
-def netcdf_bytes(arrays: xr.Dataset) -> bytes:
+def netcdf_bytes(arrays: xr.Dataset) -> memoryview:
     # Built in memory, so that a full disk is an ordinary OSError and not a fault inside HDF5.
-    return bytes(arrays.to_netcdf(engine="h5netcdf"))
+    return arrays.to_netcdf(engine="h5netcdf")

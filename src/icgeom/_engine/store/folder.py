@@ -35,6 +35,7 @@ _OUTPUTS = (
     "analysis",
     "prompts",
 )
+_READ_BYTES = 2**20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -173,8 +174,9 @@ class RunFolder:
 
     def write(self, key: str, arrays: xr.Dataset) -> None:
         # HDF5 ignores a trailer. Unlike its own checksums, this one also covers the file's metadata.
-        content = netcdf_bytes(arrays)
-        write_atomically(self.unit_path(key), content + hashlib.sha256(key.encode() + content).digest())
+        content, digest = netcdf_bytes(arrays), hashlib.sha256(key.encode())
+        digest.update(content)
+        write_atomically(self.unit_path(key), content, digest.digest())
 
     def verified(self, key: str) -> Path:
         """The unit's file. Its checksum is worked out again only if the file has changed."""
@@ -183,9 +185,12 @@ class RunFolder:
             raise DamagedUnit(f"{path} is missing. Repeat the `icgeom run` to compute it.")
         status = path.stat()
         if (state := (key, status.st_size, status.st_ctime_ns)) not in self._verified:
-            stored, digest = memoryview(path.read_bytes()), hashlib.sha256(key.encode())
-            digest.update(stored[:-_DIGEST_BYTES])
-            if digest.digest() != stored[-_DIGEST_BYTES:]:
+            digest, size = hashlib.sha256(key.encode()), status.st_size - _DIGEST_BYTES
+            with path.open("rb") as file:
+                for start in range(0, size, _READ_BYTES):
+                    digest.update(file.read(min(_READ_BYTES, size - start)))
+                stored = file.read()
+            if digest.digest() != stored:
                 raise DamagedUnit(f"{path} is damaged. Repeat the `icgeom run` to compute it again.")
             self._verified.add(state)
         return path

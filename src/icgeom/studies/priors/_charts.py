@@ -118,7 +118,11 @@ def eigenspaces_chart(task: Measurements) -> Chart:
             variance = spectrum(task, order, condition)
             share = variance / variance.sum(axis=1, keepdims=True)
             for panel, replicates in ((absolute, variance), (relative, share)):
-                estimates = np.transpose([jackknife(each, (0, np.inf)) for each in replicates.T])
+                # Across halves, an eigenspace that holds only noise can come out below zero.
+                floors = np.where(replicates[0] < 0, -np.inf, 0)
+                estimates = np.transpose(
+                    [jackknife(each, (floor, np.inf)) for each, floor in zip(replicates.T, floors, strict=True)]
+                )
                 panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
                 panel.x["dtick"] = 1
             every_layer = first_eigenspace_share(task.taught(order))(task.pool(condition).grams(-1, slice(None)))
