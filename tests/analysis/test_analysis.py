@@ -275,3 +275,8 @@ def test_no_result_depends_on_how_nodes_are_numbered(tiny_info, tmp_path, monkey
 
         monkeypatch.setattr(RunFolder, "read", renumbered)
         assert numbers_of(icgeom.Results(tmp_path).summary) == pytest.approx(expected, abs=1e-6)
+
+
+def test_shares_of_halves_with_nothing_in_common_are_warned_of(tiny_info, tmp_path):
+    run = World(tiny_info, identity=0).record(tmp_path, graph="ring:5", layers=[0], context_alone=False)
+    assert "a share lies well outside 0 to 1" in " ".join(run.sentences("warnings"))

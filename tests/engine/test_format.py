@@ -12,7 +12,7 @@ import icgeom
 from icgeom._engine.store import FORMAT
 
 DATA = Path(__file__).parents[1] / "data"
-WORDING = {"warnings", "sentence", "reason", "claim", "rule", "measure", "name"}
+WORDING = {"warnings", "sentence", "undefined", "reason", "claim", "rule", "measure", "name"}
 # The manual lists these rules as corrected since format 1. What they measured stays.
 CORRECTED = ("shape", "single_draws", "depth", "context", "corner", "taught_plane", "semantic", "causal")
 

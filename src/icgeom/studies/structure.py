@@ -15,6 +15,7 @@ from icgeom.analysis._estimates import known_band, number
 lead = 2
 
 _LEAST_KEPT = 0.6
+_FARTHEST_FROM_A_HALF = 0.6
 _PROMPTS_TRIED = 4
 
 
@@ -37,9 +38,9 @@ def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Sh
         id=kind,
         text=text,
         figure=figure,
-        measure="gain in share",
+        measure="share gained over shuffled",
         value=shares.gain,
-        control_label="shuffled share",
+        control_label="the shuffled share itself",
         control=shares.control.value,
         requirements=(Requirement("gain", shares.gain, geometry.gain_bar(task.graph)),),
         n_samples=len(shares.gains),
@@ -104,6 +105,9 @@ def claims(task: Measurements) -> Iterator[Claim]:
 def findings(task: Measurements) -> Iterator[str]:
     shares = shares_of(task)
     for claim in claims(task):
+        if np.isnan(claim.value.value):
+            yield f"On {task.name}, the share cannot be measured: {claim.obstacle or 'too many words are missing'}."
+            continue
         what = "the taught shape" if task.judged == "task" else "a randomly taught order's shape"
         outcome = {"holds": "is written into", "fails": "is not written into"}.get(
             claim.verdict, "is not shown to be in"
@@ -120,6 +124,13 @@ def warnings(task: Measurements) -> Iterator[str]:
         yield (
             f"{task.name}: only {kept:.0%} of the nodes are in both halves of the window, so the gain is noisy and "
             "rests on part of the graph. Raise `window` and `length`."
+        )
+    shares = shares_of(task)
+    held_out = np.stack([shares.at(shares.task_by_layer), shares.at(shares.control_by_layer)])
+    if noisy := int((np.abs(held_out - 0.5) > _FARTHEST_FROM_A_HALF).any(axis=0).sum()):
+        yield (
+            f"{task.name}: in {noisy} of {len(shares.gains)} samples a share lies well outside 0 to 1. The halves of "
+            "the window have little in common there, so the gain is mostly noise. Raise `window`."
         )
 
 

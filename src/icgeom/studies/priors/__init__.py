@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from icgeom._engine.config.options import Options, PromptCount, option
 from icgeom._engine.recording.lab import Lab
 from icgeom._engine.tasks import load_graph
@@ -119,6 +121,8 @@ def figures(task: Measurements) -> Figures:
 
 def findings(task: Measurements) -> Iterator[str]:
     for claim in claims(task):
+        if np.isnan(claim.value.value):
+            continue
         if claim.id == "imprint":
             outcome = {"holds": "leaves an", "fails": "leaves no"}.get(claim.verdict, "is not shown to leave an")
             yield (

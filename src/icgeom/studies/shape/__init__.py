@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from icgeom import geometry
 from icgeom._report.canvas import Figures
 from icgeom.analysis import Measurements
@@ -31,6 +33,10 @@ def findings(task: Measurements) -> Iterator[str]:
             f"The picture of {task.name} in {plane_label(task.components)} {outcome} the taught shape: its held-out "
             f"fit is {claim.value}, against {number(claim.control)} when shuffled."
         )
+    for claim in claims(task):
+        if claim.id in ("depth", "context") and not np.isnan((rise := claim.requirements[0].estimate).value):
+            start = claim.control_label.removeprefix("fit ")
+            yield f"With {claim.id}, the gain of {task.name} changes by {rise} from its value {start}."
 
 
 def figures(task: Measurements) -> Figures:
