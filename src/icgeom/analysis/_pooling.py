@@ -10,6 +10,7 @@ from functools import reduce
 from typing import Final, Literal, NamedTuple
 
 import numpy as np
+from einops import rearrange
 from jaxtyping import Float, Int
 
 from icgeom._engine.store import ConditionEntry, RunFolder
@@ -59,9 +60,29 @@ def stored_totals(folder: RunFolder, keys: Sequence[str], window: Window = -1, l
         else:
             where = {"sums": np.s_[window, ..., layers, :, :], "counts": window}
             sums, counts = folder.read(key, *where, at=where).values()
-        return sums.reshape(-1, *sums.shape[-3:]).swapaxes(0, 1).astype(np.float64), np.atleast_2d(counts)
+        return sums.reshape(-1, *sums.shape[-3:]).swapaxes(0, 1).astype(np.float64, order="C"), np.atleast_2d(counts)
 
     return Totals(*reduce(_added, map(of_one, keys)))
+
+
+def narrowed(totals: Totals) -> Totals:
+    """The means moved and turned into as many dimensions as there are of them, with every distance kept."""
+    counts, origins = totals.counts[..., None], totals.counts.argmax(axis=1)
+    rows = totals.sums / np.maximum(counts, 1)
+    starts = rows[:, range(len(origins)), origins]
+    # Each half is measured from one of its own means, so that no large offset enters the products.
+    rows -= starts[:, :, None]
+    rows[:, totals.counts == 0] = 0
+    rows[:, -1, origins[-1]] = starts[:, -1] - starts[:, 0]  # That row is zero, so it can carry the halves' offset.
+    flat = rearrange(rows, "layer half node d -> layer (half node) d")
+    gram = flat @ flat.mT
+    values, vectors = np.linalg.eigh(gram)
+    is_moved = np.diagonal(gram, axis1=1, axis2=2)[..., None] > 0  # Equal means stay exactly equal.
+    points = np.reshape(vectors * np.sqrt(values.clip(0))[:, None] * is_moved, (*rows.shape[:3], -1))
+    offset = points[:, -1, origins[-1]].copy()
+    points[:, -1] += offset[:, None]
+    points[:, -1, origins[-1]] = offset
+    return Totals(points * counts, totals.counts)
 
 
 def pooled_means(folder: RunFolder, keys: Sequence[str]) -> Float[np.ndarray, "layer node d_model"]:
@@ -153,9 +174,19 @@ class Pool:
 def load_pool(folder: RunFolder, condition: ConditionEntry, has_halves: bool) -> Pool:
     over_draws = len(condition.draws) > 1
     n_samples = len(condition.draws if over_draws else condition.units)
+    kept: dict[tuple, Totals] = {}
 
     def totals(sample: int, window: Window, layers: slice) -> Totals:
-        return stored_totals(folder, condition.units[sample::n_samples], window, layers)
+        """With halves, only the distances within a sample count, so a small graph's totals are narrowed and kept."""
+        place = window if window == CROSSED else int(window) % len(condition.windows)
+        if (key := (sample, place, layers.start, layers.stop, layers.step)) in kept:
+            return kept[key]
+        found = stored_totals(folder, condition.units[sample::n_samples], window, layers)
+        if has_halves and 4 * found.counts.size <= found.sums.shape[-1]:
+            found = narrowed(found)
+            if sum(each.sums.size for each in kept.values()) <= AT_ONCE // 2:
+                kept[key] = found
+        return found
 
     released = FIRST_FORMAT_DRAWS if over_draws else FIRST_FORMAT_PROMPTS
     return Pool(totals, n_samples, over_draws, ACROSS_HALVES if has_halves else released)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -70,12 +70,13 @@ def geometry_rivals(task: Measurements) -> dict[str, Rival]:
     entry, pool, n_nodes = task.entry, task.pool(), task.graph.n_nodes
     n_halves, layer = 1 + entry.halves, f"layer {entry.layers[0]}"
 
-    @cache
-    def of_the_one_draw() -> Float[np.ndarray, "half node d_model"]:
-        return stored_totals(task.folder, task.conditions["task"].units, -1, slice(1)).means[0]
+    @lru_cache(maxsize=1)
+    def of_draw(draw: int) -> Float[np.ndarray, "half node d_model"]:
+        units = task.conditions["task"].units[draw :: pool.n_samples if pool.over_draws else 1]
+        return stored_totals(task.folder, units, -1, slice(1)).means[0]
 
     def first(sample: int) -> Float[np.ndarray, "half node d_model"]:
-        return pool.totals(sample, -1, slice(1)).means[0] if pool.over_draws else of_the_one_draw()
+        return of_draw(sample if pool.over_draws else 0)
 
     def random(sample: int) -> Float[np.ndarray, "half node d_model"]:
         rng = generator(entry.seed, "rival", sample if pool.over_draws else 0)
