@@ -125,7 +125,7 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def time_recording(model: Model, twin, tokens: int, turns: int) -> None:
+def time_recording(model: Model, twin, tokens: int, turns: int, judge: Callable[[bool], str]) -> None:
     print(f"\nMilliseconds a prompt of {tokens:,} tokens: the median of {turns} turns (fastest to slowest)\n")
     print("| prompts at once | bare forward | icgeom | ratio | goal of 1.15 |\n|--:|--:|--:|--:|---|")
     for batch in sorted({model.batch, 1}, reverse=True):
@@ -137,10 +137,10 @@ def time_recording(model: Model, twin, tokens: int, turns: int) -> None:
             ours.append(1e3 * seconds(partial(model.record, [request(each) for each in prompts])) / batch)
         cells = (f"{statistics.median(each):.1f} ({min(each):.1f} to {max(each):.1f})" for each in (bare[2:], ours[2:]))
         ratio = statistics.median(ours[2:]) / statistics.median(bare[2:])
-        print(f"| {batch} | {' | '.join(cells)} | {ratio:.2f} | {verdict(ratio <= 1.15)} |")
+        print(f"| {batch} | {' | '.join(cells)} | {ratio:.2f} | {judge(ratio <= 1.15)} |")
 
 
-def time_paper(model: Model, changes: dict) -> None:
+def time_paper(model: Model, changes: dict, judge: Callable[[bool], str]) -> None:
     overrides = {"figures.formats": [], **changes}  # Image files would need Chrome.
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "paper")
@@ -149,7 +149,7 @@ def time_paper(model: Model, changes: dict) -> None:
             raise SystemExit("Failed: the report is empty.")
         size = sum(file.stat().st_size for file in out.rglob("*"))
     print(f"\n{PAPER.name}, from loaded weights to the report: {taken:.1f} s and {size / 1e9:.1f} GB on disk.")
-    print(f"At most 90 s: {verdict(taken <= 90)}.")
+    print(f"At most 90 s: {judge(taken <= 90)}.")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -165,10 +165,11 @@ def main(arguments: list[str] | None = None) -> None:
     model = Model(bridge)
     print(f"{model.info.n_parameters:,} random weights, ready in {time.perf_counter() - start:.0f} s.")
     tokens, turns = (300, 2) if tiny else (1400, 9)
+    judge = (lambda _: "not judged on a tiny model") if tiny else verdict
     with torch.no_grad():
         check_against_transformers(model, twin, tokens)
-        time_recording(model, twin, tokens, turns)
-    time_paper(model, TINY_PAPER if tiny else {})
+        time_recording(model, twin, tokens, turns, judge)
+    time_paper(model, TINY_PAPER if tiny else {}, judge)
     if device == "cuda":
         print(f"Peak memory on the GPU: {torch.cuda.max_memory_allocated() / 1e9:.1f} GB.")
     print("Notices:", " ".join(model.notices) or "none.")

@@ -32,7 +32,11 @@ def pair(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("backend", "architecture"),
-    [*(("lens", name) for name in ARCHITECTURES), ("nnsight", "llama"), ("nnsight", "bloom")],
+    [
+        *(("lens", name) for name in ARCHITECTURES),
+        ("nnsight", "llama"),
+        pytest.param("nnsight", "bloom", marks=pytest.mark.slow),
+    ],
 )
 def test_cuts_equal_separate_full_passes(pair, backend, architecture):
     model, hf = pair(backend, architecture)

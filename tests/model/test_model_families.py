@@ -65,6 +65,7 @@ def with_lora(base, seed=0):
     return peft.get_peft_model(model, peft.LoraConfig(r=2, init_lora_weights=False, task_type="CAUSAL_LM")).eval()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:fan_in_fan_out")
 @pytest.mark.parametrize("architecture", ["llama", "gpt2"])
 def test_an_adapters_folder_and_a_peft_model_run_as_the_unmerged_model_does(tmp_path, architecture):

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from edit_samples import edit_lists, mixed_probes
+from edit_samples import PLANE, crossed, edit_lists, mixed_probes, transplants
 from plain_model import (
     CANDIDATES,
     assert_close,
+    assert_cuts,
     assert_recorded,
     assert_records_like,
     plain_pass,
@@ -69,6 +70,16 @@ def test_recordings_and_probes_equal_plain_transformers(architecture):
     assert_records_like(model, hf, requests)
     prefix, probes = token_ids(40), mixed_probes()
     np.testing.assert_allclose(model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=1e-4)
+
+
+@pytest.mark.parametrize("architecture", OPTIONS)
+def test_cuts_and_every_site_equal_plain_transformers(architecture):
+    model = Model(hooked(architecture))
+    assert len(model.info.sites) == 4
+    for site in model.info.sites:
+        edits = [causal.ablate(PLANE, layers=1, at="all", site=site)]
+        request = request_for(token_ids(20), site=site, edits=edits, cuts=[crossed(9), transplants(20, site)])
+        assert_cuts(model.record([request])[0], request, tiny_model(architecture))
 
 
 def test_a_soft_cap_and_local_attention_equal_the_models_own_pass():

@@ -130,6 +130,7 @@ assert "nnsight" not in sys.modules
 """
 
 
+@pytest.mark.slow
 def test_loading_is_silent_offline_and_changes_no_global_state(tmp_path):
     # GPT-2's bridge builds new layers, which draws random numbers.
     command = [sys.executable, "-c", FRESH_PROCESS, saved(tmp_path, tiny_model("gpt2"))]

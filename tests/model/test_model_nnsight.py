@@ -109,6 +109,7 @@ def server(ndif_client, llama_folder, monkeypatch):
 BUSY = ("ERROR", "Error starting model. Please try again later. Sorry for the inconvenience.")
 
 
+@pytest.mark.slow
 def test_a_run_records_the_servers_dtype_shows_the_queue_and_outlasts_a_passing_failure(
     server, small_config, llama_folder, tmp_path, capsys
 ):
