@@ -90,14 +90,13 @@ class Layout:
         cuts = []
         for number, cut in enumerate(request.cuts, start=1):
             own = sums[:, self._ends[number - 1] : self._ends[number]]
-            cuts.append(
-                Probed(_on_host(own / torch.tensor(cut.counts)[:, None].to(own)), probabilities[number], mass[number])
-            )
+            means = own / torch.tensor(cut.counts)[:, None].to(own)
+            cuts.append(Probed(means.cpu().numpy(), probabilities[number], mass[number]))
         axes = {"window": len(request.windows), "label": request.n_classes}
         windows = rearrange(sums[:, : self._ends[0]], "layer (window label) d -> window layer label d", **axes)
         counts = np.bincount(self.slots.numpy(), minlength=self._ends[0])
         return Recording(
-            sums=_on_host(windows.contiguous()),
+            sums=windows.contiguous().cpu().numpy(),
             counts=rearrange(counts, "(window label) -> window label", **axes),
             probabilities=probabilities[0],
             outsized=self._outsized(lengths[list(self.layers)]),
@@ -112,9 +111,3 @@ class Layout:
             if inside.size:
                 counts[window] = (inside > _OUTSIZED * np.median(inside, axis=1, keepdims=True)).sum(axis=1)
         return counts
-
-
-def _on_host(sums: Float[torch.Tensor, "*shape"]) -> Float[np.ndarray, "*shape"]:
-    if not sums.is_cuda:
-        return sums.cpu().numpy()
-    return torch.empty_like(sums, device="cpu", pin_memory=True).copy_(sums).numpy()
