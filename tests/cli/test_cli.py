@@ -25,6 +25,7 @@ def imports_of(*arguments):
     return done.stdout, {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_help_and_report_need_no_torch(tmp_path):
     text, modules = imports_of("--help")
     assert all(command in text for command in ("run", "report", "score", "sweep", "init"))

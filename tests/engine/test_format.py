@@ -5,11 +5,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 
 import icgeom
-from icgeom._engine.store import FORMAT
+from icgeom._engine.store import FORMAT, RunFolder
 
 DATA = Path(__file__).parents[1] / "data"
 WORDING = {"warnings", "sentence", "undefined", "reason", "claim", "rule", "measure", "name"}
@@ -85,3 +86,15 @@ def test_format_1_says_what_it_cannot_know():
     for claim in ("beyond_mixing.grid", "causal_context.grid", "structure.days", "imprint.days"):
         assert claim in warnings
         assert claim not in claims
+
+
+def test_a_unit_opens_in_xarray_as_it_was_written(tmp_path):
+    arrays = xr.Dataset(
+        {
+            "sums": (("window", "layer", "node"), np.arange(24, dtype=np.float32).reshape(2, 3, 4)),
+            "nodes": ("word", [3, 1]),
+        },
+        coords={"layer": [0, 2, 5], "end": ("window", [10, 20])},
+    )
+    RunFolder(tmp_path).write("a0", arrays)
+    xr.testing.assert_identical(xr.load_dataset(tmp_path / "units" / "a0.nc"), arrays)

@@ -101,6 +101,7 @@ def test_a_loaded_model_gives_the_numbers_of_a_named_one(small_config, tiny_fold
     assert bridge.training
 
 
+@pytest.mark.slow
 def test_the_nnsight_back_end_gives_the_same_run(small_config, tmp_path):
     options = {"draws": 1, "causal": {"prompts": 2, "pairs": 4, "ablation_prompts": 1}}
     lens = icgeom.run(small_config, out=tmp_path / "lens", **options)
@@ -112,6 +113,7 @@ def test_the_nnsight_back_end_gives_the_same_run(small_config, tmp_path):
 
 
 @pytest.mark.parametrize("graph", ["line:5", "hex:3x3", "torus:3x3", "tree:2x2", "ring:4", "grid:2x3"])
+@pytest.mark.slow
 def test_every_kind_of_graph_runs_to_a_report(small_config, tmp_path, graph):
     causal = {"prompts": 2, "pairs": 3, "ablation_prompts": 2}
     results = icgeom.run(
@@ -128,6 +130,7 @@ def test_a_layout_figure_keeps_the_layouts_shape():
     assert procrustes(np.column_stack([solid.x, solid.y, solid.z]), layout)[2] == pytest.approx(0, abs=1e-8)
 
 
+@pytest.mark.slow
 def test_importing_icgeom_changes_no_global_state():
     script = """
 import random, warnings, numpy, torch, plotly.io as io

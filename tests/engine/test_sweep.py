@@ -39,7 +39,7 @@ def free_port():
 def test_a_sweep_equals_its_runs_and_loads_each_model_once(config, tmp_path, monkeypatch):
     loads, load = [], engines.load_model
     monkeypatch.setattr(
-        engines, "load_model", lambda options, revision: loads.append(options.name) or load(options, revision)
+        engines, "load_model", lambda options, *rest: loads.append(options.name) or load(options, *rest)
     )
     models = config["sweep"]["models"]
     swept = icgeom.sweep(config, out=tmp_path / "sweep", overrides={"sweep.seeds": [0, 1]})

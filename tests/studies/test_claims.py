@@ -182,6 +182,7 @@ def test_many_prompts_of_two_draws_are_still_two_samples(verdicts):
     assert set(verdicts({"graph": "ring:8", "prompts": 12, "draws": 2}).values()) == {"inconclusive"}
 
 
+@pytest.mark.slow
 def test_random_weights_learn_nothing(small_config, tmp_path):
     small_config["tasks"] = {"grid": {"graph": "grid:3x3"}, "days": WEEKDAYS | {"irregular_orders": 0}}
     summary = icgeom.run(small_config, out=tmp_path, length=300, prompts=8, contexts=[], quiet=True).summary

@@ -1,14 +1,18 @@
 """Writing files so that a crash or a full disk leaves the old one or the new one, never a part."""
 
+import io
 import json
 import math
 import os
 from pathlib import Path
 from typing import Any
 
+import h5py
 import xarray as xr
 
 PARTIAL = ".partial"
+# How the netCDF-4 format marks an axis that has no coordinates.
+_BARE_AXIS = "This is a netCDF dimension but not a netCDF variable."
 
 
 def write_atomically(path: Path, *parts: bytes | memoryview | str) -> None:
@@ -42,3 +46,21 @@ def json_text(value: Any) -> str:
 def netcdf_bytes(arrays: xr.Dataset) -> memoryview:
     # Built in memory, so that a full disk is an ordinary OSError and not a fault inside HDF5.
     return arrays.to_netcdf(engine="h5netcdf")
+
+
+def unit_bytes(arrays: xr.Dataset) -> memoryview:
+    """A netCDF file of plain numbers. xarray would spend longer on the axes than a small model takes to run."""
+    content = io.BytesIO()
+    with h5py.File(content, "w", track_order=True) as file:
+        for axis, size in arrays.sizes.items():
+            if axis in arrays.coords:
+                file.create_dataset(axis, data=arrays[axis].values).make_scale(axis)
+            else:
+                file.create_dataset(axis, (size,), "f4").make_scale(f"{_BARE_AXIS}{size:10}")
+        for name in (name for name in arrays.variables if name not in arrays.sizes):
+            stored = file.create_dataset(name, data=arrays.variables[name].values)
+            for place, axis in zip(stored.dims, arrays.variables[name].dims, strict=True):
+                place.attach_scale(file[axis])
+        if others := [name for name in arrays.coords if name not in arrays.sizes]:
+            file.attrs["coordinates"] = " ".join(map(str, others))
+    return content.getbuffer()

@@ -15,7 +15,7 @@ import xarray as xr
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from icgeom._engine.store.files import PARTIAL, netcdf_bytes, write_atomically
+from icgeom._engine.store.files import PARTIAL, unit_bytes, write_atomically
 from icgeom._engine.store.manifest import FORMAT, Manifest
 from icgeom._engine.store.outputs import MARKER, Outputs
 from icgeom._errors import DamagedUnit, InputError
@@ -174,7 +174,7 @@ class RunFolder:
 
     def write(self, key: str, arrays: xr.Dataset) -> None:
         # HDF5 ignores a trailer. Unlike its own checksums, this one also covers the file's metadata.
-        content, digest = netcdf_bytes(arrays), hashlib.sha256(key.encode())
+        content, digest = unit_bytes(arrays), hashlib.sha256(key.encode())
         digest.update(content)
         write_atomically(self.unit_path(key), content, digest.digest())
 
