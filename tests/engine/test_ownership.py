@@ -29,7 +29,9 @@ def current(folder):
     """What a command reports: its outputs' names, and the numbers."""
     files = {name: each for name, each in contents(folder).items() if not name.startswith((".", "earlier", "units"))}
     names = {name for name in files if not name.startswith("models")}
-    return names, [files.get(name) for name in ("summary.json", "table.csv", "claims.csv")]
+    # Once the manifest is deleted, nothing knows where the stored units ran.
+    summary = json.loads(files.get("summary.json", "{}")) | {"device": None}
+    return names, [summary, files.get("table.csv"), files.get("claims.csv")]
 
 
 @pytest.fixture
