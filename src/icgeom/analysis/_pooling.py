@@ -15,8 +15,8 @@ from jaxtyping import Float, Int
 
 from icgeom._engine.store import ConditionEntry, RunFolder
 from icgeom.analysis._measures import AT_ONCE, Grams, gram_of
-from icgeom.geometry._halves import as_halves, centered_on
-from icgeom.geometry._pooling import _squared_distances
+from icgeom.geometry._halves import as_halves
+from icgeom.geometry._pooling import _mean_gram, _pairs, _squared_distances
 
 # In place of a window: the crossed probes, whose two cuts serve as halves.
 CROSSED: Final = "crossed"
@@ -108,13 +108,11 @@ def _distance_parts(totals: Totals) -> Parts:
 
 
 def _from_distances(squared: Grams, counts: np.ndarray, log_size: np.ndarray, n_samples: np.ndarray) -> Grams:
-    """At the samples' typical size. Two nodes that no sample has together lie at the mean distance."""
+    """At the samples' typical size."""
     kept = np.diagonal(counts, axis1=-2, axis2=-1) > 0
     kept = kept & (kept.mean(axis=-1, keepdims=True) > 0.5)  # A few points fit anything.
-    mean = np.where(counts > 0, squared / np.maximum(counts, 1), 1.0)
-    gram = centered_on(centered_on(-mean / 2, kept).mT, kept)
     scale = 2 * np.exp(log_size / np.maximum(n_samples, 1)) / np.maximum(kept.sum(axis=-1) - 1, 1)
-    return np.where(kept[..., :, None] & kept[..., None, :], gram * scale[:, None, None], np.nan)
+    return np.where(_pairs(kept), _mean_gram(squared, counts, kept) * scale[:, None, None], np.nan)
 
 
 def _draw_parts(totals: Totals) -> Parts:

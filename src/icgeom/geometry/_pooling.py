@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from icgeom._arrays import as_float
 from icgeom._errors import InputError
@@ -77,9 +77,8 @@ def pooled_gram(distances: Float[Any, "draw *batch n n"]) -> Float[np.ndarray, "
         )
     known = ~np.isnan(squared)
     counts = known.sum(axis=0)
-    mean = np.where(counts > 0, squared.sum(axis=0, where=known) / np.maximum(counts, 1), 1.0)
     kept = np.diagonal(counts, axis1=-2, axis2=-1) > 0
-    values, vectors = np.linalg.eigh(centered_on(centered_on(-mean / 2, kept).mT, kept))
+    values, vectors = np.linalg.eigh(_mean_gram(squared.sum(axis=0, where=known), counts, kept))
     values = np.maximum(values, 0)
     values /= np.where(values.any(axis=-1), values.sum(axis=-1), np.nan)[..., None]
     return np.where(_pairs(kept), (vectors * values[..., None, :]) @ vectors.mT, np.nan)
@@ -121,6 +120,14 @@ def hop_profile(
         counts = np.bincount(hops, ~np.isnan(difference))[1:]
         profile[entry] = np.bincount(hops, np.nan_to_num(difference))[1:] / np.where(counts > 0, counts, np.nan)
     return profile
+
+
+def _mean_gram(
+    sums: Float[np.ndarray, "*batch n n"], counts: Int[np.ndarray, "*batch n n"], kept: Kept
+) -> Float[np.ndarray, "*batch n n"]:
+    """From squared distances added up pair by pair. Two nodes that no draw has together lie at the mean distance."""
+    mean = np.where(counts > 0, sums / np.maximum(counts, 1), 1.0)
+    return centered_on(centered_on(-mean / 2, kept).mT, kept)
 
 
 def _squared_distances(points: Halves) -> Float[np.ndarray, "*batch n n"]:
