@@ -13,8 +13,9 @@ import transformers
 from edit_samples import crossed
 from plain_model import assert_cuts, request_for, token_ids
 from tiny_models import VOCABULARY, as_bridge, save_tiny_model, tiny_model
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from icgeom.model import Model, NnsightModel, _probing, describe
+from icgeom.model import Model, NnsightModel, _float32, _probing, describe
 from icgeom.model._lens import _Bridge
 
 REQUEST = request_for(token_ids(30), cuts=[crossed(12)])
@@ -130,6 +131,40 @@ def test_rounding_in_bfloat16_turns_no_fast_path_off(monkeypatch):
     assert all(weight.dtype == torch.bfloat16 for weight in model._runner.lens.weights.parameters())
     monkeypatch.setattr("icgeom.model._fast_paths.InFloat32", contextlib.nullcontext)
     assert "is off" in in_bfloat16("mixtral", seed=1, num_hidden_layers=8, num_local_experts=8).notices[0]
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", "neox"])
+@pytest.mark.parametrize("in_hardware", [False, True])
+def test_bfloat16_multiplies_in_float32_only_where_torch_would_emulate_it(architecture, in_hardware, monkeypatch):
+    monkeypatch.setattr("icgeom.model._devices._cpu_has_bfloat16", lambda: in_hardware)
+    monkeypatch.setattr(_float32, "_WEIGHTS_AT_ONCE", 300)
+    model, ids = in_bfloat16(architecture), token_ids(30)
+    with Products() as products:
+        found = model.residuals(ids)
+    assert products.types == {torch.bfloat16 if in_hardware else torch.float32}
+    assert torch.equal(found, found.bfloat16().float())
+    plain = tiny_model(architecture).bfloat16()(torch.tensor(ids)[None], output_hidden_states=True).hidden_states
+    assert (found[0] - plain[1][0]).norm() < 0.01 * plain[1].norm()
+    assert not any("is off" in notice for notice in model.notices)
+
+
+class Products(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.types = set()
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        if operation.overloadpacket in (torch.ops.aten.mm, torch.ops.aten.addmm):
+            self.types.add(args[1].dtype)
+        return operation(*args, **(kwargs or {}))
+
+
+def test_a_wrong_product_is_caught_in_bfloat16(monkeypatch):
+    monkeypatch.setattr("icgeom.model._devices._cpu_has_bfloat16", lambda: False)
+    right = _float32._wide_linear
+    monkeypatch.setattr(_float32, "_wide_linear", lambda *arguments: right(*arguments).flip(-1))
+    (notice,) = in_bfloat16("llama").notices
+    assert notice.startswith("Multiplying in float32 is off")
 
 
 def test_a_wrong_mask_is_caught_in_bfloat16(monkeypatch):

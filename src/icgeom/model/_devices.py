@@ -67,6 +67,10 @@ def choose_dtype(dtype: str = "auto", device: str = "auto") -> str:
     return "bfloat16" if on_gpu or (name == "fast" and chosen == "cpu" and _cpu_has_bfloat16()) else "float32"
 
 
+def emulates_bfloat16(dtype: str, device: str) -> bool:
+    return dtype == "bfloat16" and device == "cpu" and not _cpu_has_bfloat16()
+
+
 def _cpu_has_bfloat16() -> bool:
     if not hasattr(torch.cpu, "get_capabilities"):  # An older torch, which can tell only of x86.
         return torch.cpu._is_avx512_bf16_supported()

@@ -11,6 +11,7 @@ from jaxtyping import Int
 
 from icgeom import causal
 from icgeom._errors import InputError
+from icgeom.model._devices import emulates_bfloat16
 from icgeom.model._float32 import InFloat32
 from icgeom.model._info import ModelInfo, not_causal
 from icgeom.model._interface import Backend, Recording, Request, every_edit
@@ -32,6 +33,7 @@ _FALLBACKS = {
     "replay": "Skipping the blocks below an edit is off, so they are run again",
     "packed": "Packing probes is off, so they run in small batches",
     "few_rows": "Caching only the averaged tokens of a long prompt is off, so it takes more memory",
+    "wide_products": "Multiplying in float32 is off, so torch emulates bfloat16",
 }
 
 
@@ -48,6 +50,8 @@ def verified_paths(runner: Runner, info: ModelInfo) -> tuple[Paths, list[str]]:
         "packed": _Trial.probes,
         "few_rows": _Trial.few_rows,
     }
+    if emulates_bfloat16(runner.dtype, runner.device.type):
+        differences["wide_products"] = _Trial.chunks_and_probes
     for name, difference in differences.items():
         if name in ("replay", "packed", "few_rows") and not (paths.fused and paths.cache):
             continue

@@ -1,12 +1,15 @@
-"""Running a half-precision model in float32, with no room needed for a second copy of its weights."""
+"""Float32 arithmetic on a half-precision model, with no room needed for a second copy of its weights."""
 
 from typing import Any
 
 import torch
+from torch.nn.functional import linear
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 _HALF = (torch.bfloat16, torch.float16)
+_WEIGHTS_AT_ONCE = 2**22  # A larger copy would be mapped afresh each time, which costs a tenth of the product.
 
 
 class InFloat32(TorchDispatchMode):
@@ -19,6 +22,28 @@ class InFloat32(TorchDispatchMode):
             return _widened(operation(*args, **(kwargs or {})))
         args, kwargs = tree_map(_widened, (args, kwargs or {}))
         return operation(*args, **kwargs)
+
+
+class WideProducts(TorchFunctionMode):
+    """Inside, linear layers multiply in float32 and round the sums, as bfloat16 hardware does.
+
+    On a CPU without that hardware, this is about three times as fast as torch's own emulation.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is linear and not kwargs:
+            return _wide_linear(*args)
+        if function is torch.addmm:  # As in GPT-2's layers.
+            return function(*map(_widened, args), **(kwargs or {})).to(args[1].dtype)
+        return function(*args, **(kwargs or {}))
+
+
+def _wide_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+    wide, rows, pieces = inputs.float(), max(1, _WEIGHTS_AT_ONCE // weight.shape[1]), []
+    for at in range(0, len(weight), rows):
+        offset = None if bias is None else bias[at : at + rows].float()
+        pieces.append(linear(wide, weight[at : at + rows].float(), offset).to(inputs.dtype))
+    return torch.cat(pieces, dim=-1) if pieces[1:] else pieces[0]
 
 
 def _widened(value: Any) -> Any:

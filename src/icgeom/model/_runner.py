@@ -1,7 +1,7 @@
 """Forward passes through `run_with_cache`, with edits attached and always removed."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from einops import rearrange
 from jaxtyping import Float, Int
 
 from icgeom._errors import InputError
+from icgeom.model._float32 import WideProducts
 from icgeom.model._lens import Lens
 from icgeom.model._patches import Interventions, Text, lay_out
 from icgeom.model._sites import writers_in
@@ -31,6 +32,7 @@ class Paths:
     replay: bool = False
     packed: bool = False
     few_rows: bool = False
+    wide_products: bool = False
     # Plainer still, for a model that its user has changed: passes run on to the model's own logits.
     to_logits: bool = False
 
@@ -231,7 +233,7 @@ class Runner:
     ) -> list[torch.Tensor]:
         """The activations at these hook points, from a pass that stops before the unembedding."""
         ids, wanted = ids.to(self.device), set(names)
-        with self.lens.stopping_before_logits():
+        with self.lens.stopping_before_logits(), WideProducts() if self.paths.wide_products else nullcontext():
             _, activations = self.lens.model.run_with_cache(
                 ids,
                 names_filter=wanted.__contains__,
