@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 _CONFIG = (
-    "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling, robustness, "
+    "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling, robustness, sizes, "
     "biased, unseen, switch or chat."
 )
 _GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or the path of a graph's file."
