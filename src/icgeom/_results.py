@@ -14,7 +14,7 @@ from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf
 from icgeom._engine.store.outputs import Outputs
 from icgeom._errors import InputError, did_you_mean
 from icgeom._report.canvas import FONT, Chart, as_figure
-from icgeom._report.export import image_files
+from icgeom._report.export import Images
 from icgeom._report.panels import single_panel
 from icgeom._report.report import Drawn, Report
 from icgeom._report.sweeps import sweep_figures
@@ -176,16 +176,18 @@ class Results(_Figures):
 
     def _write_report(self) -> list[str]:
         charts: dict[str, Drawn] = {}
-        for name, (study, draw) in self._run.figures.items():
-            with self._run.studies.guard(study):
-                charts[name] = Drawn.of(draw())
-        files: dict[str, str | bytes] = {
-            **Report(self._run, charts).files(),
-            "summary.json": json_text(self.summary),
-            "samples.csv": csv_text(plain(self.table().round(6).to_dict("records"))),
-            **{f"analysis/{name}.nc": bytes(netcdf_bytes(self.metrics(name))) for name in self._run.tasks},
-        }
-        return _write(self._run.folder.outputs(), files, charts, self._run.manifest.figure_formats)
+        with Images(self._run.manifest.figure_formats) as images:
+            for name, (study, draw) in self._run.figures.items():
+                with self._run.studies.guard(study):
+                    charts[name] = Drawn.of(draw())
+                    images.add(name, charts[name].spec)
+            files: dict[str, str | bytes] = {
+                **Report(self._run, charts).files(),
+                "summary.json": json_text(self.summary),
+                "samples.csv": csv_text(plain(self.table().round(6).to_dict("records"))),
+                **{f"analysis/{name}.nc": bytes(netcdf_bytes(self.metrics(name))) for name in self._run.tasks},
+            }
+            return _write(self._run.folder.outputs(), files, images)
 
     def _known(self, task: str) -> str:
         if task not in self._run.tasks:
@@ -248,7 +250,10 @@ class SweepResults(_Figures):
             "table.nc": bytes(netcdf_bytes(self.table)),
             **Report(sweep, charts).files(),
         }
-        return notices + _write(SweepFolder(self.path).outputs(), files, charts, sweep.record.figure_formats)
+        with Images(sweep.record.figure_formats if charts else ()) as images:
+            for name, chart in charts.items():
+                images.add(name, chart.spec)
+            return notices + _write(SweepFolder(self.path).outputs(), files, images)
 
     def __repr__(self) -> str:
         return f"SweepResults({str(self.path)!r})"
@@ -257,10 +262,10 @@ class SweepResults(_Figures):
         return Report(self._sweep).notebook_html()
 
 
-def _write(outputs: Outputs, files: dict[str, str | bytes], charts: dict[str, Drawn], formats: list[str]) -> list[str]:
+def _write(outputs: Outputs, files: dict[str, str | bytes], images: Images) -> list[str]:
     notices = outputs.write(files)  # Before the images, which take a while.
-    images, problem = image_files({name: chart.spec for name, chart in charts.items()}, formats)
-    notices += outputs.write({f"figures/{name}": content for name, content in images.items()}) if images else []
+    drawn, problem = images.finish()
+    notices += outputs.write({f"figures/{name}": content for name, content in drawn.items()}) if drawn else []
     return [*notices, problem] if problem else notices
 
 

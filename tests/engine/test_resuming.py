@@ -66,7 +66,7 @@ def test_a_run_killed_at_five_random_moments_equals_an_uninterrupted_one(small_c
 def test_a_finished_run_or_a_changed_plot_option_loads_no_weights(run, forbid_weights, monkeypatch):
     first = run(causal={"pairs": 3}, draws=1)
     forbid_weights()
-    monkeypatch.setattr("icgeom._report.export._images", lambda images: dict.fromkeys(images, b"image"))
+    monkeypatch.setattr("icgeom._report.export._images", lambda figures, _: {f"{n}.svg": b"" for n, _ in figures})
     again = run(causal={"pairs": 3}, draws=1, overrides={"figures.formats": ["svg"]})
     assert len(list(again.path.glob("figures/*.svg"))) == len(again.figure_names)
     assert again.summary == first.summary

@@ -4,13 +4,14 @@ import csv
 import io
 import itertools
 import sys
+import threading
 
 import numpy as np
 import plotly.graph_objects as go
 import pytest
 from plotly.subplots import make_subplots
 
-from icgeom._report.export import image_files, write_figure
+from icgeom._report.export import Images, write_figure
 from icgeom._report.labels import label_offsets, text_size
 from icgeom._report.panels import figure_rows, single_panel
 from icgeom._report.tables import Table, latex_text
@@ -21,10 +22,16 @@ def rows_of(path):
     return list(csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig"))))
 
 
+def image_files(figure, formats):
+    with Images(formats) as images:
+        images.add("f", figure.to_dict())
+        return images.finish()
+
+
 @pytest.mark.slow
 @pytest.mark.browser
 def test_figures_are_written_as_images(awkward, chromium):
-    files, problem = image_files({"f": awkward.panel("fig02").to_dict()}, ["png", "svg", "pdf"])
+    files, problem = image_files(awkward.panel("fig02"), ["png", "svg", "pdf"])
     assert problem is None
     assert files["f.png"].startswith(b"\x89PNG")
     assert files["f.pdf"].startswith(b"%PDF")
@@ -33,7 +40,15 @@ def test_figures_are_written_as_images(awkward, chromium):
 
 def test_without_kaleido_one_line_says_how_to_get_images(awkward, monkeypatch):
     monkeypatch.setitem(sys.modules, "kaleido", None)
-    assert "pip install" in image_files({"f": awkward.figure().to_dict()}, ["png"])[1]
+    assert "pip install" in image_files(awkward.figure(), ["png"])[1]
+
+
+def test_an_error_in_the_analysis_leaves_no_thread_waiting_for_figures(monkeypatch):
+    monkeypatch.setattr("icgeom._report.export._images", lambda figures, _: dict(figures))
+    before = set(threading.enumerate())
+    with pytest.raises(KeyboardInterrupt), Images(["png"]):
+        raise KeyboardInterrupt
+    assert set(threading.enumerate()) <= before
 
 
 def test_a_lone_page_offers_no_upload(awkward, tmp_path):

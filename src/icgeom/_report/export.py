@@ -1,9 +1,12 @@
 """Figures as images, where kaleido finds a browser."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Self
 
 import plotly.graph_objects as go
 
@@ -16,13 +19,34 @@ PLOTLY_CONFIG = {"displaylogo": False, "responsive": False, "showSendToCloud": F
 _PNG_SCALE = 2
 
 
-def image_files(figures: Mapping[str, Spec], formats: Sequence[str]) -> tuple[dict[str, bytes], str | None]:
-    """Each image by its file's name, or a line on how to get them if they could not be made."""
-    images = {f"{name}.{kind}": figure for name, figure in figures.items() for kind in formats}
-    try:
-        return _images(images) if images else {}, None
-    except InputError as error:
-        return {}, str(error)
+class Images:
+    """Draws figures as they are added, in a thread, so that the browser works while the analysis goes on."""
+
+    def __init__(self, formats: Sequence[str]) -> None:
+        self._waiting: SimpleQueue[tuple[str, Spec] | None] = SimpleQueue()
+        self._thread = ThreadPoolExecutor(1)
+        self._files = self._thread.submit(_images, iter(self._waiting.get, None), formats) if formats else None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(Empty):  # After an error, what still waits is not wanted.
+            while True:
+                self._waiting.get_nowait()
+        self._waiting.put(None)
+        self._thread.shutdown()
+
+    def add(self, name: str, figure: Spec) -> None:
+        self._waiting.put((name, figure))
+
+    def finish(self) -> tuple[dict[str, bytes], str | None]:
+        """Each image by its file's name, or a line on how to get them if they could not be made."""
+        self._waiting.put(None)
+        try:
+            return self._files.result() if self._files else {}, None
+        except InputError as error:
+            return {}, str(error)
 
 
 def write_figure(path: Path, figure: go.Figure) -> None:
@@ -32,10 +56,10 @@ def write_figure(path: Path, figure: go.Figure) -> None:
     elif kind not in IMAGE_FORMATS:
         raise InputError(f"A figure's name must end in .html, .png, .svg or .pdf, unlike {path}.")
     else:
-        write_atomically(path, _images({path.name: figure.to_dict()})[path.name])
+        write_atomically(path, *_images([(path.stem, figure.to_dict())], [kind]).values())
 
 
-def _images(images: Mapping[str, Spec]) -> dict[str, bytes]:
+def _images(figures: Iterable[tuple[str, Spec]], formats: Sequence[str]) -> dict[str, bytes]:
     try:
         import kaleido
     except ImportError:
@@ -47,17 +71,17 @@ def _images(images: Mapping[str, Spec]) -> dict[str, bytes]:
             await self.tabs_ready.put(tab)
 
     # A PDF is printed from the page itself, so it needs a clean one.
-    renderer = kaleido.Kaleido if any(name.lower().endswith(".pdf") for name in images) else OnePage
+    renderer = kaleido.Kaleido if "pdf" in formats else OnePage
 
     async def render() -> dict[str, bytes]:
         # Without MathJax, nothing is fetched from the network.
         async with renderer(mathjax=False) as browser:
             rendered = {}
-            for name, figure in images.items():
-                kind = name.rpartition(".")[2].lower()
+            for name, figure in figures:
                 size = {side: figure["layout"][side] for side in ("width", "height")}
-                options = {"format": kind, "scale": _PNG_SCALE if kind == "png" else 1, **size}
-                rendered[name] = await browser.calc_fig(figure, opts=options)
+                for kind in formats:
+                    options = {"format": kind, "scale": _PNG_SCALE if kind == "png" else 1, **size}
+                    rendered[f"{name}.{kind}"] = await browser.calc_fig(figure, opts=options)
             return rendered
 
     try:

@@ -5,9 +5,12 @@ import json
 import platform
 import uuid
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from importlib import metadata
+
+import xarray as xr
 
 from icgeom._engine.config import Config
 from icgeom._engine.hooks import Studies, study_name
@@ -119,10 +122,18 @@ def _complete(folder: RunFolder, engine: Engine, progress: Progress, size: int, 
         return
     # The folder's files may belong to other tasks, which the first check could not know.
     require_space(folder.path, size * len(missing) // len(jobs))
-    with progress.bar(len(missing)) as advance:
-        for job, arrays in engine.run(missing):
+    with progress.bar(len(missing)) as advance, ThreadPoolExecutor(1) as writer:
+
+        def store(job: Job, arrays: xr.Dataset) -> None:
             folder.write(job.key, arrays)
             advance(job.label)
+
+        # The model goes on while a unit is hashed and written, but never more than one unit ahead.
+        writing = writer.submit(lambda: None)
+        for job, arrays in engine.run(missing):
+            writing.result()
+            writing = writer.submit(store, job, arrays)
+        writing.result()
 
 
 def _is_stored(job: Job, folder: RunFolder, progress: Progress) -> bool:

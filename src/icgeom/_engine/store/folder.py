@@ -36,6 +36,8 @@ _OUTPUTS = (
     "prompts",
 )
 _READ_BYTES = 2**20
+# The states in which this process wrote or checked units. A large run's checksums take many seconds.
+_WHOLE: set[object] = set()
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -119,12 +121,16 @@ def released_outputs(path: Path, names: list[str]) -> Iterator[Path]:
     yield from (path / name for name in ("report.html", "figures/plotly.min.js", *names))
 
 
+def _state(path: Path) -> tuple[str, int, int, int]:
+    status = path.stat()
+    return path.name, status.st_ino, status.st_size, status.st_ctime_ns
+
+
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self._manifest = self.path / RECORDS["run"]
         self.units = shared_root(self.path, "units") / "units"
-        self._verified: set[tuple[str, int, int]] = set()
 
     def manifest(self) -> Manifest:
         return read_record(self._manifest, Manifest, "run")
@@ -177,22 +183,22 @@ class RunFolder:
         content, digest = unit_bytes(arrays), hashlib.sha256(key.encode())
         digest.update(content)
         write_atomically(self.unit_path(key), content, digest.digest())
+        _WHOLE.add(_state(self.unit_path(key)))
 
     def verified(self, key: str) -> Path:
         """The unit's file. Its checksum is worked out again only if the file has changed."""
         path = self.unit_path(key)
         if not path.is_file():
             raise DamagedUnit(f"{path} is missing. Repeat the `icgeom run` to compute it.")
-        status = path.stat()
-        if (state := (key, status.st_size, status.st_ctime_ns)) not in self._verified:
-            digest, size = hashlib.sha256(key.encode()), status.st_size - _DIGEST_BYTES
+        if (state := _state(path)) not in _WHOLE:
+            digest, size = hashlib.sha256(key.encode()), path.stat().st_size - _DIGEST_BYTES
             with path.open("rb") as file:
                 for start in range(0, size, _READ_BYTES):
                     digest.update(file.read(min(_READ_BYTES, size - start)))
                 stored = file.read()
             if digest.digest() != stored:
                 raise DamagedUnit(f"{path} is damaged. Repeat the `icgeom run` to compute it again.")
-            self._verified.add(state)
+            _WHOLE.add(state)
         return path
 
     def read(self, key: str, *names: str, at: Mapping[str, Any] = {}) -> dict[str, np.ndarray]:
