@@ -14,7 +14,7 @@ from icgeom._errors import InputError
 from icgeom.analysis._measures import AT_ONCE
 
 _FILE_OVERHEAD = 20_000
-REPORT_BYTES = 30_000_000
+REPORT_BYTES = 20_000_000
 # Python with torch, transformers and the report's libraries.
 PROGRAM_BYTES = 800_000_000
 # How many arrays of a batch's size, or of nodes × nodes, the analysis holds at its peak.
@@ -45,11 +45,12 @@ def task_cost(task: Task, studies: Studies) -> Cost:
     probes += crossed * 2 * len(first_words(task)) * nodes
     disk = (windows + crossed) * window_bytes + prompts * prompt_bytes + 4 * probes * nodes
     unit = (len(main.windows) + main.crossed) * window_bytes + prompt_bytes
-    # A unit is held as arrays and as a file. Its probabilities are scored in float64, several times over.
+    # A unit is held as arrays and as a file while the next is recorded. Its probabilities are scored in float64,
+    # several times over.
     working = (
         8 * _WORKING_ARRAYS * max(nodes**2, min(AT_ONCE, len(task.layers) * nodes * max(nodes, task.model.d_model)))
     )
-    memory = max(4 * unit, unit + working + 10 * prompt_bytes) + 40 * prompts * task.length
+    memory = max(6 * unit, unit + working + 10 * prompt_bytes) + 40 * prompts * task.length
     # With no key-value cache, each probe runs its prompt again.
     return Cost(prompts, prompts * tokens + probes * (1 if task.model._caches else tokens), tokens, disk, memory)
 
