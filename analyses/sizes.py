@@ -48,5 +48,6 @@ for column, lines in enumerate(PANELS.values(), 1):
     figure.add_hline(found[0].bar, line_dash="dash", line_width=1, opacity=1, row=1, col=column)
     figure.update_layout({legend: {"x": figure.get_subplot(1, column).xaxis.domain[0], "y": -0.12, "yanchor": "top"}})
 figure.update_xaxes(tickvals=list(range(len(models))), ticktext=[model.rpartition("/")[2] for model in models])
+figure.update_yaxes(rangemode="tozero")
 figure.update_layout(template="simple_white", width=1150, height=470, margin={"l": 45, "r": 15, "t": 40})
 figure.write_html(sweep.path / "sizes.html")
