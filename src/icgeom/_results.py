@@ -243,16 +243,16 @@ class SweepResults(_Figures):
 
     def _write_report(self) -> list[str]:
         sweep, charts, notices = self._sweep, {name: Drawn.of(draw()) for name, draw in self._figures().items()}, []
-        for label, run in sweep.runs.items():
-            notices += run.folder.outputs().write({"summary.json": json_text(sweep.summaries[label])})
-        files: dict[str, str | bytes] = {
-            "table.csv": csv_text(sweep.rows),
-            "table.nc": bytes(netcdf_bytes(self.table)),
-            **Report(sweep, charts).files(),
-        }
         with Images(sweep.record.figure_formats if charts else ()) as images:
             for name, chart in charts.items():
                 images.add(name, chart.spec)
+            for label, run in sweep.runs.items():
+                notices += run.folder.outputs().write({"summary.json": json_text(sweep.summaries[label])})
+            files: dict[str, str | bytes] = {
+                "table.csv": csv_text(sweep.rows),
+                "table.nc": bytes(netcdf_bytes(self.table)),
+                **Report(sweep, charts).files(),
+            }
             return notices + _write(SweepFolder(self.path).outputs(), files, images)
 
     def __repr__(self) -> str:
