@@ -36,16 +36,14 @@ figure = make_subplots(1, len(PANELS), subplot_titles=list(PANELS))
 for column, lines in enumerate(PANELS.values(), 1):
     legend = f"legend{column + 1}"
     for place, (name, claim) in enumerate(lines.items()):
-        found = [each[claim].requirements[-1] for each in claims]
-        print(
-            f"{name}:", "; ".join(f"{each[claim].requirements[-1].estimate} {each[claim].verdict}" for each in claims)
-        )
-        values = [each.estimate for each in found]
+        found = [each[claim] for each in claims]
+        values = [each.requirements[-1].estimate for each in found]
+        print(f"{name}:", "; ".join(f"{value} {each.verdict}" for value, each in zip(values, found, strict=True)))
         errors = {"array": [v.high - v.value for v in values], "arrayminus": [v.value - v.low for v in values]}
         x = [number + 0.06 * (place - (len(lines) - 1) / 2) for number in range(len(models))]
         style = {"name": name, "legend": legend, "line_color": COLOURS[place], "mode": "lines+markers"}
         figure.add_scatter(x=x, y=[v.value for v in values], error_y=errors | {"width": 3}, row=1, col=column, **style)
-    figure.add_hline(found[0].bar, line_dash="dash", line_width=1, opacity=1, row=1, col=column)
+    figure.add_hline(found[0].requirements[-1].bar, line_dash="dash", line_width=1, opacity=1, row=1, col=column)
     figure.update_layout({legend: {"x": figure.get_subplot(1, column).xaxis.domain[0], "y": -0.12, "yanchor": "top"}})
 figure.update_xaxes(tickvals=list(range(len(models))), ticktext=[model.rpartition("/")[2] for model in models])
 figure.update_yaxes(rangemode="tozero")
