@@ -1,4 +1,4 @@
-"""Everything that a user's program can name, as plain data. `data/released.json` holds the released one."""
+"""Everything that a user's program can name, as plain data. `data/released.json` holds each release's."""
 
 import inspect
 import json
@@ -75,8 +75,10 @@ def config_and_score_keys():
 
 def surface(run_folder, sweep_folder):
     results, swept = icgeom.Results(run_folder), icgeom.SweepResults(sweep_folder)
+    tiny = swept.results("tiny")
+    attributes = [name for name in vars(results._run.tasks["grid"]) if not name.startswith("_")]
     return {
-        "python": python_names(),
+        "python": python_names() | {f"icgeom.analysis.Measurements.{name}": None for name in attributes},
         "flags": flags(),
         **config_and_score_keys(),
         "summary_keys": sorted(key_paths(results.summary)),
@@ -84,4 +86,7 @@ def surface(run_folder, sweep_folder):
         "figure_names": results.figure_names,
         "metrics": list(results.metrics("grid").variables),
         "sweep_measures": list(swept.table.variables),
+        "sweep_summary_keys": sorted(key_paths(tiny.summary)),
+        "sweep_claim_ids": list(tiny.claims),
+        "sweep_figure_names": swept.figure_names + tiny.figure_names,
     }

@@ -8,11 +8,14 @@ from public_surface import surface
 
 DATA = Path(__file__).parent / "data"
 RELEASED = json.loads((DATA / "released.json").read_text(encoding="utf-8"))
+FORMATS = {"680270f": 1, "cf6fd27": 2}
 
 
-@pytest.fixture(scope="module")
-def today():
-    return surface(DATA / "format-1-run", DATA / "format-1-sweep")
+@pytest.fixture(scope="module", params=RELEASED)
+def release(request):
+    """What a release had, and what today's code makes of the folders that it wrote."""
+    number = FORMATS[request.param]
+    return RELEASED[request.param], surface(DATA / f"format-{number}-run", DATA / f"format-{number}-sweep")
 
 
 def accepts_the_same_calls(now, then):
@@ -25,14 +28,16 @@ def accepts_the_same_calls(now, then):
     )
 
 
-@pytest.mark.parametrize("kind", RELEASED)
-def test_released_names_stay(today, kind):
-    assert [name for name in RELEASED[kind] if name not in today[kind]] == []
+def test_released_names_stay(release):
+    then, today = release
+    assert [(kind, name) for kind, names in then.items() for name in names if name not in today[kind]] == []
 
 
-def test_released_calls_stay_valid(today):
-    callables = {name: then for name, then in RELEASED["python"].items() if then is not None}
-    assert [name for name, then in callables.items() if not accepts_the_same_calls(today["python"][name], then)] == []
+def test_released_calls_stay_valid(release):
+    then, today = (each["python"] for each in release)
+    assert [
+        name for name, call in then.items() if call is not None and not accepts_the_same_calls(today[name], call)
+    ] == []
 
 
 def test_a_moved_or_newly_required_parameter_is_noticed():

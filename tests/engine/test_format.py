@@ -60,12 +60,13 @@ def test_a_stored_run_opens_whole(name, tmp_path):
     assert {claim["figure"] for claim in then["claims"]} <= set(results.figure_names)
 
 
-def test_a_stored_sweep_opens_whole(tmp_path):
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_sweep_opens_whole(number, tmp_path):
     def claims(folder):
         with (folder / "claims.csv").open(encoding="utf-8-sig", newline="") as file:
             return {(row["model"], row["word_set"], row["id"]): row["value"][:6] for row in csv.DictReader(file)}
 
-    frozen = DATA / "format-1-sweep"
+    frozen = DATA / f"format-{number}-sweep"
     swept = icgeom.SweepResults(shutil.copytree(frozen, tmp_path / "sweep"))
     swept.write_report()
     then = xr.load_dataset(frozen / "table.nc")
