@@ -4,6 +4,7 @@ import torch
 from synthetic import WIDTH, World, resolved
 
 from icgeom.studies import patching
+from icgeom.studies.patching._bases import read_bases
 from icgeom.studies.patching._work import Fitted
 
 READ, UNREAD = np.eye(WIDTH)[-6:], np.eye(WIDTH)[:2]
@@ -20,6 +21,19 @@ def test_a_basis_is_causal_only_if_the_model_reads_it(tiny_info, tmp_path):
     assert next(claim for claim in patching.claims(task) if claim.id == "causal_basis.1").verdict == "holds"
     assert next(claim for claim in patching.claims(task) if claim.id == "causal_basis.2").verdict != "holds"
     assert "<b>" not in str(patching.figures(task)["patching"](task).spec)
+
+
+@pytest.mark.parametrize("name", ["das.bin", "das.pt"])
+def test_what_a_rotation_is_computed_from_is_not_taken_for_it(tiny_info, tmp_path, name):
+    layer = torch.nn.utils.parametrizations.orthogonal(torch.nn.Linear(2, WIDTH, bias=False))
+    torch.save(
+        {"rotate_layer.parametrizations.weight.original": layer.parametrizations.weight.original}, tmp_path / name
+    )
+    with pytest.raises(ValueError, match=r"rotate_layer\.weight"):
+        resolved(tiny_info, causal={"bases": str(tmp_path / name)})
+    torch.save(layer.weight.detach(), tmp_path / "das.pt")
+    (basis,) = read_bases(resolved(tiny_info, causal={"bases": str(tmp_path / "das.pt")})).values()
+    np.testing.assert_allclose(basis, layer.weight.detach().numpy().T)
 
 
 def test_the_placebo_has_the_rank_and_the_norm_of_the_basis(tiny_info):

@@ -18,6 +18,7 @@ from icgeom.studies.patching._effects import BASIS, PLACEBO, Patching
 from icgeom.studies.patching._options import after_the_last_block
 
 _MOST_BASES = 8
+_PYVENE = 'From pyvene, save `torch.save(intervention.rotate_layer.weight.detach(), "das.pt")`.'
 
 
 def read_bases(task: Task) -> dict[str, Float[np.ndarray, "rank d_model"]]:
@@ -26,8 +27,10 @@ def read_bases(task: Task) -> dict[str, Float[np.ndarray, "rank d_model"]]:
         return {}
     path, width = os.path.expanduser(source), task.model.d_model
     if text.extension(path) not in READERS:
-        raise InputError(f"`causal.bases` must be a file of arrays, such as .npy, .npz, .safetensors or .pt: {path}.")
+        raise InputError(f"`causal.bases` must be arrays, as in .npy, .npz, .safetensors or .pt, not {path}. {_PYVENE}")
     arrays, bases = read_arrays(path, text.TABLE_LIMIT), {}
+    if raw := [key for key in arrays if "parametrizations." in key]:
+        raise InputError(f"{path}: {raw[0]!r} is what a rotation is computed from, and not the rotation. {_PYVENE}")
     if not 1 <= len(arrays) <= _MOST_BASES:
         raise InputError(f"{path} must hold 1 to {_MOST_BASES} bases, not {len(arrays)}.")
     for key, array in arrays.items():
