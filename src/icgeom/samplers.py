@@ -108,7 +108,7 @@ class Walk:
     def visits(self, graph: Graph) -> Float[np.ndarray, " node"] | None:
         """How often each node of `graph` is read before a prediction, up to a factor. None if that is not known."""
         if not self.teleport and np.array_equal(graph.weights, graph.weights.T):
-            return graph.weights.sum(axis=1)
+            return graph._matrix.sum(axis=1)
         # The stationary distribution: adding ones makes the balance equations say that it sums to 1.
         return np.linalg.solve(np.eye(graph.n_nodes) - self.transitions(graph).T + 1, np.ones(graph.n_nodes))
 
@@ -178,6 +178,8 @@ class NonBacktracking(Walk):
             raise InputError("A `non-backtracking` walk can neither `stay` nor `teleport`: either could lead it back.")
 
     def _steps(self, graph: Graph) -> Float[np.ndarray, "node node"]:
+        if graph.loops.any():
+            raise InputError(f"A `non-backtracking` walk cannot stay, as {graph.name} does. Set `drop_self_loops`.")
         leads = graph.transitions > 0
         if (is_dead_end := (leads.sum(axis=1) == 1) & (leads & leads.T).any(axis=1)).any():
             raise InputError(

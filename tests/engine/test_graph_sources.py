@@ -3,11 +3,15 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.stats import entropy
 from synthetic import resolved
 
 import icgeom
+from icgeom import samplers
 from icgeom._engine.store import RunFolder
 from icgeom._errors import InputError
+from icgeom.studies.switch._sampling import placed
+from icgeom.studies.unseen._hiding import without
 
 WORDS = ["rock", "apple", "sand", "bird", "milk"]
 
@@ -44,3 +48,60 @@ def test_the_terminal_says_how_many_nodes_and_edges_were_read(cli, tiny_folder):
     command = ("run", "--graph", "g.graphml", "--model", tiny_folder, "--set", "length=60", "--set", "prompts=2")
     for printed in (cli(*command, "--dry-run"), cli(*command, "--set", "figures.formats=[]")):
         assert "Read 5 nodes and 5 edges from g.graphml." in printed.out + printed.err
+
+
+RING = icgeom.graphs.ring(5).adjacency
+SMOOTHED = icgeom.graphs.from_adjacency(0.45 * RING + 0.02)
+
+
+def test_a_diagonal_is_judged_as_stay_is(small_config, tmp_path):
+    chain = icgeom.graphs.from_adjacency(0.5 * np.eye(5) + 0.25 * RING)
+    ways = {"written": {"graph": chain}, "named": {"stay": 0.5}}
+    small_config["tasks"] = {name: small_config["tasks"]["ring"] | way for name, way in ways.items()}
+    results = icgeom.run(small_config, out=tmp_path)
+    written, named = (results.summary["tasks"][name] for name in ways)
+    for key in ("accuracy", "chance", "divergence", "share_gain"):
+        assert written[key] == pytest.approx(named[key])
+    assert RunFolder(tmp_path).manifest().tasks["written"].graph == chain
+
+
+def test_hiding_edges_and_switching_keep_the_diagonal():
+    chain = icgeom.graphs.from_adjacency(np.diag([1, 2, 3, 4, 5]) + RING)
+    assert without(chain, [(0, 1)]).loops.tolist() == [1, 2, 3, 4, 5]
+    assert placed(chain, [4, 3, 2, 1, 0]).loops.tolist() == [5, 4, 3, 2, 1]
+
+
+def test_a_smoothed_chain_runs_and_says_what_it_lacks(small_config, tmp_path):
+    summary = icgeom.run(small_config, graph=SMOOTHED, out=tmp_path).summary
+    found = summary["tasks"]["ring"]
+    assert found["neighbor_distance_correlation"] is None
+    assert found["rivals"]["uniform"]["divergence"] == pytest.approx(entropy(0.45 * RING[0] + 0.02, np.ones(5)))
+    assert np.isfinite([found["procrustes_fit"], found["share_gain"]]).all()
+    assert any("accuracy only says how seldom" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"graph": icgeom.graphs.from_adjacency(0.85 * np.eye(5) + 0.03)}, "no shape to learn"),
+        ({"causal": {}}, "has only neighbours"),
+        ({"words": WORDS, "prior": WORDS}, r"Set `prior = \[\]`"),
+        ({"switch": {}}, "holds all the other's edges"),
+        ({"hidden_edges": 1}, "no non-neighbour"),
+    ],
+)
+def test_what_needs_non_neighbours_is_refused_for_a_smoothed_chain(tiny_info, options, message):
+    with pytest.raises(InputError, match=message):
+        resolved(tiny_info, **{"graph": SMOOTHED} | options)
+
+
+def test_the_stored_config_has_the_chances_of_a_sampler_object(small_config, tiny_info, tmp_path):
+    icgeom.run(small_config, sampler=samplers.Walk(stay=0.6, teleport=0.1), out=tmp_path)
+    stored = RunFolder(tmp_path).manifest().config["tasks"]["ring"]
+    assert (stored["sampler"], stored["stay"], stored["teleport"]) == ("walk", 0.6, 0.1)
+    assert "stay = 0.6\n" in (tmp_path / "report.html").read_text()
+
+    class Mine(samplers.Walk):
+        pass
+
+    assert resolved(tiny_info, sampler=Mine()).options.model_dump()["sampler"] == "Mine"

@@ -55,6 +55,41 @@ def test_a_file_gives_what_the_lists_give(tiny_info, tmp_path, encoding):
     assert (task.conditions["task"].prompts, read) == (3, [walk[:50] for walk in WALKS[:3]])
 
 
+NUMBERS = [[WORDS.index(word) for word in walk] for walk in WALKS]
+
+
+def lines_of(write, walks=WALKS):
+    return "".join(write(walk) + "\n" for walk in walks)
+
+
+SAVED = {
+    "spaces.txt": "# my walks\n" + lines_of(" ".join),
+    "commas.csv": lines_of(lambda walk: ",".join(walk + [""] * (90 - len(walk)))),
+    "lists.txt": lines_of(json.dumps),
+    "tokens.jsonl": lines_of(lambda walk: json.dumps({"id": 7, "tokens": walk})),
+    "text.jsonl": lines_of(lambda walk: json.dumps({"text": " " + " ".join(walk)})),
+    "array.json": json.dumps(WALKS, indent=2),
+    "texts.json": json.dumps([" ".join(walk) for walk in WALKS]),
+    "from_0.jsonl": lines_of(json.dumps, NUMBERS),
+    "from_1.txt": lines_of(lambda walk: " ".join(f"{node + 1:.18e}" for node in walk), NUMBERS),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+@pytest.mark.parametrize("graph", ["ring:5", graphs.Graph(RING.adjacency, labels=WORDS[::-1])])
+def test_walks_are_read_as_people_save_them(tiny_info, tmp_path, name, graph):
+    (tmp_path / name).write_text(SAVED[name])
+    task = resolved(tiny_info, graph=graph, words=WORDS, sequences=str(tmp_path / name))
+    assert [task.text(task.prompt(task.conditions["task"], index)).split() for index in range(4)] == WALKS
+
+
+def test_node_numbers_are_never_guessed(tiny_info):
+    with pytest.raises(ValueError, match="Nothing is given for '0'"):  # They could count from 0 or from 1.
+        resolved(tiny_info, graph="ring:5", words=WORDS, sequences=[[1, 2, 3, 4], [4, 3, 2, 1]])
+    with pytest.raises(ValueError, match="not one of the task's words"):
+        resolved(tiny_info, graph=RING, sequences=NUMBERS)
+
+
 def test_the_stored_config_reads_all_the_sequences_again(tiny_info, tmp_path):
     (tmp_path / "walks.jsonl").write_text("\n".join(map(json.dumps, WALKS * 5)))
     first = resolved(tiny_info, graph="ring:5", words=WORDS, sequences=str(tmp_path / "walks.jsonl"))
@@ -68,8 +103,10 @@ def test_the_stored_config_reads_all_the_sequences_again(tiny_info, tmp_path):
     ("last_line", "options", "message"),
     [
         ('["ant", "bee", "kat", "dog"]', {}, "line 3: 'kat' is not one of the task's words. Did you mean 'cat'"),
-        ("ant bee cat dog", {}, "line 3: each line must be one JSON list"),
-        ('["ant", null, "ant", "bee"]', {}, "line 3: each line must be one JSON list"),
+        ("ant bee cat dog", {}, "line 3: a sequence must be valid JSON"),
+        ('{"walk": ["ant", "bee", "cat", "dog"]}', {}, 'line 3: .*"tokens"'),
+        ("[0, 1, 2, 3, 4]", {"words": WORDS}, "line 3: '0' is not one of the task's words"),
+        ('["ant", null, "ant", "bee"]', {}, "line 3: a sequence must be valid JSON"),
         ('["ant"]', {}, "line 3: a sequence needs 4 words"),
         (json.dumps(["ant"] * 100), {}, "line 3: its 100 words take 101 tokens"),
         ("", {"prompts": 3}, "only 2 sequences"),

@@ -67,27 +67,12 @@ def _read_matlab(file: IO[bytes]) -> dict[str, Any]:
 
 def _read_safetensors(file: IO[bytes]) -> Arrays:
     # safetensors' own NumPy loader refuses bfloat16, the type that most activations are saved in.
-    from safetensors import deserialize
-
-    return {name: _decode(tensor) for name, tensor in sorted(deserialize(file.read()))}
-
-
-def _decode(tensor: Mapping[str, Any]) -> np.ndarray:
-    kind = tensor["dtype"]
-    if kind == "BF16":
-        # A bfloat16 is the upper half of a float32.
-        flat = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
-    elif kind == "BOOL":
-        flat = np.frombuffer(tensor["data"], np.bool_)
-    elif kind[0] in "FIU" and kind[1:] in ("8", "16", "32", "64"):
-        flat = np.frombuffer(tensor["data"], f"<{kind[0].lower()}{int(kind[1:]) // 8}")
-    else:
-        raise ValueError(f"the type {kind} is not supported, so save float32")
-    return flat.reshape(tensor["shape"])
+    loaded = import_module("safetensors.torch").load(file.read())
+    return {name: np.asarray(to_numpy(loaded[name])) for name in sorted(loaded)}
 
 
 def _read_torch(file: IO[bytes]) -> Arrays:
-    torch = import_module("torch")  # Only a file of this kind needs it.
+    torch = import_module("torch")  # Only a file of tensors needs it.
     try:
         with warnings.catch_warnings(action="ignore"):
             loaded = torch.load(file, map_location="cpu", weights_only=True)

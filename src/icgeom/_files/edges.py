@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from icgeom._errors import InputError
 from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_name, as_number, counts_up, fault, shown, split_rows
+from icgeom._files.table import matrix_header
 
 _HEADERS = [
     pair.split() for pair in ("source target", "from to", "src dst", "node1 node2", "nodea nodeb", "word1 word2")
@@ -33,9 +34,12 @@ def holds_matrix(text: str, path: str | Path) -> bool:
     if _find_header(rows) is not None or KONECT.match(text):
         return False
     last = [[value for cell in row.cells if (value := as_number(cell)) is not None] for row in rows[-3:]]
-    if all(len(values) > 3 for values in last[-2:]):
+    if all(len(values) > 3 for values in last[-2:]) or matrix_header(rows) is not None:
         return True
-    return len(last) == 3 and all(len(values) >= 3 and values[node - 3] == 0 for node, values in enumerate(last))
+    if len(last) < 3 or any(len(values) < 3 for values in last):
+        return False
+    is_chain = all(abs(sum(values[-3:]) - 1) < 0.02 and values[-2] < 1 for values in last)
+    return is_chain or all(values[node - 3] == 0 for node, values in enumerate(last))
 
 
 def parse_edges(text: str, path: str | Path, header: bool | None = None, head: int | None = None) -> list[Edge]:
@@ -100,9 +104,9 @@ def _under_header(header: Row, rows: list[Row], path: str | Path) -> list[Edge]:
         raise fault(
             path, header, f"both {names[weights[0]]!r} and {names[weights[1]]!r} could be the weight. Rename one."
         )
-    for column in [] if weights else set(headed) - {source, target}:
-        if len(headed) == 3 and len({as_number(row.cell(column)) for row in rows} - {None}) > 1:
-            cause = f"the column {names[column]!r} is ignored. If it holds the edges' weights, head it `weight`."
+    for column in sorted(set(headed) - {source, target, *weights}) if set(names).isdisjoint(_WEIGHT_HEADINGS) else ():
+        if names[column] not in _INDEX_HEADINGS and len({as_number(row.cell(column)) for row in rows} - {None}) > 1:
+            cause = f"the column {header.cells[column - len(names)]!r} is ignored. If it has weights, head it `weight`."
             warnings.warn(str(fault(path, header, cause)), stacklevel=2)
     return [
         _edge(row, source, target, row.cell(weights[0]) if weights else _trailing_weight(row, path, len(names)), path)
@@ -189,6 +193,7 @@ def _trailing_weight(row: Row, path: str | Path, column: int = 2) -> str:
         return stated[1] if stated else "1"
     if len(extra) > 2 or any(as_number(cell) is None for cell in extra):
         remedy = "Write one edge on each line, and put names with spaces in double quotes."
+        remedy += " In a matrix, write 0 in blank cells, or name the rows and the columns alike." * ("" in row.cells)
         raise fault(path, row, f"{shown(row.text)} has more than two names. {remedy}")
     return row.cell(column)
 

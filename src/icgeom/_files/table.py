@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError
-from icgeom._files.rows import Row, as_number, counts_up, fault, shown, split_rows
+from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _NAME_HEADINGS = {"", "id", "index", "word", "words", "label", "labels", "token", "node", "name", "class"}
@@ -52,11 +52,24 @@ class Table:
         return values
 
 
-def parse_table(text: str, path: str | Path, header: bool | None = None) -> Table:
+def matrix_header(rows: list[Row]) -> int | None:
+    """The place of the row that names the columns as the rows below it are named, as a graph's matrix does."""
+    for index, row in enumerate(rows[: MAX_TITLE_ROWS + 1]):
+        names = [entry.cells[0] for entry in rows[index + 1 :]]
+        if len(set(names) & set(row.cells[1:])) == len(names) > 2 and row.cells[0] not in names:
+            return index
+    return None
+
+
+def parse_table(text: str, path: str | Path, header: bool | None = None, blank_is_zero: bool = False) -> Table:
     """`header` says whether a first row of numbers is a header. By default it is if it reads 0, 1, 2, …"""
     if vectors := _word2vec(text, path):
         return vectors
     rows = split_rows(text, path, spaces_split=True)
+    # Where spaces separate the cells, nothing shows which of them is blank.
+    if blank_is_zero and (top := matrix_header(rows)) is not None and re.search("[,;|\t]", rows[top].text):
+        for row in rows[top + 1 :]:
+            row.cells[:] = [row.cell(column) or "0" for column in range(max(len(row.cells), len(rows[top].cells)))]
     start = next((index for index, row in enumerate(rows) if _holds_numbers(row, rows[-1])), None)
     if start is None:
         raise fault(path, rows[-1], f"expected a row of numbers, not {shown(rows[-1].text)}.")

@@ -61,7 +61,7 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
     return data
 
 
-def read_text(path: str | Path, limit: int = TEXT_LIMIT) -> str:
+def read_text(path: str | Path, limit: int = TEXT_LIMIT, other_formats: str = "") -> str:
     """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` line ends and no BOM."""
     from charset_normalizer import from_bytes
 
@@ -71,5 +71,5 @@ def read_text(path: str | Path, limit: int = TEXT_LIMIT) -> str:
     # Joined files have a BOM at each seam, and DOS tools end a file with Ctrl-Z.
     text = re.sub(r"\r\r?\n|\r", "\n", str(match).replace("\ufeff", "").removesuffix("\x1a"))
     if match is None or _CONTROL.search(text):
-        raise InputError(f"{path} is not a text file. Save it as plain text or CSV, in UTF-8.")
+        raise InputError(f"{path} is not a text file. Save it as plain text or CSV, in UTF-8.{other_formats}")
     return text

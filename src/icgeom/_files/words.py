@@ -10,7 +10,7 @@ from statistics import mode
 
 from icgeom._errors import InputError
 from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
-from icgeom._files.text import extension, read_text
+from icgeom._files.text import extension, read_text, reading
 
 # In a list of one column, any other heading could as well be a word.
 _HEADINGS = ("word", "words")
@@ -32,11 +32,8 @@ def read_words(path: str | Path) -> list[str]:
 
 
 def _read_json(path: str | Path) -> list[str]:
-    text = read_text(path)
-    try:
-        words = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from None
+    with reading(path, "JSON"):
+        words = json.loads(read_text(path))
     if not isinstance(words, list) or not words or not all(type(word) in (str, int) for word in words):
         raise InputError(f'{path} must hold one list of words, such as ["apple", "bird"].')
     return [unicodedata.normalize("NFC", str(word)).strip() for word in words]

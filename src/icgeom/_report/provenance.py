@@ -82,7 +82,7 @@ def _from_python(manifest: Manifest) -> list[str]:
     objects = [f"the study {name}" for name in manifest.studies]
     objects += ["the loaded model"] * (manifest.was_handed_in or bool(manifest.model.label))
     for name, task in manifest.tasks.items():
-        if task.sampler not in BUILT_IN and not manifest.config["tasks"][name.partition("+")[0]].get("sequences"):
+        if manifest.config["tasks"][name.partition("+")[0]]["sampler"] not in BUILT_IN:
             objects.append(task.sampling)
     for options in manifest.config["tasks"].values():
         source = options["graph"]

@@ -1,6 +1,7 @@
 """From a file of means, or of activations and labels, to one row for each node."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +15,9 @@ from icgeom import _word_sets, geometry
 from icgeom._arrays import as_rows, to_numpy
 from icgeom._errors import InputError, did_you_mean
 from icgeom._files.arrays import READERS, Arrays, read_arrays
+from icgeom._files.frames import FRAMES, read_frame
 from icgeom._files.rows import as_name
-from icgeom._files.table import parse_table
+from icgeom._files.table import Table, parse_table
 from icgeom._files.text import TABLE_LIMIT, extension, read_text
 from icgeom._files.words import read_words
 from icgeom._score.columns import Columns, doubt, doubtful_columns, find_column, parse_columns, split_table
@@ -25,6 +27,8 @@ from icgeom.graphs._matching import is_named, match_rows
 _ARRAY_LIMIT = 20_000_000_000
 _MEANS_NAMES = ("means", "class_means")
 _ACTIVATION_NAMES = ("activations", "hidden_states")
+_FORMATS = f" Beside text, these formats are read: {', '.join([*READERS, *FRAMES])}."
+_END_OF_A_VECTOR = re.compile(r"\.\d*([eE][-+]?\d+)?\s*\]")
 
 # A list of values, the path of a file of them, or the name of an array or a column in the scored file.
 Listed = Sequence[Any] | np.ndarray | str | Path
@@ -83,13 +87,23 @@ def read_means(path: str | Path, graph: Graph, choices: Reading) -> Means:
     return Means(means if choices.draws else means[None], names, f"{origin}: {how}" if origin else how, left_out)
 
 
+def _text_table(path: str | Path, choices: Reading) -> Table:
+    text = read_text(path, TABLE_LIMIT, _FORMATS)
+    # The numbers beside the lists would be scored in their place.
+    if choices.columns is None and text.count("]") > 2 and len(_END_OF_A_VECTOR.findall(text)) > 2:
+        raise InputError(f"{path} holds lists in its cells, or is JSON. Give each dimension a column.{_FORMATS}")
+    return parse_table(text, path)
+
+
 def _from_table(path: str | Path, graph: Graph, choices: Reading, words: list[Any] | None) -> Columns:
-    if choices.key is not None or choices.draws:
+    is_frame = extension(path) in FRAMES
+    if (choices.key is not None and not is_frame) or choices.draws:
         raise InputError(f"{path} holds one table, so neither --key nor --draws applies. Give a file for each draw.")
-    table = parse_table(read_text(path, TABLE_LIMIT), path)
+    table, displaced = read_frame(path, choices.key) if is_frame else (_text_table(path, choices), [])
     picked = None if os.path.isfile(str(choices.labels)) else find_column(table, choices.labels)
     known = [as_name(word) for word in words or (graph.labels if is_named(graph) else None) or ()]
     found = split_table(table, picked, choices.columns, known, graph.n_nodes, choices.labels is None)
+    found.left_out.extend(displaced)
     if choices.labels is None or picked is not None:
         return found
     return found._replace(labels=_as_array(choices.labels, {}).ravel().tolist(), source="--labels")
@@ -145,13 +159,18 @@ def _choose_array(arrays: Arrays, choices: Reading, graph: Graph, path: str | Pa
     tables = [name for name, array in arrays.items() if (array.ndim >= 2 and name not in lists) or not name]
     usual = _ACTIVATION_NAMES if choices.labels is not None else (*_MEANS_NAMES, *_ACTIVATION_NAMES)
     one_per_node = [name for name in tables if arrays[name].shape[-2:-1] == (graph.n_nodes,)]
+    # Many arrays of one width may be each word's occurrences, and a word may occur as often as there are nodes.
+    widths = [arrays[name].shape[-1:] for name in tables]
+    if one_per_node and widths.count(arrays[one_per_node[0]].shape[-1:]) > max(2, graph.n_nodes / 2):
+        one_per_node = []
     for candidates in ([name for name in usual if name in tables][:1], tables, one_per_node):
         if len(candidates) == 1:
             return candidates[0]
     if not tables:
         raise InputError(f"{path} holds no array of shape [rows, d] or [layers, rows, d].")
     listing = ", ".join(f"{name!r} {list(arrays[name].shape)}" for name in tables[:10])
-    raise InputError(f"{path} holds several arrays: {listing}. Give the one to score with --key.")
+    remedy = "Give the one to score with --key. If each is one word's, join them and give --labels."
+    raise InputError(f"{path} holds several arrays: {listing}. {remedy}")
 
 
 def _as_array(source: Listed, arrays: Arrays) -> np.ndarray:

@@ -100,12 +100,14 @@ def _score(
     pca = geometry.pca(means)
     layout = pca.layout(*components)
     explained = pca.explained_variance_ratio[[component - 1 for component in components]]
+    # Where only the weights give a shape, there are no other nodes to set neighbours against.
+    is_dense = graph._is_complete and not graph.is_plain
     summary = {
         "layer": layer,
         "components": [int(component) for component in components],
         "explained_variance": explained.tolist(),
         "procrustes_fit": test.statistic,
-        "neighbor_distance_correlation": geometry.neighbor_distance_correlation(layout, graph),
+        "neighbor_distance_correlation": None if is_dense else geometry.neighbor_distance_correlation(layout, graph),
         "p_value": test.p_value,
         **shares,
         # As in a run's summary, this is the chance level of next-word accuracy: mean degree over nodes.
@@ -113,7 +115,7 @@ def _score(
         # With no model there is no shuffled prompt to run, so the control shuffles the nodes.
         "control": {"kind": "permuted nodes", "procrustes_fit": test.null_mean, "share": control_share},
         "ceiling": {"procrustes_fit": geometry.spectral_ceiling(geometry.procrustes_fit, graph, len(components))},
-        **_other_metrics(layout, pca, graph),
+        **({} if is_dense else _other_metrics(layout, pca, graph)),
         "procrustes_fit_by_layer": by_layer,
     }
     return Score(summary, layout, explained, words)

@@ -138,6 +138,8 @@ class View:
 
     @property
     def correlation(self) -> Values:
+        if self.graph._is_complete:
+            return np.full(self.layout.shape[:-2], np.nan)
         return self.measure(geometry.neighbor_distance_correlation)
 
     @property

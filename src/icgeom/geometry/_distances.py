@@ -21,7 +21,7 @@ from icgeom.graphs import Graph
 def _distances(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n n"]:
     """Distances in a layout of unit size, for the metrics that set neighbours against other nodes."""
     points = on_graph(layout, graph)
-    if graph.degrees.min() == graph.n_nodes - 1:
+    if graph._is_complete:
         raise InputError(
             f"The graph {graph.name} is complete: all nodes are neighbours, so distances have no variance."
         )

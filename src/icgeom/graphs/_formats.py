@@ -106,7 +106,7 @@ def _from_edges(edges: list[Edge], path: Path, options: EdgeOptions) -> Graph:
         steps: dict[tuple[int, int], float] = {}
         for row, source, target, weight in edges:
             where = f"line {row.line}: the edge from {shown(source)} to {shown(target)}"
-            if source == target and weight != 0 and not options["drop_self_loops"]:
+            if source == target and weight != 0 and not (weighted or options["drop_self_loops"]):
                 raise InputError(f"{where} leads from a node to itself. Remove it, or set `drop_self_loops`.")
             if weighted and weight is None:
                 raise InputError(f"{where} has no weight, but others have. Give it one, or set `ignore_weights`.")
@@ -132,7 +132,7 @@ def _check_spellings(mentions: Counter[str], path: Path) -> None:
 
 
 def _from_table(text: str, path: Path, options: EdgeOptions, header: bool | None) -> Graph:
-    table = parse_table(text, path, header)
+    table = parse_table(text, path, header, blank_is_zero=True)
     texts = [column for column in table.columns if table.is_text(column)]
     numbers = [column for column in table.columns if column not in texts]
     index = numbers[:1] if len(numbers) == len(table.rows) + 1 else []
@@ -192,11 +192,25 @@ def _from_networkx_text(text: str, path: Path, options: EdgeOptions) -> Graph:
             graph = read(nx, text.strip())
     for _, attributes in graph.nodes(data=True):
         attributes.pop("pos", None)  # A drawing program's layout is not the graph's shape.
+    for *_, attributes in graph.edges(data=True):
+        attributes.update(graph.graph.get("edge_default", {}) | attributes)
     with _naming(path):
         composed = {node: unicodedata.normalize("NFC", node) for node in graph if isinstance(node, str)}
         if any(node != name for node, name in composed.items()):
             graph = nx.relabel_nodes(graph, composed)
-        return from_networkx(graph, name=path.name, order="sorted", **options)
+        built = from_networkx(graph, name=path.name, order="sorted", **options)
+        names = _names_beside_ids(graph)
+        return Graph(built._matrix, built.positions, built.name, names, built.directed) if names else built
+
+
+def _names_beside_ids(graph: Any) -> list[str] | None:
+    """Gephi and igraph number the nodes, and keep their names in an attribute."""
+    ids = in_natural_order(graph)
+    for key in ("name", "label") if all(re.fullmatch(r"n?\d+", str(node)) for node in ids) else ():
+        names = [as_name(graph.nodes[node].get(key, "")) for node in ids]
+        if all(names) and len(set(names)) == len(ids) and names != list(map(str, ids)):
+            return names
+    return None
 
 
 def _read_gml(nx: Any, text: str) -> Any:

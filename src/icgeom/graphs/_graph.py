@@ -27,11 +27,12 @@ def check_size(n_nodes: int) -> None:
 class Graph:
     """A graph on nodes 0 to n − 1, each with an ideal position.
 
-    Arrays are read-only copies. Graphs are equal when their weights and positions are.
+    Arrays are read-only copies. Graphs are equal when their weights, loops and positions are.
 
     Args:
         adjacency: [node, node]. The weight of the step from a row's node to a column's: 0 for no edge, and 1 in
-            a plain graph. The two ways along an edge may differ in weight.
+            a plain graph. The two ways along an edge may differ in weight. In a graph with weights, the
+            diagonal gives the steps that stay at a node.
         positions: [node, k]. The default is the spectral embedding: the two smoothest non-constant eigenvectors
             of the Laplacian, and more where the second shares its eigenvalue with others.
         name: What tables and messages call the graph.
@@ -40,14 +41,17 @@ class Graph:
 
     Attributes:
         adjacency: [node, node]. 1 where an edge leads either way, else 0. Edges, degrees and hops are its own.
-        weights: [node, node], as given. The Laplacian is that of their mean with their transpose.
+        weights: [node, node], as given but for the diagonal, which is 0. The Laplacian is that of their mean with
+            their transpose.
+        loops: [node]. The diagonal. A walk follows it, but it is no edge, so accuracy and the shape ignore it.
         positions: [node, k].
         name: As given.
         labels: A tuple of names, or None.
 
     Raises:
         ValueError: If the matrix is not square or has over 2,000 rows, a weight is negative or not finite, there
-            is a self-loop, no edge, or a one-way edge without `directed`, or positions or labels do not match.
+            is no edge, a self-loop in a matrix of 0 and 1, or a one-way edge without `directed`, or positions or
+            labels do not match.
 
     >>> one_way = Graph([[0, 3, 1], [0, 0, 1], [1, 0, 0]], directed=True)
     >>> one_way.degrees.tolist(), one_way.transitions[0].tolist()
@@ -56,6 +60,7 @@ class Graph:
 
     adjacency: Float[np.ndarray, "n n"]
     weights: Float[np.ndarray, "n n"]
+    loops: Float[np.ndarray, " n"]
     positions: Float[np.ndarray, "n k"]
     name: str
     labels: tuple[str, ...] | None
@@ -69,12 +74,14 @@ class Graph:
         directed: bool = False,
     ) -> None:
         names = None if labels is None else tuple(str(label) for label in labels)
-        weights = _read_only(square_matrix(adjacency, names))
-        _check_edges(weights, names, directed)
+        matrix = square_matrix(adjacency, names)
+        _check_edges(matrix, names, directed)
+        weights = _read_only(matrix - np.diag(matrix.diagonal()))
         support = ((weights > 0) | (weights.T > 0)).astype(np.float64)
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "labels", names)
         object.__setattr__(self, "weights", weights)
+        object.__setattr__(self, "loops", _read_only(matrix.diagonal()))
         object.__setattr__(self, "adjacency", weights if np.array_equal(weights, support) else _read_only(support))
         if positions is None:
             positions = self._spectrum.embedding(2)
@@ -88,7 +95,15 @@ class Graph:
     @cached_property
     def is_plain(self) -> bool:
         """Whether every edge leads both ways with weight 1, so that `adjacency` says all."""
-        return np.array_equal(self.weights, self.adjacency)
+        return np.array_equal(self._matrix, self.adjacency)
+
+    @property
+    def _matrix(self) -> Float[np.ndarray, "n n"]:
+        return self.weights + np.diag(self.loops)
+
+    @property
+    def _is_complete(self) -> bool:
+        return bool(self.degrees.min() == self.n_nodes - 1)
 
     @cached_property
     def directed(self) -> bool:
@@ -98,11 +113,11 @@ class Graph:
     @cached_property
     def transitions(self) -> Float[np.ndarray, "n n"]:
         """The chance of each step of a random walk, [from, to]. Raises `ValueError` if a node has no way out."""
-        leaving = self.weights.sum(axis=1, keepdims=True)
+        leaving = self._matrix.sum(axis=1, keepdims=True)
         if not leaving.all():
             node, _ = _first_pair(leaving == 0, self.labels)
             raise InputError(f"Node {node} of {self.name} has no way out: no edge leads from it. Add one.")
-        return _read_only(self.weights / leaving)
+        return _read_only(self._matrix / leaving)
 
     @cached_property
     def edges(self) -> Int[np.ndarray, "edge 2"]:
@@ -140,7 +155,7 @@ class Graph:
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, Graph)
-            and np.array_equal(self.weights, other.weights)
+            and np.array_equal(self._matrix, other._matrix)
             and np.array_equal(self.positions, other.positions)
         )
 
@@ -149,7 +164,7 @@ class Graph:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Rebuilding keeps the arrays read-only in a copy that is sent to a worker.
-        return Graph, (self.weights, self.positions, self.name, self.labels, self.directed)
+        return Graph, (self._matrix, self.positions, self.name, self.labels, self.directed)
 
     def __repr__(self) -> str:
         return f"Graph({self.name!r}, {self.n_nodes} nodes, {len(self.edges)} edges)"
@@ -188,7 +203,8 @@ def _refuse_weights(bad: np.ndarray, weights: np.ndarray, labels: Sequence[str] 
 def _check_edges(weights: Float[np.ndarray, "n n"], labels: Sequence[str] | None, directed: bool) -> None:
     _refuse_weights(weights < 0, weights, labels, "Weights cannot be negative. `ignore_weights` keeps the edges alone.")
     _refuse_weights(weights > _HEAVIEST, weights, labels, "Scale the weights down.")
-    if weights.diagonal().any():
+    # Among ones, a diagonal is more often a convention or a slip than a chance of staying.
+    if weights.diagonal().any() and np.isin(weights, (0, 1)).all():
         node, _ = _first_pair(np.diag(weights.diagonal()), labels)
         raise InputError(f"Node {node} has an edge to itself. Remove the self-loop, or set `drop_self_loops`.")
     if not directed and (one_way := (weights > 0) & (weights.T == 0)).any():
@@ -197,7 +213,7 @@ def _check_edges(weights: Float[np.ndarray, "n n"], labels: Sequence[str] | None
             f"An edge leads from node {first} to node {second} but none leads back. "
             "Set `directed` to true to keep it so, or to false to make every edge lead both ways."
         )
-    if not weights.any():
+    if np.count_nonzero(weights) == np.count_nonzero(weights.diagonal()):
         raise InputError("The graph has no edges.")
 
 

@@ -45,7 +45,8 @@ def parse(
         directed: True makes each edge lead only the way that it is written, and False both ways. None follows a
             source that says which it is. Otherwise a list's edges lead both ways, and a matrix's must.
         ignore_weights: If true, every weight but 0 counts as 1.
-        drop_self_loops: If true, edges from a node to itself are dropped. Otherwise they are refused.
+        drop_self_loops: If true, edges from a node to itself are dropped. Otherwise a graph with weights keeps
+            them as its `loops`, and one without refuses them.
         header: Whether a text file's first row is a header. None takes the usual headings for one, and warns of
             a first line that could be either, such as `0,1`.
 
@@ -69,8 +70,9 @@ def parse(
         if directed and np.array_equal(source.weights, source.weights.T):
             raise InputError(f"`directed` is set, but every edge of {source.name} leads both ways.")
         changes = (ignore_weights and not source.is_plain) or (directed is False and source.directed)
+        changes |= drop_self_loops and bool(source.loops.any())
         options["directed"] = directed is not False
-        parts = source.weights, source.positions, source.name, source.labels
+        parts = source._matrix, source.positions, source.name, source.labels
         graph = from_adjacency(*parts, **options) if changes else source
     elif isinstance(source, NetworkxGraph):
         graph = from_networkx(source, **options)

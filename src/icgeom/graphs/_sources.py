@@ -45,7 +45,7 @@ def from_adjacency(
         directed: What becomes of an edge that leads one way only. True keeps it, False adds the way back, and
             None refuses it.
         ignore_weights: If true, every entry but 0 counts as 1.
-        drop_self_loops: If true, the diagonal is set to 0. Otherwise a self-loop is refused.
+        drop_self_loops: If true, the diagonal is set to 0. Otherwise it is kept, or refused, as in `Graph`.
 
     Returns:
         The graph, with nodes in the order of the rows.
@@ -57,6 +57,13 @@ def from_adjacency(
     [1, 2, 1]
     """
     weights = square_matrix(matrix, labels)
+    into, out_of = (np.allclose(weights.sum(axis), 1, atol=0.02) for axis in (0, 1))
+    if into and not out_of:
+        warnings.warn(
+            f"The columns of {name} sum to 1 and its rows do not, but each row is read as the steps from its node. "
+            "If the columns hold those, transpose it, or swap an edge list's source and target.",
+            stacklevel=2,
+        )
     if ignore_weights:
         weights = (weights != 0).astype(np.float64)
     if drop_self_loops:

@@ -81,6 +81,14 @@ def findings(task: Measurements) -> Iterator[str]:
     )
 
 
+def warnings(task: Measurements) -> Iterator[str]:
+    if task.graph._is_complete:
+        yield (
+            f"{task.name}: every node neighbours every other, so accuracy only says how seldom the model repeats a "
+            "word, and there is no neighbour-distance correlation. The weights give the shape."
+        )
+
+
 def figures(task: Measurements) -> Figures:
     return {"divergence": divergence_chart} if _has_a_rule_of_its_own(task) else {}
 

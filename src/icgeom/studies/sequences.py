@@ -13,7 +13,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
     if task.entry.sampler != Given.name:
         return {}
     sequences = [nodes for nodes, _ in task.behaviour().prompts()]
-    weights = np.concatenate([task.graph.weights[nodes[:-1], nodes[1:]] for nodes in sequences])
+    weights = np.concatenate([task.graph._matrix[nodes[:-1], nodes[1:]] for nodes in sequences])
     lengths = [len(nodes) for nodes in sequences]
     return {"sequences": {"lengths": lengths, "steps": len(weights), "off_graph_steps": int(np.sum(weights == 0))}}
 

@@ -141,7 +141,7 @@ def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
 
 
 def figures(task: Measurements) -> Figures:
-    return {"share": share_chart, "hops": hops_chart}
+    return {"share": share_chart} | ({} if task.graph._is_complete else {"hops": hops_chart})
 
 
 def gain_panel(panel: Panel, task: Measurements) -> Panel:

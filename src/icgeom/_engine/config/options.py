@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    FieldSerializationInfo,
     InstanceOf,
     PlainSerializer,
     create_model,
@@ -22,7 +23,7 @@ from icgeom._errors import InputError
 from icgeom._word_sets import LABELS, UNRELATED
 from icgeom.graphs import Graph
 from icgeom.graphs._sources import NetworkxGraph
-from icgeom.samplers import BUILT_IN, Sampler
+from icgeom.samplers import BUILT_IN, Sampler, Walk
 
 MAX_PROMPTS = 100_000
 LEAST_WORDS = 4
@@ -89,7 +90,7 @@ class TaskOptions(Options):
     teleport: Chance = option(0.0, "The chance of a jump to any node.", 0.1)
     sequences: str | list[list[str]] | None = option(
         None,
-        "Your own prompts, in place of a sampler's: a file with one JSON list of words a line.",
+        "Your own prompts, in place of a sampler's: a file with one sequence of words a line.",
         "walks.jsonl",
         paths=True,
     )
@@ -148,7 +149,13 @@ class TaskOptions(Options):
 
     @field_serializer("sampler")
     def _sampler_by_name(self, _: object) -> str:
-        return sampler_name(self.sampling)
+        # A subclass inherits a built-in sampler's name, under which a config would run another walk.
+        name, kind = sampler_name(self.sampling), type(self.sampling)
+        return kind.__name__ if name in BUILT_IN and kind is not type(BUILT_IN[name]) else name
+
+    @field_serializer("stay", "teleport")
+    def _as_the_sampler_has_it(self, _: float, field: FieldSerializationInfo) -> float:
+        return getattr(self.sampling, field.field_name) if isinstance(self.sampling, Walk) else 0.0
 
     @field_validator("template")
     @classmethod

@@ -24,16 +24,19 @@ class GraphEntry(BaseModel):
     positions: list[list[float]]
     # Along each edge and back. None for a plain graph.
     weights: list[tuple[float, float]] | None = None
+    loops: list[float] | None = None
 
     @classmethod
     def of(cls, graph: Graph) -> Self:
         both_ways = graph.weights[graph.edges, graph.edges[:, ::-1]]
         weights = None if graph.is_plain else both_ways.tolist()
-        return cls(name=graph.name, edges=graph.edges.tolist(), positions=graph.positions.tolist(), weights=weights)
+        edges, positions = graph.edges.tolist(), graph.positions.tolist()
+        loops = graph.loops.tolist() if graph.loops.any() else None
+        return cls(name=graph.name, edges=edges, positions=positions, weights=weights, loops=loops)
 
     @cached_property
     def built(self) -> Graph:
-        weights, edges = np.zeros((len(self.positions),) * 2), np.array(self.edges)
+        weights, edges = np.diag(self.loops or np.zeros(len(self.positions))), np.array(self.edges)
         weights[edges, edges[:, ::-1]] = self.weights or 1
         return Graph(weights, self.positions, self.name, directed=True)
 

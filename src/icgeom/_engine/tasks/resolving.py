@@ -1,6 +1,5 @@
 """From a task's options to a `Task`: every default filled in, every mistake refused before a model runs."""
 
-import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -51,7 +50,7 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
 
 def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     vocabulary = Vocabulary(model.tokenizer, model._bos)
-    graph = load_graph(options.graph, **options.graph_reading)
+    graph = load_graph(options.graph, weights_suffice=True, **options.graph_reading)
     model.require_site(options.site)
     form = prompt_format(options, vocabulary, model)
     pool, usable = word_pool(options, graph, vocabulary)
@@ -68,7 +67,7 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
         sampler, prompts = options.sampling, options.prompts
         length = prompt_length(options, in_use, vocabulary, form, model.context)
     else:
-        given = given_sequences(options, graph, words or (), vocabulary, form, model.context)
+        given = given_sequences(options, graph, pool, vocabulary, form, model.context)
         sampler, prompts, length = given, len(given.sequences), given.length
     window = window_width(options, graph, length)
     contexts = window_ends(options, window, length)
@@ -83,6 +82,8 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
         shown = replace(main, words=example, prompts=options.example_prompts, role="example")
         conditions |= {"example": shown, "example-control": shown.control("example")}
     prior = prior_order(options, words)
+    if prior and graph._is_complete:
+        raise InputError(f"All nodes of {graph.name} are neighbours, so it has no order to compare. Set `prior = []`.")
     task = Task(
         name=name,
         options=options,
@@ -104,10 +105,11 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     return task
 
 
-def load_graph(source: Any, **reading: Any) -> Graph:
-    """`graphs.parse`, for a graph that has a shape to learn."""
+def load_graph(source: Any, weights_suffice: bool = False, **reading: Any) -> Graph:
+    """`graphs.parse`, for a graph that has a shape to learn. With `weights_suffice`, its weights may give it."""
     graph = graphs.parse(source, **reading)
-    if len(graph.edges) == math.comb(graph.n_nodes, 2):
+    both_ways = (graph.weights + graph.weights.T)[tuple(graph.edges.T)]
+    if graph._is_complete and (not weights_suffice or np.allclose(both_ways / both_ways[0], 1)):
         raise InputError(f"In {graph.name} every node neighbours every other, so there is no shape to learn.")
     graph.hop_distances  # noqa: B018 (raises for a disconnected graph now, not after the recording)
     return graph
@@ -137,6 +139,7 @@ def graphs_read(tasks: Iterable[Task]) -> list[str]:
     sentences = (
         f"Read {graph.n_nodes:,} nodes and {len(graph.edges):,} edges from {graph.name}"
         + ("." if graph.is_plain else ", with directions." if graph.directed else ", with weights.")
+        + " Its diagonal gives the chances of repeating a word." * bool(graph.loops.any())
         for graph in read
     )
     return list(dict.fromkeys(sentences))

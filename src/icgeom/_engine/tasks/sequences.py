@@ -13,8 +13,11 @@ from icgeom._engine.config.options import LEAST_WORDS, MAX_PROMPTS
 from icgeom._engine.tasks.formats import Format
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom._errors import InputError, did_you_mean
+from icgeom._files.rows import as_number
 from icgeom._files.sequences import read_sequences
+from icgeom._word_sets import LABELS
 from icgeom.graphs import Graph
+from icgeom.graphs._matching import in_node_order, match_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,7 @@ class Given:
 
 
 def given_sequences(
-    options: TaskOptions, graph: Graph, words: Sequence[str], vocabulary: Vocabulary, form: Format, context: int
+    options: TaskOptions, graph: Graph, pool: Sequence[str], vocabulary: Vocabulary, form: Format, context: int
 ) -> Given:
     """`prompts` and `length`, if they are set, keep the first sequences and the first words of each."""
     if isinstance(options.sequences, str):
@@ -53,7 +56,11 @@ def given_sequences(
     if not 2 <= count <= MAX_PROMPTS:
         raise InputError(f"Intervals are taken over sequences, so give 2 to {MAX_PROMPTS:,}, not {count:,}.")
 
+    words = in_node_order(pool, graph)
     nodes, sequences = {word: node for node, word in enumerate(words)}, []
+    used = sorted({word.strip() for line in lines.values() for word in line})
+    if options.words != LABELS and all(as_number(word) is not None and word not in nodes for word in used):
+        nodes = dict(zip(used, match_rows(len(used), used, pool, graph).nodes, strict=True))
     sizes, room = np.array([len(vocabulary.word(word)) for word in words]), context - vocabulary.lookahead(words)
     for where, line in list(lines.items())[:count]:
         spelt = [unicodedata.normalize("NFC", word).strip() for word in line[: options.length]]

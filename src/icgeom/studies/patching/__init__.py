@@ -31,6 +31,8 @@ lead = 6
 
 
 def conditions(task: Task) -> None:
+    if task.options.causal and task.graph._is_complete:
+        raise InputError(f"`causal` sets neighbours against other words, and {task.graph.name} has only neighbours.")
     if task.options.causal and task.format.between.ids:
         raise InputError("`causal` patches a word where it predicts the next, so it cannot go with `between`.")
     layers = task.options.causal and task.options.causal.layers

@@ -17,7 +17,7 @@ _TRIES = 100
 
 def placed(graph: Graph, places: Sequence[int]) -> Graph:
     """The graph as the task's nodes see it, when node i stands at its node `places[i]`."""
-    return Graph(graph.weights[np.ix_(places, places)], graph.positions[list(places)], graph.name, directed=True)
+    return Graph(graph._matrix[np.ix_(places, places)], graph.positions[list(places)], graph.name, directed=True)
 
 
 def own_steps(first: Graph, second: Graph) -> Bool[np.ndarray, "2 node next"]:

@@ -20,7 +20,7 @@ _TRIES = 50
 
 
 def without(graph: Graph, edges: Edges) -> Graph:
-    weights, ends = graph.weights.copy(), np.array(edges)
+    weights, ends = graph._matrix, np.array(edges)
     weights[ends, ends[:, ::-1]] = 0
     return Graph(weights, graph.positions, graph.name, graph.labels, directed=True)
 
