@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # The tests' models are tiny, so processes pay and threads do not.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
-.PHONY: figures test test-slow lint reference bench bench-gpu
+.PHONY: figures test test-slow test-gpu lint reference bench bench-gpu
 
 figures: $(VENV)/.images
 	$(BIN)/icgeom run configs/default.toml --out results/default
@@ -15,6 +15,10 @@ test: $(VENV)/.test
 
 test-slow: $(VENV)/.test
 	$(PYTEST) -m slow
+
+# The other tests never see a GPU.
+test-gpu: $(VENV)/.test
+	ICGEOM_TEST_GPU=1 $(BIN)/pytest tests/model/test_model_cuda.py
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -5,6 +5,28 @@ from types import SimpleNamespace
 
 import pytest
 
+# The tests expect float32 on the CPU, in their subprocesses too. `make test-gpu` runs those that need a GPU.
+if not os.environ.get("ICGEOM_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def any_machine_is_a_plain_one(request, tmp_path_factory):
+    """Whatever the hardware, "auto" and "fast" are float32, and nothing is remembered from another test run."""
+    needs_models = "torch" in sys.modules or any("tiny_folder" in item.fixturenames for item in request.session.items)
+    with pytest.MonkeyPatch.context() as patch:
+        if needs_models and not os.environ.get("ICGEOM_TEST_GPU"):
+            from icgeom.model._devices import choose_dtype
+
+            def plain(dtype, device="auto"):
+                return "float32" if dtype in ("auto", "fast") else choose_dtype(dtype, device)
+
+            for module in ("_fast_dtype", "_info", "_nnsight"):
+                patch.setattr(f"icgeom.model.{module}.choose_dtype", plain)
+            patch.setattr("torch.backends.mps.is_available", lambda: False)
+            patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))
+        yield
+
 
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):

@@ -34,6 +34,11 @@ RARER = {
     "lfm2": ("Lfm2Config", {**_LLAMA, "layer_types": ["conv", "full_attention", "conv"]}),
     "qwen3.5": ("Qwen3_5TextConfig", {**_LLAMA, **_LINEAR, "head_dim": 8, "full_attention_interval": 2}),
     "mamba": ("MambaConfig", {}),
+    "falcon": ("FalconConfig", {}),
+    "glm4": ("Glm4Config", {**_LLAMA, "head_dim": 8}),
+    "llama4": ("Llama4TextConfig", {**_LLAMA, "head_dim": 8, "intermediate_size_mlp": 64, "num_local_experts": 2}),
+    "olmo2": ("Olmo2Config", _LLAMA),
+    "neo": ("GPTNeoConfig", {"attention_types": [[["global", "local", "global"], 1]], "window_size": 32}),
 }
 
 

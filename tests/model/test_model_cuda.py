@@ -1,4 +1,4 @@
-"""On a real GPU, in float32, against plain transformers on the CPU. Skipped where there is none."""
+"""On a real GPU, in float32, against plain transformers on the CPU. `make test-gpu` runs them."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from tiny_models import ARCHITECTURES, as_bridge, tiny_model
 from icgeom import causal
 from icgeom.model import Model, NnsightModel
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU, and `make test-gpu`")
 
 
 def assert_agrees(model, hf):
@@ -40,7 +40,7 @@ def test_a_model_on_the_gpu_agrees_with_the_cpu(architecture):
 
 @pytest.mark.parametrize("load", [Model.load, lambda *a, **k: NnsightModel.load(*a, remote=False, **k)])
 def test_a_folder_loads_on_to_the_gpu(llama_folder, load):
-    assert load(llama_folder).dtype == "bfloat16"
+    assert load(llama_folder).dtype == ("bfloat16" if torch.cuda.get_device_capability() >= (8, 0) else "float32")
     model = load(llama_folder, dtype="float32")
     assert_agrees(model, transformers.AutoModelForCausalLM.from_pretrained(llama_folder))
     assert model.notices == []

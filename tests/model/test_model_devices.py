@@ -9,7 +9,7 @@ from plain_model import CANDIDATES, assert_records_like, plain_probes, request_f
 from tiny_models import as_bridge, tiny_model
 
 from icgeom.model import Model, Probe
-from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices
+from icgeom.model._devices import choose_device, choose_dtype, device_notices
 
 
 @pytest.fixture
@@ -57,17 +57,17 @@ def test_fast_is_bfloat16_where_the_device_has_it_in_hardware(machine, monkeypat
 
 def test_a_gpu_that_is_left_idle_is_a_notice(machine, monkeypatch, tmp_path, llama_folder):
     machine(mps=True)
-    assert 'set device "mps"' in idle_gpu_notices("auto")[0]
+    assert 'set device "mps"' in device_notices("auto", "cpu")[0]
     machine()
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert idle_gpu_notices("auto") == []
+    assert device_notices("auto", "cpu") == []
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA A100, 535.104'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     assert "cannot use the NVIDIA A100 with driver 535.104" in Model.load(llama_folder).notices[0]
-    assert idle_gpu_notices("cpu") == []
+    assert device_notices("cpu", "cpu") == []
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert idle_gpu_notices("auto") == []
+    assert device_notices("auto", "cpu") == []
 
 
 def test_weights_that_leave_no_room_for_a_first_pass_say_what_to_change(llama_folder, monkeypatch):

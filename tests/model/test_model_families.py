@@ -98,6 +98,8 @@ def test_an_adapters_revision_follows_its_own_weights_and_its_bases(tmp_path):
         ({"base_model_name_or_path": "/nowhere"}, "adapter_config.json.*no model folder '/nowhere'"),
         ({"base_model_name_or_path": None}, "base_model_name_or_path"),
         ({"num_virtual_tokens": 4}, "adds tokens"),
+        ({"layer_replication": [[0, 2], [1, 3]]}, "repeats layers"),
+        ({"r": 3}, "size mismatch for.*lora_A"),
         ({"target_modules": ["k_proj"]}, "does not fit its base"),
     ],
 )
@@ -163,6 +165,7 @@ def test_a_wrong_product_is_caught_in_bfloat16(monkeypatch):
     monkeypatch.setattr("icgeom.model._devices._cpu_has_bfloat16", lambda: False)
     right = _float32._wide_linear
     monkeypatch.setattr(_float32, "_wide_linear", lambda *arguments: right(*arguments).flip(-1))
+    monkeypatch.setattr("icgeom.model._fidelity.WideProducts", contextlib.nullcontext)
     (notice,) = in_bfloat16("llama").notices
     assert notice.startswith("Multiplying in float32 is off")
 

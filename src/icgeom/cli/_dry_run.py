@@ -41,8 +41,8 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
         print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters, on NDIF.")
         print(f"Memory: about {readable_size(own)}, for the program and the analysis.")
     else:
-        memory = info.memory_bytes(max(cost.longest for cost in costs), engine.dtype)
-        print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.dtype}.")
+        memory = info.memory_bytes(max(cost.longest for cost in costs), engine.likely_dtype)
+        print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.likely_dtype}.")
         print(
             f"Memory: about {readable_size(memory + own)}. That is {readable_size(memory)} for the weights and one "
             f"prompt, and {readable_size(own)} for the program and the analysis."

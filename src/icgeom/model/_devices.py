@@ -2,18 +2,22 @@
 
 import os
 import subprocess
+from contextlib import suppress
+from pathlib import Path
 
+import psutil
 import torch
 
 from icgeom._errors import InputError, did_you_mean
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def choose_device(device: str = "auto") -> str:
-    """CUDA if there is one, else the CPU. A named device is checked and returned."""
+    """CUDA if there is one that torch can run on, else the CPU. A named device is checked and returned."""
     if device == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
+        return "cuda" if torch.cuda.is_available() and _has_kernels() else "cpu"
     kind, colon, index = str(device).partition(":")
     if kind not in ("cpu", "cuda", "mps") or (colon and not (kind == "cuda" and index.isdecimal())):
         hint = did_you_mean(str(device), ["auto", "cpu", "cuda", "cuda:0", "mps"])
@@ -29,10 +33,21 @@ def choose_device(device: str = "auto") -> str:
     return str(device)
 
 
-def idle_gpu_notices(device: str) -> list[str]:
-    """Why "auto" takes the CPU, on a machine that has a GPU."""
-    if device != "auto" or torch.cuda.is_available():
+def _has_kernels() -> bool:
+    """torch finds a GPU that is too old or too new for its build, and fails only when it computes there."""
+    try:
+        torch.ones(1, device="cuda").item()
+    except Exception as error:  # Any other fault is told when the model loads.
+        return "no kernel image" not in str(error)
+    return True
+
+
+def device_notices(asked: str, used: str) -> list[str]:
+    """Why "auto" took the CPU on a machine that has a GPU, or that a `device_map` took Apple's GPU."""
+    if asked != "auto" or used.startswith("cuda"):
         return []
+    if used.startswith("mps"):
+        return ["`device_map` put the model on Apple's GPU, which can give wrong results silently."]
     if torch.backends.mps.is_available():
         return [
             'This runs on the CPU, since Apple\'s GPU can give wrong results silently. To use it, set device "mps".'
@@ -48,7 +63,7 @@ def idle_gpu_notices(device: str) -> list[str]:
     build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU only"
     return [
         f"This runs on the CPU: torch {torch.__version__}, built for {build}, cannot use the {name} with driver "
-        f"{driver}. Install a build of torch that suits the driver, from https://pytorch.org."
+        f"{driver}. Install a build of torch that suits them both, from https://pytorch.org."
     ]
 
 
@@ -75,6 +90,18 @@ def _cpu_has_bfloat16() -> bool:
     if not hasattr(torch.cpu, "get_capabilities"):  # An older torch, which can tell only of x86.
         return torch.cpu._is_avx512_bf16_supported()
     return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
+
+
+def memory_limit() -> int:
+    """The machine's memory, or less if Slurm or a container limits this process's control group, or one above it."""
+    limits = [psutil.virtual_memory().total]
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        group = Path(line.split(":", 2)[2].lstrip("/"))
+        for each in (group, *group.parents):
+            for file in (_GROUPS / each / "memory.max", _GROUPS / "memory" / each / "memory.limit_in_bytes"):
+                with suppress(OSError, ValueError):  # There is no such file, or it says "max".
+                    limits.append(int(file.read_text()))
+    return min(limits)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -12,7 +12,7 @@ from jaxtyping import Int
 from icgeom import causal
 from icgeom._errors import InputError
 from icgeom.model._devices import emulates_bfloat16
-from icgeom.model._float32 import InFloat32
+from icgeom.model._float32 import InFloat32, can_widen
 from icgeom.model._info import ModelInfo, not_causal
 from icgeom.model._interface import Backend, Recording, Request, every_edit
 from icgeom.model._packing import Line
@@ -85,9 +85,6 @@ class _Judge:
     def __init__(self, runner: Runner, info: ModelInfo) -> None:
         self._runner, self.largest = runner, 0.0
         self.trial = cache(lambda widened: _Trial(runner, info, "float32" if widened else runner.dtype))
-        # accelerate would leave offloaded weights in the wider type.
-        offloaded = any(weight.is_meta for weight in runner.lens.weights.parameters())
-        self._can_widen = runner.dtype in ("bfloat16", "float16") and not offloaded
 
     def mistake(self, difference: Callable[["_Trial"], float], paths: Paths) -> float:
         """The size of the difference under these paths, or 0 if rounding explains it."""
@@ -95,7 +92,7 @@ class _Judge:
         if found <= allowed:
             self.largest = max(self.largest, found)
             return 0.0
-        if self._can_widen:
+        if can_widen(self._runner.lens.weights):
             with suppress(Exception):  # A kernel may exist only in half precision. The first verdict then stands.
                 found, allowed = self._measure(difference, paths, widened=True)
         return 0.0 if found <= allowed else found
@@ -115,7 +112,8 @@ class _Trial:
         generator = np.random.default_rng(0)
         self._ids = generator.integers(info._vocabulary, size=min(_TOKENS, info.context))
         self._candidates = generator.integers(info._vocabulary, size=32)
-        self._edit = causal.shift(generator.standard_normal(info.d_model), layers=(info.n_layers - 1) // 2)
+        # Late, since a last block may need more of the skipped ones than their output, as in Gemma 4.
+        self._edit = causal.shift(generator.standard_normal(info.d_model), layers=max(0, info.n_layers - 2))
         self._row = torch.from_numpy(self._ids)[None]
         self._plain = runner.run(self._row).residuals
         self._logits = runner.lens.model(self._row.to(runner.device))[0, :, self._candidates].float()

@@ -6,7 +6,6 @@ import torch
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_map
 
 _HALF = (torch.bfloat16, torch.float16)
 _WEIGHTS_AT_ONCE = 2**22  # A larger copy would be mapped afresh each time, which costs a tenth of the product.
@@ -20,8 +19,13 @@ class InFloat32(TorchDispatchMode):
             return operation(*args, **(kwargs or {}))
         if operation is torch.ops.aten.embedding.default:  # Its few rows, not the whole table.
             return _widened(operation(*args, **(kwargs or {})))
-        args, kwargs = tree_map(_widened, (args, kwargs or {}))
-        return operation(*args, **kwargs)
+        return operation(*map(_widened, args), **{key: _widened(value) for key, value in (kwargs or {}).items()})
+
+
+def can_widen(model: torch.nn.Module) -> bool:
+    """accelerate would leave offloaded weights in the wider type."""
+    weights = list(model.parameters())
+    return any(weight.dtype in _HALF for weight in weights) and not any(weight.is_meta for weight in weights)
 
 
 class WideProducts(TorchFunctionMode):
@@ -49,4 +53,6 @@ def _wide_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor 
 def _widened(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.float() if value.dtype in _HALF else value
+    if isinstance(value, list | tuple):
+        return [_widened(each) for each in value]
     return torch.float32 if isinstance(value, torch.dtype) and value in _HALF else value

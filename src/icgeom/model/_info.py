@@ -102,28 +102,33 @@ def describe_source(name: str, source: Source) -> ModelInfo:
         with torch.device("meta"):
             skeleton = auto_class(config).from_config(config, trust_remote_code=source.files["trust_remote_code"])
         own = source.files | {"pretrained_model_name_or_path": source.adapter, "revision": "main"}
-        tokenizer = (source.adapter and find_tokenizer(own)) or find_tokenizer(source.files)
+        adapters = source.adapter and find_tokenizer(own)
+        tokenizer = adapters or find_tokenizer(source.files)
     text = config.get_text_config()
     # Gemma 4's heads differ from layer to layer.
     layers = text.per_layer_config if getattr(text, "is_heterogeneous", False) else [text]
-    limits = (getattr(text, key, None) for key in _CONTEXT_FIELDS)
     path = blocks_path(skeleton, text.num_hidden_layers)
     return ModelInfo(
         name=name,
         revision=source.revision,
         identity=source.identity,
         tokenizer=tokenizer,
-        context=next((limit for limit in limits if limit and limit > 0), _UNSTATED_CONTEXT),
+        context=context_of(text),
         n_layers=text.num_hidden_layers,
         n_heads=getattr(layers[0], "num_attention_heads", 0),
         d_model=text.hidden_size,
         n_parameters=sum(parameter.numel() for parameter in skeleton.parameters()),
-        _vocabulary=text.vocab_size,
+        _vocabulary=max(text.vocab_size, len(adapters or ())),  # An adapter may add tokens.
         _key_width=max(map(_key_width, layers)),
         sites=sites_of(list(skeleton.get_submodule(path)) if path else [], text),
         _bos=getattr(text, "bos_token_id", None),
         _caches=_caches_keys(skeleton),
     )
+
+
+def context_of(config: Any) -> int:
+    limits = (getattr(config, key, None) for key in _CONTEXT_FIELDS)
+    return next((limit for limit in limits if limit and limit > 0), _UNSTATED_CONTEXT)
 
 
 def _key_width(layer: Any) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from jaxtyping import Float, Int
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from icgeom._errors import InputError
 from icgeom.model._info import not_causal
@@ -135,15 +136,17 @@ class _Bridge(Lens):
 
     @property
     def can_fuse(self) -> bool:
-        # Some releases of transformers drop a soft cap silently, which a short check could miss.
-        capped = getattr(self._config, "attn_logit_softcapping", None)
-        return bool(getattr(self.weights, "_supports_sdpa", False)) and not capped
+        return has_fused_attention(self.weights)
 
     @contextmanager
     def fused(self) -> Iterator[None]:
         with ExitStack() as stack:
             stack.enter_context(shadowed(self._config, "_attn_implementation_internal", "sdpa"))
             stack.enter_context(shadowed(self._config, "_output_attentions", False))
+            # Not cuDNN's, which builds a plan for each new shape of pass.
+            stack.enter_context(
+                sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
+            )
             for wrapper in self._inner_wrappers:
                 stack.enter_context(shadowed(wrapper, "forward", wrapper.original_component.__call__))
             yield
@@ -185,6 +188,12 @@ class _Hooked(Lens):
     def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
         cap = self.model.cfg.output_logits_soft_cap
         return cap * torch.tanh(logits / cap) if cap > 0 else logits
+
+
+def has_fused_attention(model: Any) -> bool:
+    # Some releases of transformers drop a soft cap silently, which a short check could miss.
+    capped = getattr(model.config.get_text_config(), "attn_logit_softcapping", None)
+    return bool(getattr(model, "_supports_sdpa", False)) and not capped
 
 
 def _returning(output: torch.Tensor) -> Callable[..., torch.Tensor]:

@@ -1,35 +1,50 @@
 """From a description to weights in memory."""
 
 import copy
+import re
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from icgeom._errors import InputError
-from icgeom.model._devices import DTYPES, is_out_of_memory
+from icgeom.model._devices import DTYPES, is_out_of_memory, memory_limit
+from icgeom.model._fidelity import Reference, reference_of
 from icgeom.model._info import ModelInfo, auto_class, causal_config, find_tokenizer
-from icgeom.model._quiet import quietly
+from icgeom.model._lens import has_fused_attention, shadowed
 from icgeom.model._sources import Source, first_line, hub_commit
 
+# Weights that no prediction of text depends on: old checkpoints' masks, other heads, and other senses.
+_NEVER_NEEDED = re.compile(
+    r"(masked_bias|att(n|ention)\.bias|causal_mask|inv_freq)$|^(v_head|mtp)\.|vision|visual|audio|multi_modal"
+)
 
-def load_weights(info: ModelInfo, source: Source, *, device: str, dtype: str, device_map: Any, **keywords: Any) -> Any:
-    """The transformers model that `info` describes."""
+
+def load_weights(
+    info: ModelInfo, source: Source, *, device: str, dtype: str, device_map: Any, **keywords: Any
+) -> tuple[Any, Reference]:
+    """The transformers model that `info` describes, and what it computed before icgeom changed anything."""
+    config, size = causal_config(info.name, source.files), info.n_parameters * DTYPES[dtype].itemsize
     try:
-        with quietly():
-            model, report = auto_class(causal_config(info.name, source.files)).from_pretrained(
-                **source.files,
-                dtype=DTYPES[dtype],
-                # A device as the map sends each weight straight there, not through the CPU's memory.
-                device_map=device_map if device_map is not None or device == "cpu" else device,
-                output_loading_info=True,
-                **keywords,
-            )
-            if source.adapter:
-                model = _with_adapter(model, source.adapter)
+        # Linux kills a process that outgrows its memory, and raises nothing.
+        is_whole = device == "cpu" and device_map is None and not getattr(config, "quantization_config", None)
+        if is_whole and size > memory_limit():
+            raise MemoryError
+        model, report = auto_class(config).from_pretrained(
+            **source.files,
+            dtype=DTYPES[dtype],
+            # A device as the map sends each weight straight there, not through the CPU's memory.
+            device_map=device_map if device_map is not None or device == "cpu" else device,
+            output_loading_info=True,
+            **keywords,
+        )
+        adapted = _with_adapter(model, source.adapter, info) if source.adapter else None
     except Exception as error:  # Damaged files raise from safetensors, pickle and transformers alike.
         if is_out_of_memory(error):
             raise InputError(
-                f"The weights of {info.name} ({info.n_parameters * DTYPES[dtype].itemsize / 1e9:.1f} GB in "
-                f'{dtype}) do not fit on {device}. Use dtype bfloat16, device_map "auto" or a smaller model.'
+                f"The weights of {info.name} ({size / 1e9:.1f} GB in {dtype}) do not fit on {device}. "
+                'Use dtype bfloat16, device_map "auto" or a smaller model.'
             ) from error
         raise InputError(f"The weights of {info.name} cannot be loaded: {first_line(error)}") from error
     if getattr(model, "_hf_peft_config_loaded", False):
@@ -39,46 +54,68 @@ def load_weights(info: ModelInfo, source: Source, *, device: str, dtype: str, de
             f"The files of {info.name} lack weights that a causal language model needs, such as "
             f"{min(report['missing_keys'])}. Choose a model that was saved with its language-model head."
         )
+    if unused := [key for key in report["unexpected_keys"] if not _NEVER_NEEDED.search(key)]:
+        raise InputError(
+            f"transformers would leave out weights that the files of {info.name} hold, such as {min(unused)}. It may "
+            "not know their quantisation. Choose another checkpoint, or load this one yourself and hand it in."
+        )
     if source.hub_name:
         hub_commit(*source.hub_name)  # Now that the weights are cached, the revision's name may move to them.
-    return model
+    # A user who names no attention gets the fused one.
+    fused = shadowed(model.config.get_text_config(), "_attn_implementation_internal", "sdpa")
+    with fused if has_fused_attention(model) else nullcontext():
+        reference = reference_of(model, info.name)
+    return (model if adapted is None else _merged(adapted)), reference
 
 
-def _with_adapter(model: Any, folder: Path) -> Any:
-    """Merged, since TransformerLens reads some layers' weights and would pass an adapter by."""
+def _with_adapter(model: Any, folder: Path, info: ModelInfo) -> Any:
+    """PEFT puts the adapter's layers into `model` itself."""
     from peft import PeftConfig, PeftModel
 
+    if info._vocabulary > model.config.get_text_config().vocab_size:
+        model.resize_token_embeddings(info._vocabulary)
     adapted = PeftModel(model, PeftConfig.from_pretrained(str(folder)))
     report = adapted.load_adapter(str(folder), "default")
-    if unmatched := [*report.missing_keys, *report.unexpected_keys]:
+    # PEFT saves a resized embedding twice, and reads one of the two.
+    if unmatched := [*report.missing_keys, *(key for key in report.unexpected_keys if ".modules_to_save." not in key)]:
         raise InputError(f"the adapter does not fit its base model, at {unmatched[0]}.")
-    return adapted.merge_and_unload()
+    return adapted.eval()
 
 
-def merged_bridge(adapted: Any) -> Any:
-    """A bridge on a merged copy of a PEFT model, which stays as it is."""
-    name = adapted.config.name_or_path
-    with quietly():
-        try:
-            model = copy.deepcopy(adapted).merge_and_unload()
-        except (AttributeError, ValueError, NotImplementedError) as error:
-            raise InputError(f"This adapter cannot be merged into its model's weights: {first_line(error)}") from error
-        model.set_attn_implementation("eager")
-        bridge = as_bridge(model, name or type(model).__name__)
-        if name and (tokenizer := find_tokenizer({"pretrained_model_name_or_path": name, "trust_remote_code": False})):
-            bridge.tokenizer = tokenizer
-    return bridge
+def _merged(adapted: Any) -> Any:
+    """Merged where that is exact, since TransformerLens reads some layers' weights and would pass an adapter by."""
+    model = adapted.get_base_model()
+    if getattr(model, "is_quantized", False):  # The sums would be rounded back to a few bits.
+        return model
+    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        if base := getattr(layer, "base_layer", None):  # If the two are tied, merging into one would change both.
+            base.weight = torch.nn.Parameter(base.weight.detach().clone(), requires_grad=False)
+    try:
+        return adapted.merge_and_unload()
+    except (AttributeError, ValueError, NotImplementedError) as error:
+        raise InputError(f"This adapter cannot be merged into its model's weights: {first_line(error)}") from error
+
+
+def merged_bridge(adapted: Any) -> tuple[Any, Reference]:
+    """A bridge on a merged copy of a PEFT model, which stays as it is, and what that computes."""
+    name, twin = adapted.config.name_or_path, copy.deepcopy(adapted).eval()
+    reference = reference_of(twin, name or type(twin).__name__)
+    model = _merged(twin)
+    model.set_attn_implementation("eager")
+    bridge = as_bridge(model, name or type(model).__name__)
+    if name and (tokenizer := find_tokenizer({"pretrained_model_name_or_path": name, "trust_remote_code": False})):
+        bridge.tokenizer = tokenizer
+    return bridge, reference
 
 
 def as_bridge(model: Any, name: str) -> Any:
-    with quietly():
-        # Not `boot_transformers`, which runs pip if a multimodal model's processor fails to load.
-        from transformer_lens.model_bridge.sources import build_bridge_from_module
+    # Not `boot_transformers`, which runs pip if a multimodal model's processor fails to load.
+    from transformer_lens.model_bridge.sources import build_bridge_from_module
 
-        try:
-            return build_bridge_from_module(model, type(model).__name__, hf_config=model.config, model_name=name)
-        except ValueError as error:
-            raise InputError(
-                f"TransformerLens cannot wrap {name} ({type(model).__name__}): {first_line(error)}. "
-                "Upgrade transformer-lens, or choose another model."
-            ) from error
+    try:
+        return build_bridge_from_module(model, type(model).__name__, hf_config=model.config, model_name=name)
+    except ValueError as error:
+        raise InputError(
+            f"TransformerLens cannot wrap {name} ({type(model).__name__}): {first_line(error)}. "
+            "Upgrade transformer-lens, or choose another model."
+        ) from error

@@ -16,8 +16,11 @@ from jaxtyping import Float, Float32
 from icgeom._errors import InputError
 from icgeom.model import _validate
 from icgeom.model._batch import LastPrompt, record_batch
-from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices, is_out_of_memory
+from icgeom.model._devices import choose_device, choose_dtype, device_notices, is_out_of_memory
+from icgeom.model._fast_dtype import load_in
 from icgeom.model._fast_paths import SiteCheck, verified_paths
+from icgeom.model._fidelity import Outputs, Reference, no_room, reference_of, rounding_warning
+from icgeom.model._float32 import can_widen
 from icgeom.model._info import CHUNK, ModelInfo, describe_loaded, describe_source
 from icgeom.model._interface import (
     AnyEdit,
@@ -61,10 +64,11 @@ class Model:
 
     Attributes:
         info: The model's shape, tokenizer and revision.
-        notices: A sentence for each fast path that is off, and for each halving.
+        notices: A sentence for each fast path that is off, each halving, a library's warning, and a dtype whose
+            rounding changes the model.
 
     Raises:
-        ValueError: The model is of another class, or is not a causal language model.
+        ValueError: The model is of another class, is not a causal language model, or would run as another model.
     """
 
     info: ModelInfo
@@ -73,14 +77,13 @@ class Model:
 
     def __init__(self, model: Any, *, chunk: int | None = None, batch: int | None = None) -> None:
         _check_sizes(chunk, batch)
-        lens = lens_for(merged_bridge(model) if hasattr(type(model), "get_base_model") else model)
-        self._set_up(
-            lens,
-            describe_loaded(lens.model, lens.weights, sites_of(lens.blocks, lens.config)),
-            chunk,
-            batch,
-            ours=False,
-        )
+        heard: list[str] = []
+        with quietly(heard):
+            bridge, reference = merged_bridge(model) if hasattr(type(model), "get_base_model") else (model, None)
+            lens = lens_for(bridge)
+            info = describe_loaded(lens.model, lens.weights, sites_of(lens.blocks, lens.config))
+            self._set_up(lens, info, reference, chunk, batch, ours=False)
+        self.notices += heard
 
     @classmethod
     def load(
@@ -95,14 +98,15 @@ class Model:
         chunk: int | None = None,
         batch: int | None = None,
     ) -> "Model":
-        """Load a model's weights, and check each fast path on them.
+        """Load a model's weights, and check on a short prompt that it runs as in `transformers`.
 
         Args:
             name: A name on the Hugging Face hub, or a folder with a model or a PEFT adapter.
             revision: A branch, tag or commit of a hub model.
             device: "cpu", "cuda", "cuda:N", "mps", or "auto" for CUDA if there is one and else the CPU.
             dtype: "float32", "bfloat16" or "float16". "fast" is bfloat16 where the device has it in hardware,
-                and "auto" only on such a GPU. Otherwise both are float32.
+                and "auto" only on such a GPU. Otherwise both are float32, as "fast" is for a model that
+                bfloat16's rounding changes.
             device_map: Spreads the model over several devices, as in `transformers`.
             trust_remote_code: Whether the model's own code may run.
             chunk: As for `Model`.
@@ -112,31 +116,43 @@ class Model:
             A model that icgeom owns.
 
         Raises:
-            ValueError: The model cannot be found or loaded, or the device is not there.
+            ValueError: The model cannot be found or loaded, would run as another model, or the device is not there.
         """
         _check_sizes(chunk, batch)
         if device_map is not None and device != "auto":
             raise InputError(f"Set device or device_map, not both: got {device!r} and {device_map!r}.")
-        notices, device = idle_gpu_notices(device), choose_device(device)
-        dtype = choose_dtype(dtype, device)
-        source = find_source(os.fspath(name), revision, trust_remote_code)
-        info = describe_source(os.fspath(name), source)
-        weights = load_weights(
-            info, source, device=device, dtype=dtype, device_map=device_map, attn_implementation="eager"
-        )
-        model = cls.__new__(cls)
-        model._set_up(lens_for(as_bridge(weights, info.name)), info, chunk, batch, ours=True)
-        model.notices[:0] = notices
+        chosen, heard = choose_device(device), list[str]()
+        choose_dtype(dtype, chosen)  # A misspelt one is refused before anything is fetched.
+
+        def load(dtype: str) -> "Model":
+            weights, reference = load_weights(
+                info, source, device=chosen, dtype=dtype, device_map=device_map, attn_implementation="eager"
+            )
+            model = cls.__new__(cls)
+            model._set_up(lens_for(as_bridge(weights, info.name)), info, reference, chunk, batch, ours=True)
+            return model
+
+        with quietly(heard):
+            source = find_source(os.fspath(name), revision, trust_remote_code)
+            info = describe_source(os.fspath(name), source)
+            model: Model = load_in(dtype, chosen, info.revision, load)
+        model.notices = [
+            *device_notices(device, chosen if model.device == "cpu" else model.device),
+            *model.notices,
+            *heard,
+        ]
         return model
 
-    def _set_up(self, lens: Lens, info: ModelInfo, chunk: int | None, batch: int | None, ours: bool) -> None:
+    def _set_up(
+        self, lens: Lens, info: ModelInfo, reference: Reference | None, chunk: int | None, batch: int | None, ours: bool
+    ) -> None:
         self.info, self.notices = info, []
         self._runner, self._turn = Runner(lens), threading.RLock()
         self._watch, self._last_prompt = Watch(lens.model, lens.weights, ours=ours), LastPrompt()
         self.batch = batch or (1 if self.device == "cpu" else _GPU_BATCH)
         self._chunk_limit = chunk
         self._verified: Paths | None = None
-        self._sites = SiteCheck()
+        self._sites, self._reference, self._rounding = SiteCheck(), reference, ""
         self._paths()
 
     @property
@@ -289,16 +305,29 @@ class Model:
         if self._verified is None:
             try:
                 with quietly():
-                    self._verified, notices = verified_paths(self._runner, self.info)
+                    paths, notices = verified_paths(self._runner, self.info)
+                    self._rounding = self._compare(paths)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-                raise InputError(
-                    f"The weights of {self.info.name} leave no room on {self.device} to run even a few tokens. "
-                    'Free some memory, or use dtype bfloat16, device_map "auto" or a smaller model.'
-                ) from error
-            self.notices += notices
+                raise no_room(self.info.name) from error
+            self._verified = paths
+            self.notices += filter(None, [*notices, self._rounding])
         return self._verified
+
+    def _compare(self, paths: Paths) -> str:
+        """With the model as it was loaded. A bridge that is handed in is its own reference, in float32."""
+        runner = self._runner
+
+        def run() -> Outputs:
+            done = runner.run(reference.ids)
+            return [*(each[0] for each in done.residuals), runner.logits(done.final[0], reference.candidates)]
+
+        if self._reference is None and not can_widen(runner.lens.weights):
+            return ""
+        with runner.session(paths):
+            reference = self._reference or reference_of(runner.lens.model, self.info.name)
+            return rounding_warning(self.info.name, self.dtype, reference, run)
 
     @contextmanager
     def _session(self) -> Iterator[None]:

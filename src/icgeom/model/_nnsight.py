@@ -6,7 +6,7 @@ import inspect
 import os
 import threading
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,8 +16,10 @@ from jaxtyping import Float32
 from icgeom._errors import InputError
 from icgeom.causal import HeadAblation, _affine
 from icgeom.model import _ndif, _packing, _remote, _tensors, _validate
-from icgeom.model._devices import choose_device, choose_dtype, idle_gpu_notices, is_out_of_memory
+from icgeom.model._devices import choose_device, choose_dtype, device_notices, is_out_of_memory
+from icgeom.model._fast_dtype import load_in
 from icgeom.model._fast_paths import SiteCheck, relative_difference, tolerance, trial_lines
+from icgeom.model._fidelity import plain_outputs, rounding_warning
 from icgeom.model._info import ModelInfo, describe_source
 from icgeom.model._interface import Candidates, Cut, Integers, Probe, Recording, Request, every_edit, probe_by_recording
 from icgeom.model._jobs import Plan, Sharing, jobs
@@ -62,6 +64,7 @@ class NnsightModel:
         self._client = _ndif.Client(model, info.name)
         self.batch = _REMOTE_BATCH if remote else 1
         self.notices: list[str] = []
+        self._rounding = ""
         self._model, self._remote = model, remote
         self._anatomy, self._sites = _anatomy(model._module, info), SiteCheck()
         self._limits = _packing.Limits.of(model._module.config.get_text_config())
@@ -94,32 +97,40 @@ class NnsightModel:
         require_nnsight(remote)
         if remote is True and local_folder(os.fspath(name)) is not None:
             raise InputError(f"NDIF runs only the hub models that it hosts, and {name} is a local folder.")
-        notices: list[str] = []
-        if remote is not True:
-            notices, device = idle_gpu_notices(device), choose_device(device)
-        dtype = "auto" if remote is True and dtype in ("auto", "fast") else choose_dtype(dtype, device)
-        source = find_source(os.fspath(name), revision, trust_remote_code)
-        info = describe_source(os.fspath(name), source)
-        if info.tokenizer is None:
-            raise InputError(f"nnsight needs a tokenizer, and {info.name} has none. Save one beside the weights.")
-        with quietly():
-            import nnsight
+        chosen, heard = device if remote is True else choose_device(device), list[str]()
+        # The server decides an "auto" or "fast" one. Any other is checked before anything is fetched.
+        wish = "auto" if remote is True and dtype in ("auto", "fast") else choose_dtype(dtype, chosen)
 
-            for module in (_affine, _tensors, _remote):
-                nnsight.register(module)
+        def load(dtype: str) -> "NnsightModel":
             # A copy, because nnsight changes a tokenizer's padding.
-            options = {"task": "text-generation", "tokenizer": copy.deepcopy(info.tokenizer)}
+            options, rounding = {"task": "text-generation", "tokenizer": copy.deepcopy(info.tokenizer)}, ""
             if remote is True:
                 # The server knows a model by the revision as it was asked for, not by the commit.
                 model = nnsight.TransformersModel(
                     info.name, revision=revision, trust_remote_code=trust_remote_code, **options
                 )
             else:
-                weights = load_weights(info, source, device=device, dtype=dtype, device_map=None)
-                placed = {} if hasattr(weights, "hf_device_map") else {"device": device}
+                weights, reference = load_weights(info, source, device=chosen, dtype=dtype, device_map=None)
+                run = partial(plain_outputs, weights, reference.ids, reference.candidates)
+                rounding = rounding_warning(info.name, dtype, reference, run)
+                placed = {} if hasattr(weights, "hf_device_map") else {"device": chosen}
                 model = nnsight.TransformersModel(weights, **placed, **options)
-        loaded = cls(model, info, dtype, remote)
-        loaded._watch, loaded.notices = Watch(model._module, ours=True), notices
+            loaded = cls(model, info, dtype, remote)
+            loaded._watch, loaded._rounding = Watch(model._module, ours=True), rounding
+            return loaded
+
+        with quietly(heard):
+            import nnsight
+
+            source = find_source(os.fspath(name), revision, trust_remote_code)
+            info = describe_source(os.fspath(name), source)
+            if info.tokenizer is None:
+                raise InputError(f"nnsight needs a tokenizer, and {info.name} has none. Save one beside the weights.")
+            for module in (_affine, _tensors, _remote):
+                nnsight.register(module)
+            loaded: NnsightModel = load(wish) if remote is True else load_in(dtype, chosen, info.revision, load)
+        idle = [] if remote is True else device_notices(device, chosen)
+        loaded.notices += filter(None, [*idle, loaded._rounding, *heard])
         return loaded
 
     @property

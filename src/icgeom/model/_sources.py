@@ -3,6 +3,7 @@
 import hashlib
 import importlib.util
 import json
+import re
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -38,7 +39,8 @@ def find_source(name: str, revision: str | None, trust_remote_code: bool) -> Sou
         raise InputError(
             f"{folder} is not a model folder: it needs config.json and weights, as save_pretrained writes."
         )
-    digest = _digest([folder / "config.json", *weights])
+    runs_own_code = trust_remote_code and b'"auto_map"' in (folder / "config.json").read_bytes()
+    digest = _digest([folder / "config.json", *weights, *(sorted(folder.glob("*.py")) if runs_own_code else [])])
     return Source(digest, f"local@{digest}", files)
 
 
@@ -53,6 +55,8 @@ def _adapted(folder: Path, trust_remote_code: bool) -> Source:
             raise InputError("it needs adapter_model weights, and another model as base_model_name_or_path.")
         if "num_virtual_tokens" in options:
             raise InputError("it adds tokens to each prompt, and only one that changes weights can be merged.")
+        if options.get("layer_replication"):
+            raise InputError("it repeats layers. Load it with PEFT, and hand that model to icgeom.")
         base = find_source(name, options.get("revision"), trust_remote_code)
     except (ValueError, AttributeError, TypeError) as error:
         raise InputError(f"The adapter that {config} describes cannot be used: {first_line(error)}") from error
@@ -72,7 +76,8 @@ def local_folder(name: str) -> Path | None:
 
 
 def first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    """With the next one too, if it only announces that."""
+    return re.sub(r":\s+", ": ", str(error).strip()).partition("\n")[0] or type(error).__name__
 
 
 def hub_commit(name: str, revision: str | None) -> str:
@@ -85,17 +90,17 @@ def hub_commit(name: str, revision: str | None) -> str:
     if not isinstance(cached, str) or not _has_weights(snapshot := Path(cached).parent):
         return _fetch_commit(name, revision)
 
-    def on_hub(file: str) -> Any:
-        return get_hf_file_metadata(hf_hub_url(name, file, revision=revision))
+    def on_hub(file: str, at: str | None = revision) -> Any:
+        return get_hf_file_metadata(hf_hub_url(name, file, revision=at))
 
     try:
         latest = str(on_hub("config.json").commit_hash)
     except Exception:  # Offline or refused, in any of the ways that HTTP has: the cache answers.
         return snapshot.name
-    # The cache names each file by its hash. A commit that changes only the model card is the same model.
-    files = [file for file in snapshot.iterdir() if file.is_file() and file.suffix != ".md"]
+    # A commit that changes only the model card is the same model.
+    files = [file.name for file in snapshot.iterdir() if file.is_file() and file.suffix != ".md"]
     with suppress(Exception):  # Such as a file that the new commit has dropped.
-        if latest == snapshot.name or all(on_hub(file.name).etag == file.resolve().name for file in files):
+        if latest == snapshot.name or all(on_hub(file).etag == on_hub(file, snapshot.name).etag for file in files):
             return snapshot.name
     # Fetching by the revision's name moves it in the cache, which must wait until the weights are there.
     return _fetch_commit(name, revision if _has_weights(snapshot.with_name(latest)) else latest)

@@ -45,7 +45,7 @@ def _model(options: ModelOptions, revision: str) -> Backend:
 
 def _dtype(options: ModelOptions, revision: str) -> str:
     with _turn:
-        return _model(options, revision).dtype if options.backend == "ndif" else dtype_here(options)
+        return dtype_here(options, revision) or _model(options, revision).dtype
 
 
 def _work(options: ModelOptions, revision: str, method: int, unit: Unit) -> tuple[xr.Dataset, str, list[str]]:

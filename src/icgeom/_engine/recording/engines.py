@@ -10,7 +10,8 @@ from icgeom._engine.config import ModelOptions
 from icgeom._engine.recording.units import Job, Reading, Unit, run_units
 from icgeom._errors import InputError
 from icgeom.model import Model, ModelInfo, NnsightModel, describe
-from icgeom.model._devices import choose_device, choose_dtype
+from icgeom.model._devices import choose_device
+from icgeom.model._fast_dtype import settled_dtype
 from icgeom.model._interface import Backend
 
 Say = Callable[[str], None]
@@ -42,8 +43,9 @@ def describe_model(options: ModelOptions) -> ModelInfo:
     return describe(options.name, revision=options.revision, trust_remote_code=options.trust_remote_code)
 
 
-def dtype_here(options: ModelOptions) -> str:
-    return choose_dtype(options.dtype, device=choose_device(options.device))
+def dtype_here(options: ModelOptions, revision: str) -> str | None:
+    """None if only the loaded model can tell. NDIF's tells with no weights."""
+    return None if options.backend == "ndif" else settled_dtype(options.dtype, choose_device(options.device), revision)
 
 
 class Announcer:
@@ -109,8 +111,14 @@ class LocalEngine:
 
     @cached_property
     def dtype(self) -> str:
-        # Only NDIF knows what it runs, and asking it loads no weights.
-        return self._loaded().dtype if self._model or self.backend == "ndif" else dtype_here(self._options)
+        if self._model:
+            return self._model.dtype
+        return dtype_here(self._options, self.info.revision) or self._loaded().dtype
+
+    @property
+    def likely_dtype(self) -> str:
+        """With no weights loaded. Only "fast" can still turn out otherwise."""
+        return dtype_here(self._options, self.info.revision) or "bfloat16"
 
     @property
     def device(self) -> str:

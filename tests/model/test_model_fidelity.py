@@ -1,0 +1,186 @@
+"""The model that runs is the one that was asked for, in a dtype that does not spoil it, or icgeom says otherwise."""
+
+import json
+import warnings
+
+import peft
+import pytest
+import torch
+import transformers
+from plain_model import assert_records_like, request_for, token_ids
+from safetensors.torch import load_file, save_file
+from tiny_models import VOCABULARY, as_bridge, save_tiny_model, tiny_model
+from tokenizers import Tokenizer, models
+
+import icgeom
+from icgeom._engine.recording import engines
+from icgeom.model import Model, NnsightModel, _loading, describe
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
+REQUESTS = [request_for(token_ids(30))]
+
+
+def lora_on(model, *targets, **options):
+    torch.manual_seed(0)
+    config = peft.LoraConfig(r=2, target_modules=list(targets), init_lora_weights=False, **options)
+    return peft.get_peft_model(model, config).eval()
+
+
+def reloaded(folder, architecture="llama"):
+    tiny_model(architecture).save_pretrained(folder)
+    return transformers.AutoModelForCausalLM.from_pretrained(folder)
+
+
+@pytest.mark.parametrize("tied", ["lm_head", "embed_tokens"])
+def test_an_adapter_on_tied_embeddings_runs_as_the_unmerged_model_does(tmp_path, tied):
+    adapted = lora_on(reloaded(tmp_path / "base"), "q_proj", tied)
+    adapted.save_pretrained(tmp_path / "lora")
+    for model in (Model.load(tmp_path / "lora"), Model(adapted)):
+        assert_records_like(model, adapted, REQUESTS)
+        assert model.notices == []
+
+
+def test_an_adapter_on_quantised_weights_is_not_merged(monkeypatch):
+    base = tiny_model()
+    base.is_quantized = True
+    adapted = lora_on(base, "q_proj", "down_proj")
+    monkeypatch.setattr(peft.tuners.lora.Linear, "merge", lambda *_, **__: pytest.fail("It would be rounded away."))
+    assert_records_like(Model(adapted), adapted, REQUESTS)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_merge_that_loses_the_adapter_is_refused(monkeypatch, dtype):
+    monkeypatch.setattr(peft.tuners.lora.Linear, "merge", lambda *_, **__: None)
+    with pytest.raises(ValueError, match=r"another model.*differs by \d+%"):
+        Model(lora_on(tiny_model().to(dtype), "v_proj", "down_proj"))
+
+
+def test_an_adapter_that_adds_a_token(tmp_path):
+    base = reloaded(tmp_path / "base")
+    base.resize_token_embeddings(VOCABULARY + 1, mean_resizing=False)
+    adapted = lora_on(base, "q_proj", modules_to_save=["embed_tokens", "lm_head"])
+    adapted.save_pretrained(tmp_path / "lora")
+    words = Tokenizer(models.WordLevel({f"w{n}": n for n in range(VOCABULARY + 1)}))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(tmp_path / "lora")
+    model = Model.load(tmp_path / "lora")
+    assert_records_like(model, adapted, [request_for([VOCABULARY, *token_ids(9)])])
+    assert model.notices == []
+
+
+def test_an_eager_attention_that_is_not_what_transformers_runs_is_refused(tmp_path, monkeypatch):
+    """As with ALiBi in Falcon, whose eager attention adds the bias twice."""
+    fused = transformers.AttentionInterface._global_mapping["sdpa"]
+    other = lambda *a, scaling, **k: fused(*a, scaling=3 * scaling, **k)  # noqa: E731
+    monkeypatch.setitem(transformers.AttentionInterface._global_mapping, "sdpa", other)
+    reloaded(tmp_path)
+    with pytest.raises(ValueError, match=r"another model.*nnsight"):
+        Model.load(tmp_path)
+
+
+def with_weights(folder, extra, **config):
+    tiny_model().save_pretrained(folder)
+    save_file(load_file(folder / "model.safetensors") | extra, folder / "model.safetensors", {"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | config))
+    return folder
+
+
+def test_weights_that_go_unused_are_an_error_unless_no_text_needs_them(tmp_path):
+    scale = {"model.layers.1.mlp.up_proj.weight_scale": torch.tensor(0.01)}
+    with pytest.raises(ValueError, match=r"leave out weights.*up_proj\.weight_scale"):
+        Model.load(with_weights(tmp_path, scale, quantization_config={"quant_method": "homemade"}))
+    with pytest.raises(ValueError, match=r"leave out weights.*layers\.2"):
+        Model.load(with_weights(tmp_path, {}, num_hidden_layers=2))
+    spare = {"v_head.summary.weight": torch.ones(1, 32), "model.layers.0.self_attn.masked_bias": torch.tensor(-1e4)}
+    assert Model.load(with_weights(tmp_path, spare)).notices == []
+
+
+def test_a_model_that_transformers_cannot_run_names_the_cause(tmp_path, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("expected m1 and m2 to have the same dtype")
+
+    reloaded(tmp_path)
+    monkeypatch.setattr(transformers.models.llama.modeling_llama.LlamaMLP, "forward", fail)
+    monkeypatch.setattr(transformers.LlamaForCausalLM, "is_quantized", True, raising=False)
+    with pytest.raises(ValueError, match=r"cannot run.*its quantisation.*same dtype"):
+        Model.load(tmp_path)
+
+
+def test_the_libraries_warnings_become_notices(tmp_path, monkeypatch, capfd):
+    def noisy(*arguments):
+        transformers.utils.logging.get_logger("transformers.anywhere").warning("Some scales were skipped.")
+        warnings.warn("Rounding errors ahead.", stacklevel=1)
+        warnings.warn("An argument will be renamed.", FutureWarning, stacklevel=1)
+        return config(*arguments)
+
+    config = _loading.causal_config
+    reloaded(tmp_path)
+    capfd.readouterr()
+    monkeypatch.setattr(_loading, "causal_config", noisy)
+    said = [notice.partition("warned: ")[2] for notice in Model.load(tmp_path).notices]
+    assert said == ["Some scales were skipped.", "Rounding errors ahead."]
+    assert capfd.readouterr().err == ""
+
+
+def test_a_models_own_code_is_part_of_its_revision(tmp_path):
+    folder, revisions = with_weights(tmp_path, {}, auto_map={"AutoModel": "homemade.Model"}), []
+    for scale in (1, 2):
+        (folder / "homemade.py").write_text(f"SCALE = {scale}")
+        revisions.append([describe(folder, trust_remote_code=trusted).revision for trusted in (False, True)])
+    assert [before == after for before, after in zip(*revisions, strict=True)] == [True, False]
+
+
+def delicate(model):
+    """Keys with a large part in common, as Pythia's have: attention ignores it, but bfloat16 keeps little else."""
+    for block in model.transformer.h:
+        block.attn.c_attn.bias.data[32:64] += 2048
+    return model
+
+
+@pytest.fixture(scope="module")
+def delicate_folder(tmp_path_factory):
+    folder = save_tiny_model(tmp_path_factory.mktemp("delicate"), "gpt2")
+    delicate(transformers.AutoModelForCausalLM.from_pretrained(folder)).save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def bfloat16_hardware(monkeypatch, tmp_path):
+    chosen = lambda dtype, device: "bfloat16" if dtype in ("auto", "fast") else dtype  # noqa: E731
+    monkeypatch.setattr("icgeom.model._fast_dtype.choose_dtype", chosen)
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
+
+
+@pytest.mark.parametrize("spoilt", [False, True])
+def test_bfloat16_gets_a_warning_where_plain_transformers_shows_that_it_matters(spoilt):
+    make = lambda: (delicate if spoilt else lambda model: model)(tiny_model("gpt2"))  # noqa: E731
+    ids = torch.tensor(token_ids(30, seed=5))[None]
+    wide, narrow = (make().to(dtype)(ids).logits for dtype in (torch.float32, torch.bfloat16))
+    assert ((wide - narrow).norm() > 0.1 * wide.norm()) == spoilt
+    notices = Model(as_bridge(make().bfloat16())).notices
+    assert any('Use dtype "float32"' in notice for notice in notices) == spoilt
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("bfloat16_hardware")
+@pytest.mark.parametrize("load", [Model.load, lambda *a, **k: NnsightModel.load(*a, remote=False, **k)])
+def test_fast_keeps_float32_only_for_a_model_that_bfloat16_spoils(load, delicate_folder, llama_folder):
+    assert load(llama_folder, dtype="fast").dtype == "bfloat16"
+    model = load(delicate_folder, dtype="fast")
+    assert model.dtype == "float32"
+    assert any('"fast" keeps float32' in notice for notice in model.notices)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("bfloat16_hardware")
+def test_a_summary_has_the_dtype_that_ran_and_a_repeat_loads_no_weights(
+    small_config, delicate_folder, tmp_path, monkeypatch
+):
+    def summary(dtype):
+        options = {"out": tmp_path / dtype, "overrides": {"model.dtype": dtype}, "quiet": True}
+        return icgeom.run(small_config, model=delicate_folder, **options).summary
+
+    auto, fast = summary("auto"), summary("fast")
+    assert (auto["dtype"], fast["dtype"]) == ("bfloat16", "float32")
+    assert any('Use dtype "float32"' in warning for warning in auto["warnings"])
+    monkeypatch.setattr(engines, "load_model", None)
+    assert (summary("auto")["warnings"], summary("fast")["dtype"]) == (auto["warnings"], "float32")
