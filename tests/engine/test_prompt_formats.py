@@ -18,7 +18,8 @@ from icgeom._engine.recording import engines
 from icgeom.studies import learning
 
 WORDS = ["apple", "bird", "Tue", "milk", "{box"]
-TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>bot\n"
+TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+TURNS += "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 FORMATS = {
     "resid_post": {"template": "A {list} of <b>: {words}", "between": ", then"},
     "resid_mid": {"between": ",", "sampler": "pairs", "average": "both"},
@@ -84,13 +85,48 @@ def test_a_chat_has_one_start_token_and_the_instruction_stays_text(tiny_info, op
     ids, tokenizer = first_prompt(task).ids.tolist(), info.tokenizer
     assert [token for token in ids if token in tokenizer.all_special_ids] == [0, 1, 2, 1]
     words = "".join(" " + first_prompt(task).words[node] for node in first_prompt(task).nodes)
-    assert tokenizer.decode(ids[1:]) == f"<|im_start|>user\n{instruction}<|im_end|>\n<|im_start|>bot{words}"
+    assert tokenizer.decode(ids[1:]) == f"<|im_start|>user\n{instruction}<|im_end|>\n<|im_start|>assistant\n{words}"
 
 
-def test_a_chat_does_not_change_with_the_date(tiny_info):
-    dated = "{{ date_string | default(strftime_now('%d %b %Y')) }}" + TURNS
-    task = resolved(chatting(tiny_info, dated), chat=True, length=10)
-    assert task.text(first_prompt(task)).startswith("01 Jan 2025<|im_start|>user\nContinue the list.")
+def turns(message="{{ m.content }}", reply="", asking="[assistant]"):
+    each = "[{{ m.role }}]{% if m.role == 'assistant' %}" + reply + "{% endif %}" + message + "[end]"
+    return "{% for m in messages %}" + each + "{% endfor %}{% if add_generation_prompt %}" + asking + "{% endif %}"
+
+
+ASKED = "[user]Continue the list.[end][assistant]"
+CHATS = {
+    "a channel": (turns(reply="[final]"), ASKED + "[final]"),
+    "thinks first": (turns(reply="<think></think>", asking="[assistant]<think>"), ASKED + "<think></think>"),
+    "thinks unless told": (turns(reply="{{ '<think>' if enable_thinking is not false }}"), ASKED),
+    "no generation prompt": (turns(asking=""), ASKED),
+    "parts": (turns("{% for part in m.content %}{{ part.text }}{% endfor %}"), ASKED),
+    "a space before the answer": (turns(reply=" "), ASKED),
+    "a space that the model is given": (turns(reply=" ", asking="[assistant] "), ASKED + " "),
+    "a date string": ("{{ date_string | default(strftime_now('%d %b %Y')) }}" + turns(), "01 Jan 2025" + ASKED),
+    "a clock": ("{{ strftime_now('%Y-%m-%d') if strftime_now is defined }}" + turns(), "2025-01-01" + ASKED),
+}
+
+
+@pytest.mark.parametrize(("template", "opening"), CHATS.values(), ids=CHATS)
+def test_the_words_stand_where_the_models_answer_does_on_any_day(tiny_info, template, opening):
+    task = resolved(chatting(tiny_info, template), chat=True, length=10)
+    prompt = first_prompt(task)
+    words = "".join(" " + prompt.words[node] for node in prompt.nodes)
+    assert tiny_info.tokenizer.decode(prompt.ids[1:]) == opening + words
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{{ raise_exception('A system turn comes first.') }}" + turns(), "fails .A system turn comes first"),
+        (turns("{{ m.content if m.role == 'assistant' }}"), "leaves out the instruction"),
+        (turns("{{ m.content if m.role == 'user' }}"), "fails .*final message does not appear"),
+        (turns(reply="<think>"), "leaves a <think> open"),
+    ],
+)
+def test_a_chat_template_that_loses_a_turn_is_refused(tiny_info, template, message):
+    with pytest.raises(ValueError, match=f"chat template of .* {message}"):
+        resolved(chatting(tiny_info, template), chat=True, length=10)
 
 
 @pytest.mark.parametrize("sampler", ["walk", "pairs"])

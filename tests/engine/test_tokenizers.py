@@ -57,6 +57,20 @@ def test_with_no_bos_a_prompt_starts_with_the_mark_that_the_config_names(tmp_pat
     assert task.prompt(task.conditions["task"], 0).ids[0] == start
 
 
+def test_the_bos_that_transformer_lens_lends_a_tokenizer_starts_no_prompt(tmp_path):
+    from transformer_lens.model_bridge.sources._hf_format import setup_tokenizer
+
+    tokenizer = byte_tokenizer(eos_token="<end of turn>", pad_token="<end of text>")
+    tokenizer.chat_template = "{% for m in messages %}{{ m.content }}<end of turn>{% endfor %}"
+    by_name = describe(saved(tmp_path, tokenizer, bos_token_id=257))
+    booted = replace(by_name, tokenizer=setup_tokenizer(describe(tmp_path).tokenizer))
+    assert booted.tokenizer.bos_token_id == 256
+    for chat in (False, True):
+        tasks = [resolved(info, 0, graph="ring:4", words=list("abcd"), chat=chat) for info in (by_name, booted)]
+        expected, found = (task.prompt(task.conditions["task"], 0).ids.tolist() for task in tasks)
+        assert found == expected
+
+
 def test_mistrals_own_tokenizer_is_not_given_an_option_that_it_refuses(tiny_info):
     class MistralCommonBackend(transformers.PreTrainedTokenizerFast):
         def encode(self, text, add_special_tokens=True):

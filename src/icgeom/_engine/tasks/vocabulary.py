@@ -22,10 +22,13 @@ class Vocabulary:
         self._options = {} if type(tokenizer).__name__ == "MistralCommonBackend" else {"split_special_tokens": True}
         self._anchor = self._encode(_ANCHOR)
         self._known: dict[str, tuple[int, ...]] = {}
+        # TransformerLens gives a tokenizer that came with no BOS its EOS for one.
+        is_lent = tokenizer.bos_token_id == tokenizer.eos_token_id and not tokenizer.init_kwargs.get("bos_token")
+        self.bos: int | None = None if is_lent else tokenizer.bos_token_id
         # With no BOS, the mark between documents serves. That is the EOS, unless the config names another:
         # in a chat model the EOS may end a turn.
         divider = config_bos if config_bos in set(tokenizer.all_special_ids) - {tokenizer.unk_token_id} else None
-        marks = (tokenizer.bos_token_id, divider, tokenizer.eos_token_id)
+        marks = (self.bos, divider, tokenizer.eos_token_id)
         self.start: tuple[int, ...] = tuple(mark for mark in marks if mark is not None)[:1]
 
     def _encode(self, text: str) -> tuple[int, ...]:
