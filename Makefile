@@ -38,9 +38,23 @@ bench: $(VENV)/.ndif
 bench-gpu: $(VENV)/.test
 	$(BIN)/python benchmarks/gpu.py $(if $(TINY),--tiny)
 
+# Where the pinned torch has a build. Anywhere else pip would fail, with the environment half made.
+define CHECK_SYSTEM
+import platform, sys
+def release(text): return tuple(int(part) for part in text.split(".")[:2] if part)
+linux = platform.machine() in ("x86_64", "aarch64") and release(platform.libc_ver()[1]) >= (2, 28)
+mac = platform.machine() == "arm64" and release(platform.mac_ver()[0]) >= (14,)
+if not (3, 11) <= sys.version_info[:2] <= (3, 14):
+    sys.exit("icgeom needs Python 3.11 to 3.14, not %s. Name one: make PYTHON=python3.12" % platform.python_version())
+if not (linux or mac):
+    sys.exit("make needs Linux with glibc 2.28 or newer (on Windows, WSL), or macOS 14 or newer on Apple silicon. "
+             "On this system (%s), try `pip install .`, which may find an older torch." % platform.platform())
+endef
+export CHECK_SYSTEM
+
 # torch goes first and alone, so that no other package chooses its build.
 $(VENV)/.torch: constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "icgeom needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -c "$$CHECK_SYSTEM"
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) torch
 	touch $@

@@ -3,13 +3,18 @@
 import errno
 import fcntl
 import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import xarray as xr
 from tiny_models import save_tiny_model
 
 import icgeom
 from icgeom._engine.recording import cluster, engines
-from icgeom._engine.store import hold
+from icgeom._engine.store import RunFolder, hold
 from icgeom.model._runner import Runner
 
 
@@ -59,6 +64,52 @@ def test_a_cluster_with_no_workers_says_so_and_stops(small_config, tmp_path, mon
         with pytest.raises(ValueError, match="No worker joined"):
             icgeom.sweep(small_config, out=tmp_path, scheduler=local.scheduler_address)
     assert "The scheduler has no worker" in capsys.readouterr().err
+
+
+def test_a_paused_worker_is_named_and_not_waited_for_without_end(small_config, tmp_path, monkeypatch, capsys):
+    from distributed import LocalCluster, Status
+
+    monkeypatch.setattr(cluster, "_WORKER_SECONDS", 0)
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.05)
+    quiet = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None, "memory_limit": 0}
+    with LocalCluster(n_workers=1, processes=False, threads_per_worker=1, protocol="tcp", **quiet) as local:
+
+        async def pause():
+            local.workers[0].status = Status.paused
+
+        local.sync(pause)
+        with pytest.raises(ValueError, match="No worker joined"):
+            icgeom.sweep(small_config, out=tmp_path, scheduler=local.scheduler_address)
+        assert capsys.readouterr().err.count(f"paused the worker {local.workers[0].address}") == 1
+
+
+def test_a_dry_run_counts_the_weights_against_the_memory(cli, tiny_folder, tiny_info, monkeypatch):
+    command = ["run", "--graph", "ring:5", "--model", tiny_folder, "--dry-run"]
+    assert "of memory" not in cli(*command).err
+    monkeypatch.setattr(engines, "describe_model", lambda _: replace(tiny_info, n_parameters=10**13))
+    assert "of memory with the model" in " ".join(cli(*command).err.split())
+
+
+def test_a_unit_that_xarray_holds_open_can_be_read(tmp_path):
+    folder = RunFolder(tmp_path)
+    folder.write("ab", xr.Dataset({"sums": ("n", [1.0, 2.0])}))
+    with xr.open_dataset(folder.unit_path("ab"), engine="h5netcdf"):
+        assert folder.read("ab", "sums")["sums"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("pretence", "message"),
+    [
+        ("sys.version_info = (3, 15, 0)", "needs Python 3.11 to 3.14"),
+        ("platform.libc_ver = lambda: ('glibc', '2.17'); platform.mac_ver = lambda: ('13.6',)", "glibc 2.28"),
+    ],
+)
+def test_make_names_a_system_that_has_no_torch_before_it_builds_anything(tmp_path, pretence, message):
+    (tmp_path / "sitecustomize.py").write_text(f"import platform, sys; {pretence}")
+    command = ["make", "-C", Path(__file__).parents[2], "test", f"PYTHON={sys.executable}", f"VENV={tmp_path}/venv"]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    assert message in done.stderr
+    assert not (tmp_path / "venv").exists()
 
 
 @pytest.mark.filterwarnings("ignore:.*flock")

@@ -57,6 +57,10 @@ INSIDE = {
     "gpt2": ("attn", "mlp", "ln_2"),
     "llama": ("self_attn", "mlp", "post_attention_layernorm"),
     "gpt_neox": ("attention", "mlp", None),
+    "falcon": ("self_attention", "mlp", None),
+    "glm4": ("post_self_attn_layernorm", "post_mlp_layernorm", "post_attention_layernorm"),
+    "llama4_text": ("self_attn", "feed_forward", "post_attention_layernorm"),
+    "olmo2": ("post_attention_layernorm", "post_feedforward_layernorm", "mlp"),
     "gemma2": ("post_attention_layernorm", "post_feedforward_layernorm", "pre_feedforward_layernorm"),
 }
 
@@ -68,7 +72,7 @@ def plain_pass(hf, ids, edits=(), change=None, site="resid_post"):
     def hook(here, layer, module, inputs, output=None):
         # The norm's input is the very tensor that the MLP's output is added to.
         values = inputs if output is None else output
-        residual = (values[0] if isinstance(values, tuple) else values)[0]
+        residual = (values[0] if isinstance(values, tuple) else values).view(len(ids), -1)
         for edit in edits:
             if layer in edit.layers and edit.site == here:
                 where = slice(None) if edit.at == "all" else -1

@@ -1,5 +1,7 @@
 """No GPU is needed: torch's answers about devices, and its failures, are simulated."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,10 @@ import transformers
 from edit_samples import mixed_probes
 from plain_model import CANDIDATES, assert_records_like, plain_probes, request_for, spy_on, token_ids
 from tiny_models import as_bridge, tiny_model
+from torch.utils._python_dispatch import TorchDispatchMode
 
-from icgeom.model import Model, Probe
+from icgeom import causal
+from icgeom.model import Model, Probe, _devices
 from icgeom.model._devices import choose_device, choose_dtype, device_notices
 
 
@@ -68,6 +72,54 @@ def test_a_gpu_that_is_left_idle_is_a_notice(machine, monkeypatch, tmp_path, lla
     assert device_notices("cpu", "cpu") == []
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert device_notices("auto", "cpu") == []
+
+
+def test_a_gpu_that_this_torch_has_no_kernels_for_is_left_with_a_notice(machine, monkeypatch):
+    def fail(*args, **kwargs):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    machine([(7, 0)])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    monkeypatch.setattr(torch, "ones", fail)
+    monkeypatch.setattr("subprocess.run", lambda *_, **__: SimpleNamespace(stdout="Tesla V100, 580.65"))
+    assert "cannot use the Tesla V100" in device_notices("auto", choose_device())[0]
+
+
+def test_a_device_map_that_takes_apples_gpu_is_not_said_to_run_on_the_cpu(machine):
+    machine(mps=True)
+    (notice,) = device_notices("auto", "mps:0")
+    assert "put the model on Apple's GPU" in notice
+
+
+@pytest.mark.parametrize(
+    ("group", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
+)
+def test_weights_that_outgrow_a_jobs_memory_are_refused_unread(llama_folder, tmp_path, monkeypatch, group, file):
+    for name, text in {"own": group, file: "5000000\n", "memory.max": "max\n"}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(_devices, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(_devices, "_GROUPS", tmp_path)
+    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda **_: pytest.fail("It was read."))
+    assert _devices.memory_limit() == 5_000_000
+    with pytest.raises(ValueError, match="do not fit on cpu"):
+        Model.load(llama_folder)
+
+
+def test_patching_asks_for_no_kernel_that_needs_a_compiler_or_a_plan():
+    class Watched(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+            assert operation is not torch.ops.aten.bmm.default or args[0].shape[-1] > 1
+            if "scaled_dot_product" in str(operation):
+                cudnn.add(torch.backends.cuda.cudnn_sdp_enabled())
+            return operation(*args, **(kwargs or {}))
+
+    model, cudnn = Model(as_bridge(tiny_model("gpt2"))), set()
+    probes = [Probe([token], [causal.shift(np.full(32, token), layers=1)]) for token in (1, 2)]
+    with Watched():
+        found = model.probe(token_ids(9), probes, CANDIDATES)
+    np.testing.assert_allclose(found, plain_probes(tiny_model("gpt2"), token_ids(9), probes), rtol=1e-4)
+    assert cudnn == {False}
 
 
 def test_weights_that_leave_no_room_for_a_first_pass_say_what_to_change(llama_folder, monkeypatch):

@@ -5,17 +5,20 @@ import copy
 import importlib.util
 import json
 import subprocess
+from functools import partial
 
+import numpy as np
 import peft
 import pytest
 import torch
 import transformers
-from edit_samples import crossed
-from plain_model import assert_cuts, request_for, token_ids
+from edit_samples import PLANE, crossed
+from plain_model import CANDIDATES, assert_cuts, assert_records_like, plain_probes, request_for, token_ids
 from tiny_models import VOCABULARY, as_bridge, save_tiny_model, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from icgeom.model import Model, NnsightModel, _float32, _probing, describe
+from icgeom import causal
+from icgeom.model import Model, NnsightModel, Probe, _float32, _probing, describe
 from icgeom.model._lens import _Bridge
 
 REQUEST = request_for(token_ids(30), cuts=[crossed(12)])
@@ -34,6 +37,40 @@ def test_unequal_heads_and_layers_without_keys_load_and_agree(tmp_path, architec
     assert_runs_like(model, tiny_model(architecture))
     assert [notice.split()[0] for notice in model.notices] == off
     assert describe(tmp_path)._caches == (architecture == "gemma4")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", ["falcon", "glm4", "llama4", "olmo2"])
+def test_blocks_that_are_built_otherwise_are_read_and_patched_inside(tmp_path, architecture):
+    folder = save_tiny_model(tmp_path, architecture, context=128)
+    hf, sites = transformers.AutoModelForCausalLM.from_pretrained(folder), describe(folder).sites
+    assert len(sites) == 4 - (architecture == "falcon")
+    edits = [causal.ablate(PLANE, layers=1, at="all", site=site) for site in sites]
+    requests = [request_for(token_ids(14), site=site, edits=edits, cuts=[crossed(9)]) for site in sites]
+    rehearsed = NnsightModel.load(folder, remote="local")
+    assert rehearsed._anatomy["entry"]  # In NDIF's sandbox, a block's own input cannot be read.
+    for model in (Model.load(folder), rehearsed):
+        for request, recording in zip(requests, model.record(requests), strict=True):
+            assert_cuts(recording, request, hf)
+
+
+def test_blocks_are_not_skipped_where_later_ones_share_their_keys():
+    kinds = ["sliding_attention", "full_attention"] * 4
+    make = partial(tiny_model, "gemma4", num_hidden_layers=8, num_kv_shared_layers=2, layer_types=kinds)
+    model = Model(as_bridge(make()))
+    for strength in (1, 2):  # The second could reuse the first one's lower blocks.
+        edits = [causal.ablate(PLANE, layers=6, at="all", strength=strength)]
+        assert_records_like(model, make(), [request_for(token_ids(10), edits=edits)])
+
+
+@pytest.mark.slow
+def test_many_probes_keep_a_window_that_counts_rows(tmp_path):
+    folder = save_tiny_model(tmp_path, "neo", context=128)
+    prefix, probes = token_ids(24), [Probe([token, 5]) for token in range(24)]
+    expected = plain_probes(transformers.AutoModelForCausalLM.from_pretrained(folder), prefix, probes)
+    np.testing.assert_allclose(
+        NnsightModel.load(folder, remote=False).probe(prefix, probes, CANDIDATES), expected, 1e-4
+    )
 
 
 def test_a_model_that_also_reads_images_loads_and_starts_no_process(tmp_path, monkeypatch):

@@ -40,6 +40,11 @@ def test_an_adapter_on_tied_embeddings_runs_as_the_unmerged_model_does(tmp_path,
         assert model.notices == []
 
 
+def test_an_adapter_that_repeats_layers_can_be_handed_in():
+    adapted = lora_on(tiny_model(), "v_proj", layer_replication=[(0, 2), (1, 3)])
+    assert_records_like(Model(adapted), adapted, REQUESTS)
+
+
 def test_an_adapter_on_quantised_weights_is_not_merged(monkeypatch):
     base = tiny_model()
     base.is_quantized = True

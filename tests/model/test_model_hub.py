@@ -61,9 +61,11 @@ def hub(tmp_path, monkeypatch):
         server.shutdown()
 
 
-def test_a_commit_with_the_same_files_is_the_same_model(hub):
+def test_a_commit_with_the_same_files_is_the_same_model(hub, tmp_path):
     first = hub.push(seed=0)
     assert Model.load(NAME).info.revision == first
+    for link in (tmp_path / "cache").glob("*/snapshots/*/*"):  # As on Windows, or through Xet: no name is an etag.
+        link.resolve().replace(link)
     second = hub.push(seed=0)
     assert describe(NAME).revision == Model.load(NAME).info.revision == first
     assert describe(NAME, revision=second).revision == second

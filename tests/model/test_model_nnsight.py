@@ -137,6 +137,7 @@ def test_a_failure_that_lasts_ends_the_call_and_turns_no_fast_path_off(ndif_clie
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("llama_folder", ["llama", "olmo2"], indirect=True)
 def test_recording_and_probing_pass_in_ndifs_own_sandbox(ndif_client, llama_folder, monkeypatch, capfd):
     """A job runs in a process of its own, beside a copy of the model that has no weights."""
     host = pytest.importorskip("ndif.services.ray.sandbox.host")
@@ -190,6 +191,12 @@ def test_a_failed_job_names_the_cause_and_never_the_key(ndif_client, monkeypatch
     with pytest.raises(ValueError, match=r"NDIF could not run.*Invalid key <key>") as caught:
         ndif_client.record([request_for(token_ids(20))])
     assert KEY not in "".join([*traceback.format_exception(caught.value), *capsys.readouterr()])
+
+
+def test_a_server_that_runs_out_of_memory_is_not_blamed_on_the_connection(ndif_client, server):
+    server.responses = [("ERROR", "torch.OutOfMemoryError: CUDA out of memory.")]
+    with pytest.raises(ValueError, match=r"out of memory.*Lower `length`"):
+        ndif_client.record([request_for(token_ids(20))])
 
 
 def test_what_nnsight_cannot_do_is_refused_before_any_job(ndif_client):

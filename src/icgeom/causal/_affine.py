@@ -23,7 +23,8 @@ def apply_affine(
     change = offset.to(precise)
     if read is not None:
         change = change + precise @ read.to(precise).mT
-    change = change @ write.to(precise)
+    # On CUDA, torch gives a batch of products of rank 1 to Triton, which needs a C compiler.
+    change = change * write.to(precise) if write.ndim == 3 and write.shape[1] == 1 else change @ write.to(precise)
     if anchor is not None:
         change = change + anchor.to(precise) - precise
     return (precise + strength.to(precise) * change).to(x.dtype)

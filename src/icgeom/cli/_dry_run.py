@@ -37,6 +37,7 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
     prompts, tokens, disk = (sum(getattr(cost, part) for cost in costs) for part in ("prompts", "tokens", "disk"))
     rows.append(["all, with the report", "", f"{prompts:,}", f"{tokens:,}", readable_size(disk + REPORT_BYTES)])
     own = PROGRAM_BYTES + max(cost.memory for cost in costs)
+    memory = 0
     if engine.backend == "ndif":
         print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters, on NDIF.")
         print(f"Memory: about {readable_size(own)}, for the program and the analysis.")
@@ -57,6 +58,6 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
         warn(f"warning: {text}")
     for task, cost in zip(tasks, costs, strict=True):
         try:
-            require_memory(task, cost)
+            require_memory(task, cost, memory if memory and engine.fills_memory else 0)
         except InputError as error:  # The run itself may be meant for another machine.
             warn(f"warning: {error}")

@@ -57,7 +57,7 @@ def load_weights(
     if unused := [key for key in report["unexpected_keys"] if not _NEVER_NEEDED.search(key)]:
         raise InputError(
             f"transformers would leave out weights that the files of {info.name} hold, such as {min(unused)}. It may "
-            "not know their quantisation. Choose another checkpoint, or load this one yourself and hand it in."
+            "not know their quantisation. Choose another checkpoint, or hand in a model that has read them."
         )
     if source.hub_name:
         hub_commit(*source.hub_name)  # Now that the weights are cached, the revision's name may move to them.
@@ -87,9 +87,10 @@ def _merged(adapted: Any) -> Any:
     model = adapted.get_base_model()
     if getattr(model, "is_quantized", False):  # The sums would be rounded back to a few bits.
         return model
-    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
-        if base := getattr(layer, "base_layer", None):  # If the two are tied, merging into one would change both.
-            base.weight = torch.nn.Parameter(base.weight.detach().clone(), requires_grad=False)
+    for layer in model.modules():
+        # A weight may serve two layers, as tied embeddings do, and merging into one would change both.
+        if hasattr(base := layer._modules.get("base_layer"), "weight"):
+            base.weight = torch.nn.Parameter(base.weight.detach().clone(), base.weight.requires_grad)
     try:
         return adapted.merge_and_unload()
     except (AttributeError, ValueError, NotImplementedError) as error:

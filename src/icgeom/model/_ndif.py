@@ -46,10 +46,10 @@ class Client:
             self._show(f"{lines[-1]} Trying again in {pause} s.")
             time.sleep(pause)
         # Raised out here, so that no chained traceback can show the key.
-        failure = NdifError(
-            f"NDIF could not run {self._name}: {lines[-1]} Check the connection, {_KEY_VARIABLE}, "
-            "and that nnsight.status() lists the model."
-        )
+        remedy = f"Check the connection, {_KEY_VARIABLE}, and that nnsight.status() lists the model."
+        if "out of memory" in " ".join(lines).lower():
+            remedy = "The server leaves a job little memory beside the weights. Lower `length`."
+        failure = NdifError(f"NDIF could not run {self._name}: {lines[-1]} {remedy}")
         failure.passing = passing
         raise failure
 

@@ -34,6 +34,7 @@ Remote = bool | Literal["local"]
 
 _TURN = threading.Lock()  # A trace is state of its model, and a rehearsal hides modules from the whole process.
 _REMOTE_BATCH = 8  # Every job waits in the server's queue, so a job carries several prompts.
+_ENTRIES = ("input_layernorm", "ln_1", "ln_attn", "self_attn.q_proj")  # The last is OLMo 2's, which has no such norm.
 _NO_HEADS = "needs the TransformerLens back end: nnsight has no common name for a head."
 
 
@@ -251,6 +252,6 @@ def _anatomy(module: torch.nn.Module, info: ModelInfo) -> dict[str, Any]:
     return {
         "blocks": path,
         "writers": [tuple(writers_in(block) or ()) for block in blocks],
-        "entry": next((name for name in ("input_layernorm", "ln_1") if hasattr(blocks[0], name)), None),
+        "entry": next((name for name in _ENTRIES if name in dict(blocks[0].named_modules())), None),
         "few_rows": "logits_to_keep" in inspect.signature(type(module).forward).parameters,
     }

@@ -30,8 +30,10 @@ class Limits(NamedTuple):
     @classmethod
     def of(cls, config: Any) -> "Limits":
         """From a transformers config."""
-        spans = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size", "window_size"))
+        spans = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
         limits = cls(min((span for span in spans if span), default=float("inf")))
+        if getattr(config, "window_size", None):  # GPT-Neo's window counts a pass's rows, and a pack adds many.
+            limits = cls(0)
         rope = getattr(config, "rope_parameters", None) or {}
         if rope.get("rope_type") == "longrope":
             return limits._replace(rescaling=rope.get("original_max_position_embeddings", 0))

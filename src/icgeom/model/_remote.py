@@ -14,7 +14,7 @@ candidates   the token ids whose scores are wanted
 normalised   whether those are log-probabilities, not logits
 
 `anatomy` says of the model: `blocks`, their path; `writers`, each one's names of its attention and its
-MLP; `entry`, the norm that takes a block's input, if any; and `few_rows`, whether it can unembed only
+MLP; `entry`, the module that takes a block's input, if any; and `few_rows`, whether it can unembed only
 some positions.
 """
 
@@ -100,7 +100,7 @@ def _inside(block: Any, anatomy: dict, layer: int, work: dict) -> dict:
     writers = anatomy["writers"][layer]
     if sites & {"attn_out", "resid_mid"}:
         # In a sandbox, reading a block's own arguments replaces its cache with a copy.
-        before = (getattr(block, anatomy["entry"]) if anatomy["entry"] else block).input
+        before = (block.get(anatomy["entry"]) if anatomy["entry"] else block).input
         attention = getattr(block, writers[0])
         output = attention.output
         values = after_attention(before, first_of(output), work["patches"], layer)
@@ -109,7 +109,7 @@ def _inside(block: Any, anatomy: dict, layer: int, work: dict) -> dict:
         mlp = getattr(block, writers[1])
         output = mlp.output
         values["mlp_out"] = patched(first_of(output), work["patches"], "mlp_out", layer)
-        mlp.output = with_first(output, values["mlp_out"])
+        mlp.output = with_first(output, values["mlp_out"].clone())  # Falcon goes on to add to it in place.
     return values
 
 

@@ -180,19 +180,20 @@ class Runner:
         entering: list[torch.Tensor] = []
 
         def collect(values: dict[str, torch.Tensor]) -> None:
-            if site in values:
-                collected.append(values[site] if kept is None else values[site][:, kept])
+            if site in values:  # A copy, since Falcon goes on to add to it in place.
+                collected.append(values[site].clone() if kept is None else values[site][:, kept])
 
         def enter(module: Any, inputs: Any, keywords: Any) -> None:
             entering[:] = [inputs[0] if inputs else keywords["hidden_states"]]
 
         def attention(layer: int, module: Any, inputs: Any, output: Any) -> Any:
-            collect(values := after_attention(entering.pop(), first_of(output), patches, layer))
+            collect(values := after_attention(entering[0], first_of(output), patches, layer))
             return with_first(output, values["added"])
 
         def mlp(layer: int, module: Any, inputs: Any, output: Any) -> Any:
-            collect(values := {"mlp_out": patched(first_of(output), patches, "mlp_out", layer)})
-            return with_first(output, values["mlp_out"])
+            written = first_of(output).reshape_as(entering.pop())  # Llama 4's experts return flat rows.
+            collect(values := {"mlp_out": patched(written, patches, "mlp_out", layer)})
+            return with_first(output, values["mlp_out"].reshape_as(first_of(output)))
 
         layers = {layer for each, layer in patches if each != "resid_post"}
         with ExitStack() as stack:

@@ -79,7 +79,7 @@ class ClusterEngine:
     def __init__(self, options: ModelOptions, client: Any, say: Say) -> None:
         self._options, self._client = options, client
         self._say, self._announce = say, Announcer(say)
-        self.device = ""
+        self.device, self._paused = "", set[str]()
         self.backend: str = options.backend
         self.notices: list[str] = []
         self.ignored = ignored_by_backend(options)
@@ -95,18 +95,30 @@ class ClusterEngine:
         return answer.result()
 
     def _finished(self, futures: list[Any]) -> set[Any]:
-        """Waits for one of them at least, but only so long with no worker."""
+        """Waits for one of them at least, but only so long with no worker that works."""
         from distributed import wait
+
+        def states(dask_scheduler: Any) -> list[tuple[str, str]]:  # Local, since the scheduler need have no icgeom.
+            return [(address, worker.status.name) for address, worker in dask_scheduler.workers.items()]
 
         address, alone_since = self._client.scheduler.address, None
         while True:
             with suppress(TimeoutError), self._client.as_current():
                 return wait(futures, timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED").done
-            if self._client.nthreads():
+            statuses = self._client.run_on_scheduler(states)
+            for worker in {worker for worker, status in statuses if status == "paused"} - self._paused:
+                self._paused.add(worker)
+                self._say(
+                    f"Dask has paused the worker {worker}, which is near its memory limit. "
+                    "Start it again with more memory, or with `--memory-limit 0`."
+                )
+            if any(status != "paused" for _, status in statuses):
                 alone_since = None
             elif alone_since is None:
                 alone_since = time.monotonic()
-                self._say(f"The scheduler has no worker. Waiting {_WORKER_SECONDS} s for `dask worker {address}`.")
+                self._say(
+                    f"The scheduler has no worker running. Waiting {_WORKER_SECONDS} s for `dask worker {address}`."
+                )
             elif time.monotonic() - alone_since > _WORKER_SECONDS:
                 raise NoWorkers(f"No worker joined {address}. Start one and repeat the command: finished work is kept.")
 

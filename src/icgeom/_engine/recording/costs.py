@@ -4,14 +4,13 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from icgeom._engine.hooks import Studies
 from icgeom._engine.store import RunFolder
 from icgeom._engine.tasks import Task
 from icgeom._engine.tasks.crossing import first_words
 from icgeom._errors import InputError
 from icgeom.analysis._measures import AT_ONCE
+from icgeom.model._devices import memory_limit
 
 _FILE_OVERHEAD = 20_000
 REPORT_BYTES = 20_000_000
@@ -69,12 +68,14 @@ def require_space(path: Path, needed: int) -> None:
         )
 
 
-def require_memory(task: Task, cost: Cost) -> None:
-    needed, total = PROGRAM_BYTES + cost.memory, psutil.virtual_memory().total
+def require_memory(task: Task, cost: Cost, model: int = 0) -> None:
+    """`model` is what the weights take of this memory. A run leaves them to the loader, since it may load none."""
+    needed, total = PROGRAM_BYTES + cost.memory + model, memory_limit()
     if needed > total:
         raise InputError(
-            f"Recording and analysing {task.name} takes about {readable_size(needed)} of memory beside the model, and "
-            f"this machine has {readable_size(total)}. Record fewer `layers` or `contexts`, or lower `length`."
+            f"Recording and analysing {task.name} takes about {readable_size(needed)} of memory "
+            f"{'with' if model else 'beside'} the model, and this machine has {readable_size(total)} for this job. "
+            f"Record fewer `layers` or `contexts`, or lower `length`{', or use a smaller dtype' if model else ''}."
         )
 
 

@@ -121,6 +121,11 @@ class LocalEngine:
         return dtype_here(self._options, self.info.revision) or "bfloat16"
 
     @property
+    def fills_memory(self) -> bool:
+        """Whether all the weights would lie in this machine's own memory."""
+        return self._options.device_map is None and choose_device(self._options.device) == "cpu"
+
+    @property
     def device(self) -> str:
         """Empty while no model is loaded."""
         return self._model.device if self._model else ""

@@ -204,5 +204,6 @@ class RunFolder:
     def read(self, key: str, *names: str, at: Mapping[str, Any] = {}) -> dict[str, np.ndarray]:
         """Whole arrays, or the part of each that `at` indexes."""
         # A netCDF file is HDF5, and h5py reads it many times faster than xarray works out its axes.
-        with h5py.File(self.verified(key), locking=False) as file:
+        # Given a stream it takes no lock, and so cannot clash with one that xarray holds on the same file.
+        with self.verified(key).open("rb") as stream, h5py.File(stream) as file:
             return {name: file[name][at.get(name, ())] for name in names}
