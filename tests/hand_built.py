@@ -86,3 +86,35 @@ class Backend:
         cuts = tuple(self.probed(request, cut) for cut in request.cuts)
         outsized = np.zeros(sums.shape[:2], dtype=int)
         return [Recording(sums, counts, self.predictions(words[-1], request.candidates), outsized, cuts=cuts)]
+
+
+@dataclass
+class Recent(HandBuilt):
+    """Predicts the last `span` words but the current one, and writes how often the current one was among them."""
+
+    span: int = 2
+    predicts: bool = True
+
+    def run(self, jobs):
+        return ((job, (unit := job.make()).labelled(self.recording(unit.request))) for job in jobs)
+
+    def respond(self, counts, words, tokens):
+        """From the counts [position, word] of the last words, the current one included."""
+        is_current = words[:, None] == np.arange(len(tokens))
+        stream = embed(tokens)[words] + np.log1p(counts[is_current])[:, None] * embedding(0, 2)
+        weights = counts * ~is_current * self.predicts + 1e-3
+        return stream, weights / weights.sum(axis=1, keepdims=True)
+
+    def recording(self, request):
+        tokens, each = request.candidates.tolist(), np.eye(request.n_classes)
+        words, cuts = np.array([tokens.index(token) for token in request.ids[1:]]), []
+        totals = np.pad(each[words].cumsum(axis=0), ((self.span, 0), (0, 0)))
+        stream, predictions = self.respond(totals[self.span :] - totals[: -self.span], words, tokens)
+        for cut in request.cuts:
+            pairs = np.array([[tokens.index(token) for token in probe.ids] for probe in cut.probes])
+            counts = each[words[max(0, cut.at + 1 - self.span) : cut.at - 1]].sum(axis=0) + each[pairs].sum(axis=1)
+            probed, after = self.respond(counts, pairs[:, 1], tokens)
+            cuts.append(Probed(np.stack([each[cut.labels].T @ probed / cut.counts[0]] * LAYERS), after))
+        sums = np.array([[each[words[a:b]].T @ stream[a:b]] * LAYERS for a, b in request.windows])
+        counts = np.array([each[words[a:b]].sum(axis=0) for a, b in request.windows], dtype=int)
+        return Recording(sums, counts, predictions, np.zeros(sums.shape[:2], dtype=int), cuts=tuple(cuts))

@@ -114,7 +114,10 @@ class World:
         means = np.array([[self.means(replace(case, layer=at, end=end)) for at in request.layers] for end in ends])
         means, crossed = np.split(means + self.noise * rng.normal(size=means.shape), [len(counts)])
         sums, outsized = means * counts[:, None, :, None], np.zeros(means.shape[:2], dtype=int)
-        cuts = tuple(Probed(each, None) for each in crossed)
+        seconds = np.tile(np.arange(request.n_classes), len(unit.first_words[0]) if request.cuts else 0)
+        cuts = tuple(
+            Probed(each, self.predict(case, np.append(unit.nodes, seconds))[-len(seconds) :]) for each in crossed
+        )
         return unit.labelled(Recording(sums, counts, self.predict(case, unit.nodes), outsized, cuts=cuts))
 
     def sentences(self, unit, case, rng):

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ from synthetic import World, no_learner, perfect_learner, taught_shape, unit_pos
 import icgeom
 from icgeom import graphs
 from icgeom._engine.store import RunFolder
-from icgeom.analysis import _measurements, _measures, _pooling
+from icgeom.analysis import _pooling
 from icgeom.analysis._behaviour import log_binned
 from icgeom.analysis._estimates import jackknife
 from icgeom.analysis._measures import View
@@ -77,9 +79,22 @@ def test_the_gain_and_the_pooled_fit_equal_a_plain_loop(tiny_info, tmp_path, dra
 
 
 def test_small_batches_change_no_number(tiny_info, tmp_path, monkeypatch):
-    expected = numbers_of(World(tiny_info).record(tmp_path, graph="grid:3x3", prompts=3).summary)
-    for module in (_measurements, _measures, _pooling):
-        monkeypatch.setattr(module, "AT_ONCE", 100)
+    world = World(tiny_info, points=lambda case: taught_shape(case) * (1 + case.layer % 2), noise=0.2)
+    expected = numbers_of(world.record(tmp_path, graph="grid:3x3", prompts=3).summary)
+    for name, module in sys.modules.items():
+        if name.startswith("icgeom.analysis") and hasattr(module, "AT_ONCE"):
+            monkeypatch.setattr(module, "AT_ONCE", 100)
+    results = icgeom.Results(tmp_path)
+    assert len(results._run.tasks["it"]._layer_batches) == 3
+    assert numbers_of(results.summary) == pytest.approx(expected)
+
+
+def test_narrowing_wide_means_changes_no_number(tiny_info, tmp_path, monkeypatch):
+    narrowing = mock.Mock(wraps=_pooling.narrowed)
+    monkeypatch.setattr(_pooling, "narrowed", narrowing)
+    expected = numbers_of(World(tiny_info, noise=0.2).record(tmp_path, graph="ring:4", prompts=3).summary)
+    assert narrowing.called
+    monkeypatch.setattr(_pooling, "narrowed", lambda totals: totals)
     assert numbers_of(icgeom.Results(tmp_path).summary) == pytest.approx(expected)
 
 
@@ -98,7 +113,7 @@ def test_the_pooled_fits_interval_covers_at_twelve_draws(words):
     estimates = []
     for _ in range(300):
         means = signal + words * rng.normal(size=(12, 1, 1, 16, 32)) + 0.5 * rng.normal(size=(12, 1, 2, 16, 32))
-        pool = Pool(lambda sample, *_, means=means: Totals(means[sample], np.ones((2, 16))), 12, True, ACROSS_HALVES)
+        pool = Pool(lambda at, *_, means=means: Totals(means[at], np.ones((2, 16))), [[0]] * 12, True, ACROSS_HALVES)
         (grams,) = pool.replicates(-1, np.zeros(12, int))
         estimates.append(jackknife(View.of(grams[:, 0], grid, (1, 2)).fit, (0, 1)))
     truth = np.mean([estimate.value for estimate in estimates])
@@ -271,12 +286,9 @@ def test_no_result_depends_on_how_nodes_are_numbered(tiny_info, tmp_path, monkey
         def renumbered(*arguments, old=old, new=new, **keywords):
             unit, axes = read(*arguments, **keywords), {"sums": -2, "crossed": -2, "counts": -1, "probabilities": -1}
             unit |= {name: unit[name].take(old, axis) for name, axis in axes.items() if name in unit}
-            return unit | {name: new[unit[name]] for name in unit.keys() & {"nodes"}}
+            if "first_words" in unit:
+                unit["crossed_probabilities"] = unit["crossed_probabilities"].take(old, -1).take(old, -2)
+            return unit | {name: new[unit[name]] for name in unit.keys() & {"nodes", "first_words"}}
 
         monkeypatch.setattr(RunFolder, "read", renumbered)
         assert numbers_of(icgeom.Results(tmp_path).summary) == pytest.approx(expected, abs=1e-6)
-
-
-def test_shares_of_halves_with_nothing_in_common_are_warned_of(tiny_info, tmp_path):
-    run = World(tiny_info, identity=0).record(tmp_path, graph="ring:5", layers=[0], context_alone=False)
-    assert "a share lies well outside 0 to 1" in " ".join(run.sentences("warnings"))

@@ -35,14 +35,15 @@ def test_the_table_has_each_samples_numbers_and_gives_the_summarys(tiny_info, tm
     assert table.groupby("condition").accuracy.mean().to_dict() == pytest.approx({"task": 1, "control": 1 / 3})
 
 
-def test_the_table_scores_a_sample_on_the_words_that_both_halves_have(tiny_info, tmp_path):
-    results = recorded(tiny_info, tmp_path, graph="grid:3x3", window=30, contexts=[])
+def test_the_table_scores_a_sample_on_the_words_that_both_halves_of_both_conditions_have(tiny_info, tmp_path):
+    results = recorded(tiny_info, tmp_path, graph="grid:3x3", window=50, contexts=[])
     task, rows = results._run.tasks["it"], results.table().query("condition == 'task' and held_out")
-    halves = np.stack([task.pool().totals(row.sample, -1, slice(None)).means[row.layer] for row in rows.itertuples()])
-    assert np.isnan(halves).any()
-    assert rows.share.values == pytest.approx(
-        geometry.share(halves, task.graph, halves=True, strict=False), nan_ok=True
+    own, control = (
+        np.stack([task.pool(name).totals(row.sample, -1, slice(None)).means[row.layer] for row in rows.itertuples()])
+        for name in ("task", "control")
     )
+    assert np.isnan(control).any()
+    assert rows.share.values == pytest.approx(geometry.share_gain(own, control, task.graph, halves=True).task)
     assert rows.procrustes_fit.values == pytest.approx(task.single_fits(), nan_ok=True)
 
 

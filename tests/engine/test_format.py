@@ -15,7 +15,17 @@ from icgeom._engine.store import FORMAT, RunFolder
 DATA = Path(__file__).parents[1] / "data"
 WORDING = {"warnings", "sentence", "undefined", "reason", "claim", "rule", "measure", "name"}
 # The manual lists these rules as corrected since format 1. What they measured stays.
-CORRECTED = ("shape", "single_draws", "depth", "context", "corner", "taught_plane", "semantic", "causal")
+CORRECTED = ("shape", "single_draws", "depth", "context", "corner", "taught_plane", "semantic")
+# Every verdict that a corrected rule changes. All others must stay.
+NEW_VERDICTS = {
+    "format-1-run": {
+        "learns.grid": "inconclusive",
+        "single_draws.grid": "fails",
+        "context.grid": "fails",
+        "semantic.days": "fails",
+    },
+    "format-2-run": {"learns.grid": "inconclusive", "beyond_mixing.grid": "inconclusive"},
+}
 
 
 def stored(name):
@@ -24,7 +34,17 @@ def stored(name):
 
 def without_corrections(claim):
     is_corrected = "samples_needed" not in claim and claim["id"].startswith(CORRECTED)
-    return {key: value for key, value in claim.items() if not (is_corrected and key in ("verdict", "requirements"))}
+    # Only samples with a value count, and none would settle a claim that needs a new recording.
+    left_out = ["requirements"] * is_corrected + ["samples", "samples_needed"] * (claim["verdict"] == "inconclusive")
+    return {key: value for key, value in claim.items() if key not in left_out}
+
+
+def with_new_verdicts(summary, verdicts):
+    for claim in summary["claims"]:
+        if claim["id"] in verdicts:
+            assert claim["verdict"] != verdicts[claim["id"]]
+            claim["verdict"] = verdicts[claim["id"]]
+    return summary
 
 
 def assert_holds(now, then, where="summary"):
@@ -51,7 +71,7 @@ def test_a_stored_run_opens_whole(name, tmp_path):
     folder, then = shutil.copytree(DATA / name, tmp_path / "run"), stored(f"{name}/summary.json")
     results = icgeom.Results(folder)
     results.write_report()
-    assert_holds(results.summary, then)
+    assert_holds(results.summary, with_new_verdicts(then, NEW_VERDICTS.get(name, {})))
     assert all(results.figure(name).data for name in results.figure_names)
     assert then["causal"]
     assert then["mechanism"]
@@ -74,7 +94,11 @@ def test_a_stored_sweep_opens_whole(number, tmp_path):
     assert claims(frozen).items() <= claims(swept.path).items()
     assert list(swept.failures) == ["./absent"]
     for model in ("tiny", "other"):
-        assert_holds(swept.results(model).summary, stored(next(frozen.glob(f"models/{model}-*/summary.json"))))
+        summary = stored(next(frozen.glob(f"models/{model}-*/summary.json")))
+        # All its tasks are walks, with no predictions from context alone.
+        decided = [claim["id"] for claim in summary["claims"] if claim["verdict"] != "inconclusive"]
+        reopened = [name for name in decided if name.startswith(("learns", "switch", "beyond_mixing"))]
+        assert_holds(swept.results(model).summary, with_new_verdicts(summary, dict.fromkeys(reopened, "inconclusive")))
     figures = {path.stem for path in swept.path.glob("figures/*.html")}
     assert figures >= {"fit_by_depth", "accuracy_by_context", "word_sets"}
 

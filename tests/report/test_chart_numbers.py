@@ -12,9 +12,9 @@ import icgeom
 DATA = Path(__file__).parents[1] / "data"
 
 
-@pytest.fixture(scope="module")
-def results():
-    return icgeom.Results(DATA / "format-1-run")
+@pytest.fixture(scope="module", params=["format-1-run", "format-2-run"])
+def results(request):
+    return icgeom.Results(DATA / request.param)
 
 
 def near(values):
@@ -47,8 +47,11 @@ def test_layouts_have_the_fits_that_they_state(results, task, kind):
     for points, stated in found:
         fits = [1 - procrustes(graph.positions, points)[2] for graph in (measured.graph, measured.prior) if graph]
         assert min(abs(fit - stated) for fit in fits) < 0.006
-    if kind != "no_task":
-        assert round(float(measured.view().fit), 2) in [stated for _, stated in found]
+    stated_fits = [stated for _, stated in found]
+    if kind == "growth":
+        assert round(float(measured.view(layer_index=measured.layer_index, whole=True).fit), 2) in stated_fits
+    elif kind != "no_task":
+        assert round(float(measured.view().fit), 2) in stated_fits
 
 
 def test_heat_maps(results):

@@ -5,13 +5,14 @@ import json
 import numpy as np
 import pydantic
 import pytest
-from synthetic import Typos, World, taught_shape
+from synthetic import Typos, World, resolved, taught_shape
 
 import icgeom
-from icgeom import causal, graphs
+from icgeom import causal, geometry, graphs, samplers
 from icgeom._engine import hooks
-from icgeom._engine.recording import engines
+from icgeom._engine.recording import engines, recorder
 from icgeom.analysis._families import family_of
+from icgeom.studies import _with_built_ins
 
 
 @pytest.mark.parametrize(("survives", "verdict"), [(True, "holds"), (False, "fails")])
@@ -133,3 +134,64 @@ def test_an_equal_grid_under_another_name_keeps_its_corner_claims(tiny_info, tmp
 
 def test_runs_help_lists_the_task_options():
     assert all(f"{key}: " in icgeom.run.__doc__ for key in ("graph", "window", "equal_visits", "causal"))
+
+
+def test_one_sentence_or_claim_needs_no_list(tiny_info, tmp_path):
+    class Terse:
+        def findings(self, task):
+            return "All is well."
+
+        def warnings(self, task):
+            return "Mind the gap."
+
+        def claims(self, task):
+            return task.compare(geometry.share).claim("one", "It is there", "share")
+
+    World(tiny_info).record(tmp_path, studies=[Terse()], graph="ring:4", prompts=2, layers=[0])
+    results = icgeom.Results(tmp_path, studies=[Terse()])
+    assert ("one.it" in results.claims, "Mind the gap." in results.summary["warnings"]) == (True, True)
+    assert "All is well." in results._repr_html_()
+
+
+@pytest.mark.parametrize("fault", ["sampler", "edit"])
+def test_a_variant_that_fails_on_a_later_prompt_costs_only_its_study(small_config, tmp_path, monkeypatch, fault):
+    class Tiring:
+        def for_prompt(self, index):
+            return [samplers.Walk()][index // 3]
+
+    class Late:
+        def conditions(self, task):
+            if fault == "sampler":
+                return task.variant("late", sampler=Tiring())
+            push = np.ones(task.model.d_model)
+            return task.variant("late", edits=lambda index: (causal.shift(push, layers=index * 9, at="all"),))
+
+    monkeypatch.setattr(hooks, "FORGIVEN", (Exception,))
+    results = icgeom.run(small_config, out=tmp_path, studies=[Late()], context_alone=False, quiet=True)
+    assert (list(results.failures), "structure.ring" in results.claims) == (["Late"], True)
+
+
+@pytest.mark.parametrize(
+    ("options", "warning"),
+    [
+        ({"draws": 9}, "`draws` is 9, but 8 prompts use only 8"),
+        (
+            {"causal": {"prompts": 7}},
+            "`causal.prompts` is 7, but there are only 6 such prompts. Raise `example_prompts`",
+        ),
+        ({"causal": {"ablation_prompts": 7}}, "`causal.ablation_prompts` is 7"),
+    ],
+)
+def test_a_count_that_cannot_be_met_is_warned_of(tiny_info, options, warning):
+    task, engine = resolved(tiny_info, prompts=8, **options), World(tiny_info)
+    (sentence,) = recorder.ignored_options([task], _with_built_ins(()), engine)
+    assert warning in sentence
+
+
+@pytest.mark.parametrize(("rank", "is_patched"), [(3, True), (1, False)])
+def test_means_of_low_rank_do_not_end_a_run(tiny_info, tmp_path, rank, is_patched):
+    points = np.random.default_rng(0).normal(size=(8, rank))
+    world = World(tiny_info, points=lambda case: points, identity=0, noise=0)
+    options = {"draws": 1, "prompts": 2, "context_alone": False, "causal": {"pairs": 4, "ablation_prompts": 0}}
+    summary = world.record(tmp_path, graph="ring:8", **options).summary
+    assert ("it" in summary["causal"], "span only" in str(summary["warnings"])) == (is_patched, not is_patched)

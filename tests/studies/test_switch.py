@@ -39,6 +39,7 @@ class Lagging(World):
         is_new = [np.arange(len(unit.nodes)) >= AT + lag for lag in self.lags]
         old, new = (graph.transitions[unit.nodes] for graph in both)
         stored["probabilities"][:] = np.where(is_new[0][:, None], new, old)
+        stored["crossed_probabilities"][:] = both[int(is_new[0][-1])].transitions
         old, new = (self.means(replace(case, graph=graph)) for graph in both)
         for window, (start, end) in enumerate(condition.windows):
             change = is_new[1][start:end].mean() * (new - old)
@@ -50,7 +51,7 @@ class Lagging(World):
 def test_the_crossings_are_found_where_they_were_planted(tiny_info, tmp_path, lags, verdict):
     world = Lagging(tiny_info, points=lambda case: unit_positions(case.graph) * (not case.shuffled))
     world.lags = lags
-    options = {"graph": "grid:3x3", "length": 720, "window": 120, "contexts": [], "context_alone": False}
+    options = {"graph": "grid:3x3", "length": 720, "window": 120, "contexts": []}
     task = world.record(tmp_path, switch={"at": AT}, **options).tasks["it"]
     found = switch.numbers(task)["switch"]
     crossings = [found[name]["crosses_after"] for name in ("accuracy", "share")]

@@ -3,7 +3,7 @@
 import errno
 import json
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,13 +32,16 @@ class Studies:
     def having(self, hook: str) -> list[tuple[object, Any]]:
         return [(study, getattr(study, hook)) for study in (*self.built_in, *self.outside) if hasattr(study, hook)]
 
+    def is_outside(self, study: object) -> bool:
+        return any(study is each for each in self.outside)
+
     @contextmanager
     def guard(self, study: object) -> Iterator[None]:
         """Note a study's exception and go on, unless the fault is the user's config, folder or disk."""
         try:
             yield
         except FORGIVEN as error:
-            is_refusal = isinstance(error, InputError) and any(study is each for each in self.built_in)
+            is_refusal = isinstance(error, InputError) and not self.is_outside(study)
             if is_refusal or isinstance(error, DamagedUnit) or getattr(error, "errno", None) == errno.ENOSPC:
                 raise
             frames = traceback.extract_tb(error.__traceback__)
@@ -51,7 +54,7 @@ class Studies:
         items = []
         for study, function in self.having(hook):
             with self.guard(study):
-                items += list(function(*arguments) or ())
+                items += as_list(function(*arguments))
         return items
 
     def merged(self, hook: str, *arguments: object, into: Mapping[str, Any] = {}) -> dict[str, Any]:
@@ -62,6 +65,13 @@ class Studies:
                 json.dumps(more, default=lambda array: array.tolist())  # Or the summary could not be written.
                 entries = _joined(entries, more)
         return entries
+
+
+def as_list(returned: Any) -> list[Any]:
+    """What a hook gave: nothing, one sentence or claim, or several."""
+    if isinstance(returned, str) or not isinstance(returned, Iterable):
+        return [returned] if returned else []
+    return list(returned)
 
 
 def _joined(entries: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:

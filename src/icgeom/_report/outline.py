@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from icgeom._engine.hooks import Studies, study_name
+from icgeom._engine.hooks import Studies, as_list, study_name
 from icgeom._report.tables import Table, claim_cells, shown, sweep_claim_table
 from icgeom.analysis._run import RunResult
 from icgeom.analysis._sweep import SweepResult
@@ -58,9 +58,8 @@ class Outline:
 
 def _section(study: object, studies: Studies) -> Section:
     opening = re.match(r"[^?.]+\?", " ".join((inspect.getdoc(study) or "").split()))
-    is_outside = any(study is each for each in studies.outside)
     question = opening[0] if opening else f"The study {study_name(study)}"
-    return Section(question, -1 if is_outside else getattr(study, "lead", None))
+    return Section(question, -1 if studies.is_outside(study) else getattr(study, "lead", None))
 
 
 def _tally(claims: Sequence[dict[str, Any]]) -> dict[str, int]:
@@ -85,7 +84,7 @@ def run_outline(run: RunResult) -> Outline:
         section, own = _section(study, run.studies), [claim for claim in claims if run.authors[claim["id"]] is study]
         for name, task in run.tasks.items():
             with run.studies.guard(study):
-                said = [str(text) for text in getattr(study, "findings", lambda _: ())(task) or ()]
+                said = [str(text) for text in as_list(getattr(study, "findings", lambda _: ())(task))]
                 said = said or [_ruling(claim) for claim in own if claim["id"].split(".")[1] == name][:1]
                 section.findings += [said] if said else []
         section.claims = [claim_cells(claim) for claim in own]

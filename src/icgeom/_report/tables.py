@@ -102,7 +102,7 @@ def sweep_task_table(sweep: SweepResult) -> Table:
         [
             *(str(row[key]) for key in ("model", "task", "word_set", "seed", "layer")),
             *(shown(row[key]) for key in ("accuracy", "chance")),
-            shown(row.get("share_gain"), [row.get("share_gain_low"), row.get("share_gain_high")]),
+            row["note"] or shown(row.get("share_gain"), [row.get("share_gain_low"), row.get("share_gain_high")]),
             shown(row["procrustes_fit"], [row["procrustes_fit_low"], row["procrustes_fit_high"]]),
             shown(row["control_procrustes_fit"]),
         ]

@@ -1,36 +1,86 @@
 """The part of `Measurements` that chooses layers. No sample is scored at one that it helped to choose."""
 
+from dataclasses import replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom.analysis._measures import (
-    Leading,
-    View,
-)
+from icgeom._errors import InputError
+from icgeom.analysis._measures import Leading, View
 from icgeom.analysis._pooling import CROSSED, Layers, Window
 from icgeom.analysis._recorded import _Recorded
-from icgeom.analysis._shares import Shares, best_of, chosen_earlier_of_any
+from icgeom.analysis._shares import Shares, best_of, possible
+from icgeom.analysis._verdicts import LEAST_SAMPLES
+
+LayerChoice = Layers | int | Literal["own"] | None
+
+# If the halves disagree in more of the samples, those that are left are the lucky ones.
+_MOST_DISAGREEING = 0.25
 
 
 class _HeldOut(_Recorded):
-    def shares(self, condition: str = "task", window: Window = -1, against: str | None = None) -> Shares:
+    def shares(
+        self, condition: str = "task", window: Window = -1, against: str | None = None, *, layers: LayerChoice = None
+    ) -> Shares:
         """The share of the variance that lies in the taught graph's shape, and its gain over a control.
 
         Args:
             condition: What to score.
             window: An index into the task's windows, or `"crossed"` for the crossed probes.
             against: The condition to compare it with. Default: its shuffled control.
+            layers: Where to score: an index into the recorded layers, one for each sample, or `"own"` for those
+                where earlier samples of this very comparison gained most. Default: the task's `held_out_layers`.
 
         Returns:
             Each sample's shares by layer, with the held-out `gain`, `task` and `control`.
 
         Raises:
-            ValueError: The two conditions have different numbers of samples, so they do not pair.
+            ValueError: The two conditions have different numbers of samples, or `layers` were not recorded.
         """
-        return self.once(_HeldOut._shares, condition, window, self._paired(condition, against), False)
+        found = self.once(_HeldOut._shares, condition, window, self._paired(condition, against), False)
+        if layers is None:
+            found = replace(found, given_layers=self._gain_layers(condition, window))
+        elif not (isinstance(layers, str) and layers == "own"):
+            found = replace(found, given_layers=self._checked(layers, len(found.kept)))
+        return replace(found, obstacle=self._obstacle(found, condition))
+
+    def _checked(self, layers: Layers | int | str, n_samples: int) -> Layers:
+        given, n_layers = np.asarray(layers), len(self.entry.layers)
+        if (
+            given.dtype.kind not in "iu"
+            or given.shape not in ((), (n_samples,))
+            or not np.isin(given, range(n_layers)).all()
+        ):
+            raise InputError(
+                f'`layers` takes "own", an index from 0 to {n_layers - 1} into the recorded layers, or one such index '
+                f"for each of the {n_samples} samples. It got {layers!r}."
+            )
+        return np.broadcast_to(given, n_samples)
+
+    def _lost_samples(self, shares: Shares, condition: str) -> tuple[int, str]:
+        """How many samples have no gain because their halves disagree, and why any has none."""
+        graph, lost = self.taught(condition), np.isnan(shares.gains)
+        has_enough_words = shares.kept * graph.n_nodes - 1.5 > geometry.chance_share(graph) * (graph.n_nodes - 1)
+        disagreeing, lacking = int(np.sum(lost & has_enough_words)), int(np.sum(lost & ~has_enough_words))
+        causes = [
+            f"in {count} of {len(lost)} samples {cause}"
+            for count, cause in (
+                (disagreeing, "the word means of the window's two halves barely agree"),
+                (lacking, "too many words are missing from the window"),
+            )
+            if count
+        ]
+        return disagreeing, f"{' and '.join(causes)}, so they have no gain: {self._more_words}" if causes else ""
+
+    def _obstacle(self, shares: Shares, condition: str) -> str | None:
+        if geometry.chance_share(graph := self.taught(condition)) >= 1:
+            return f"the shape of {graph.name} spans every arrangement of its nodes, so the share says nothing"
+        disagreeing, cause = self._lost_samples(shares, condition)
+        is_decisive = shares.n_samples < LEAST_SAMPLES or disagreeing > _MOST_DISAGREEING * len(shares.kept)
+        return cause if cause and is_decisive else None
 
     def _eigenspace_shares(self, condition: str) -> Shares:
         return self.once(_HeldOut._shares, condition, -1, self.control_of(condition), True)
@@ -44,8 +94,9 @@ class _HeldOut(_Recorded):
         for sample in range(self.pool(condition).n_samples):
             gains = [gain(sample, layers) for layers in self._layer_batches]
             own, control = (np.concatenate([getattr(each, side) for each in gains]) for side in ("task", "control"))
-            rows.append((own, control, gains[-1].kept.mean()))
-        return Shares(*map(np.array, zip(*rows, strict=True)))
+            rows.append((possible(own), possible(control), gains[-1].kept.mean()))
+        own, control, kept = map(np.array, zip(*rows, strict=True))
+        return Shares(own, control, kept)
 
     @cached_property
     def _layer_merits(self) -> Float[np.ndarray, " layer"]:
@@ -67,16 +118,25 @@ class _HeldOut(_Recorded):
         return int(best_of(self._layer_merits))
 
     def held_out_layers(self, condition: str = "task", window: Window = -1) -> Layers:
-        """For each sample of the condition, the index of a layer that other samples chose for it."""
-        pool = self.pool(condition)
-        if not self.entry.halves:
-            return np.resize(self.once(_HeldOut._chosen_by_the_other_half, condition), pool.n_samples)
-        is_paired = self.pool(self.control_of(condition)).n_samples == pool.n_samples
-        if self.judged == "task" and is_paired and self.conditions[condition].role != "example":
-            return self.shares(condition, window).layers
-        if condition == self.judged:
-            return chosen_earlier_of_any(self._eigenspace_shares(condition).gains_by_layer)[0]
-        return np.full(pool.n_samples, self.layer_index)
+        """For each sample of the condition, the index of a layer that other samples chose for it.
+
+        A control is scored where its condition is, and a variant where the task is.
+        """
+        if self.entry.halves:
+            return self._gain_layers(condition, window)
+        return np.resize(self.once(_HeldOut._chosen_by_the_other_half, condition), self.pool(condition).n_samples)
+
+    def _gain_layers(self, condition: str, window: Window) -> Layers:
+        own, control, n_samples = self._recorded(condition), self.control_of(condition), self.pool(condition).n_samples
+        if own.controls:
+            return self._gain_layers(own.controls, window)
+        if own.role == "variant":
+            layers = self._gain_layers("task", window if self.conditions["task"].crossed else -1)
+            return np.append(layers, np.full(n_samples, self.layer_index))[:n_samples]
+        chooses = condition == self.judged or (own.role == "order" and self.judged == "task")
+        if chooses and self.pool(control).n_samples == n_samples:
+            return self.once(_HeldOut._shares, condition, CROSSED if window == CROSSED else -1, control, False).layers
+        return np.full(n_samples, self.layer_index)
 
     def _chosen_by_the_other_half(self, condition: str) -> list[int]:
         return [int(self._fits_by_layer(condition, slice(other, None, 2)).argmax()) for other in (1, 0)]
@@ -88,14 +148,9 @@ class _HeldOut(_Recorded):
         return np.nan_to_num(view.fit, nan=-np.inf)
 
     def _usual_layers(self, condition: str, window: Window) -> Layers:
-        """A control is scored where its condition is, and a variant where the task is."""
-        own, n_samples = self._recorded(condition), self.pool(condition).n_samples
         if not self.entry.halves:
-            return np.resize(self.held_out_layers()[:2], n_samples)
-        if own.controls:
-            return self._usual_layers(own.controls, window)
-        follows_task = own.role == "variant" and n_samples == self.pool().n_samples
-        return self.held_out_layers("task" if follows_task else condition, CROSSED if window == CROSSED else -1)
+            return np.resize(self.held_out_layers()[:2], self.pool(condition).n_samples)
+        return self.held_out_layers(condition, window)
 
     @property
     def where(self) -> str:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from icgeom import geometry
 from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife
-from icgeom.analysis._held_out import _HeldOut
+from icgeom.analysis._held_out import LayerChoice, _HeldOut
 from icgeom.analysis._measures import (
     AT_ONCE,
     Grams,
@@ -20,7 +21,7 @@ from icgeom.analysis._measures import (
     scores_of,
     where_defined,
 )
-from icgeom.analysis._pooling import FIRST_FORMAT_DRAWS, WHOLE_WINDOWS, Layers, Window
+from icgeom.analysis._pooling import FIRST_FORMAT_PROMPTS, WHOLE_WINDOWS, Layers, Window
 from icgeom.analysis._verdicts import Comparison
 from icgeom.graphs import Graph
 
@@ -46,38 +47,48 @@ class Measurements(_HeldOut):
         notes: What studies kept with `Lab.note`.
     """
 
-    def compare(self, metric: Metric, condition: str = "task", against: str | None = None) -> Comparison:
+    def compare(
+        self, metric: Metric, condition: str = "task", against: str | None = None, *, layers: LayerChoice = None
+    ) -> Comparison:
         """Score word means with any metric, held out and beside a control.
 
         Args:
             metric: From means [node, dimension] and the condition's graph to a number. The means are pooled over
                 samples and given as principal components, so they keep their distances and lose their directions.
-            condition: What to score, in its last window and at layers that other samples chose.
+                `geometry.share` needs no pooling, and gives the numbers of `shares`.
+            condition: What to score, in its last window.
             against: The condition to compare it with. Default: its shuffled control.
+            layers: As in `shares`. Default: the task's `held_out_layers`.
 
         Returns:
             Both values and their paired difference, each with a 95% interval.
 
         Raises:
-            ValueError: The two conditions have different numbers of samples, so they do not pair.
+            ValueError: The two conditions have different numbers of samples, or `layers` were not recorded.
         """
         graph, other = self.taught(condition), self._paired(condition, against)
+        label = "shuffled" if self.conditions[other].role == "control" else other
+        shares = self.shares(condition, against=other, layers=layers)
+        if metric is geometry.share:
+            return Comparison(shares.task, shares.control, shares.gain, label, shares.n_samples, shares.obstacle)
 
         def statistic(grams: Grams) -> Values:
             return where_defined(lambda some: np.array([metric(means, graph) for means in some]), scores_of(grams))
 
-        layers = self.held_out_layers(condition)
-        own, control = (self.held_out(statistic, name, layers=layers) for name in (condition, other))
-        label = "shuffled" if self.conditions[other].role == "control" else other
-        return Comparison(
-            jackknife(own), jackknife(control), jackknife(own - control), label, self.pool(condition).n_samples
-        )
+        own, control = (self.held_out(statistic, name, layers=shares.layers) for name in (condition, other))
+        n_samples = min(self._n_pooled(name, shares.layers) for name in (condition, other))
+        return Comparison(jackknife(own), jackknife(control), jackknife(own - control), label, n_samples)
 
     @property
     def n_samples(self) -> int:
         """How many samples the task's pooled estimates rest on."""
-        pool = self.pool()
-        return int(np.isfinite(self.single_fits()).sum()) if pool.rule is FIRST_FORMAT_DRAWS else pool.n_samples
+        return self._n_pooled("task", self.held_out_layers())
+
+    def _n_pooled(self, condition: str, layers: Layers) -> int:
+        pool = self.pool(condition)
+        return (
+            pool.n_samples if pool.rule is FIRST_FORMAT_PROMPTS else int(pool._sum(-1, layers, slice(None))[-1].item())
+        )
 
     def _replicates(self, condition: str, window: Window = -1, layers: Layers | None = None) -> Iterable[Grams]:
         layers = self._usual_layers(condition, window) if layers is None else layers

@@ -24,6 +24,9 @@ Window = int | Literal["crossed"]
 Layers = Int[np.ndarray, " sample"]
 Parts = tuple[np.ndarray, ...]
 
+# Below this correlation of two halves' means, their common variance is too small to divide by.
+LEAST_AGREEMENT = 0.25
+
 
 class Totals(NamedTuple):
     """One window's sums and counts. A folder of format 1 has a single "half", which is the whole window."""
@@ -42,8 +45,15 @@ class Totals(NamedTuple):
 
     @property
     def points(self) -> tuple[np.ndarray, bool]:
-        """The means as `geometry` takes them, and its `halves`."""
-        return (self.means, True) if len(self.counts) == 2 else (self.means[:, 0], False)
+        """The means as `geometry` takes them, and its `halves`. Halves that barely agree are given no variance."""
+        means, kept = self.means, self.counts.all(axis=0)
+        if len(self.counts) == 1:
+            return means[:, 0], False
+        centred = means[:, :, kept]
+        centred -= centred.sum(axis=2, keepdims=True) / max(1, kept.sum())
+        (first, common), (_, second) = np.einsum("lhnd,lgnd->hgl", centred, centred)
+        means[common < LEAST_AGREEMENT * np.sqrt(first * second)] *= 0
+        return means, True
 
 
 def _added(one: Parts, other: Parts) -> Parts:
@@ -131,16 +141,33 @@ FIRST_FORMAT_PROMPTS = Rule(tuple, lambda *totals: gram_of(Totals(*totals).means
 @dataclass(frozen=True)
 class Pool:
     totals: Callable[[int, Window, slice], Totals]
-    n_samples: int
+    # Each sample's prompts.
+    prompts: Sequence[Sequence[int]]
     over_draws: bool
     rule: Rule
     _kept: dict[tuple, Parts] = field(default_factory=dict, init=False, compare=False)
+    _narrow: dict[tuple, Totals] = field(default_factory=dict, init=False, compare=False)
+
+    @property
+    def n_samples(self) -> int:
+        return len(self.prompts)
+
+    def _turned(self, sample: int, window: Window, layers: slice) -> Totals:
+        """With halves, only the distances within a sample count, so a small graph's totals are narrowed and kept."""
+        if (key := (sample, window, layers.start, layers.stop, layers.step)) in self._narrow:
+            return self._narrow[key]
+        found = self.totals(sample, window, layers)
+        if len(found.counts) == 2 and 4 * found.counts.size <= found.sums.shape[-1]:
+            found = narrowed(found)
+            if sum(each.sums.size for each in self._narrow.values()) <= AT_ONCE // 2:
+                self._narrow[key] = found
+        return found
 
     def _parts(self, sample: int, window: Window, layers: Layers | slice) -> Parts:
         own = layers if isinstance(layers, slice) else slice(layers[sample], layers[sample] + 1)
         if (key := (sample, window, own.start, own.stop, own.step)) in self._kept:
             return self._kept[key]
-        parts = self.rule.parts(self.totals(sample, window, own))
+        parts = self.rule.parts(self._turned(sample, window, own))
         # A small graph's are kept, since figures and the explorer ask for the same again.
         if (len(self._kept) + 1) * parts[0].size <= AT_ONCE // 4:
             self._kept[key] = parts
@@ -169,22 +196,20 @@ class Pool:
         yield np.stack(batch)
 
 
-def load_pool(folder: RunFolder, condition: ConditionEntry, has_halves: bool) -> Pool:
-    over_draws = len(condition.draws) > 1
-    n_samples = len(condition.draws if over_draws else condition.units)
-    kept: dict[tuple, Totals] = {}
+def distinct_prompts(condition: ConditionEntry, *originals: ConditionEntry) -> list[list[int]]:
+    """Each sample's prompts. One that repeats an earlier one, here or in `originals`, is no new evidence."""
+    kept = set(range(len(condition.units)))
+    for units in (each.units for each in (condition, *originals) if len(each.units) == len(condition.units)):
+        kept &= set(np.unique(units, return_index=True)[1].tolist())
+    n_groups = len(condition.draws) if len(condition.draws) > 1 else len(condition.units)
+    groups = ([at for at in range(first, len(condition.units), n_groups) if at in kept] for first in range(n_groups))
+    return [group for group in groups if group]
 
+
+def load_pool(folder: RunFolder, condition: ConditionEntry, prompts: list[list[int]], has_halves: bool) -> Pool:
     def totals(sample: int, window: Window, layers: slice) -> Totals:
-        """With halves, only the distances within a sample count, so a small graph's totals are narrowed and kept."""
-        place = window if window == CROSSED else int(window) % len(condition.windows)
-        if (key := (sample, place, layers.start, layers.stop, layers.step)) in kept:
-            return kept[key]
-        found = stored_totals(folder, condition.units[sample::n_samples], window, layers)
-        if has_halves and 4 * found.counts.size <= found.sums.shape[-1]:
-            found = narrowed(found)
-            if sum(each.sums.size for each in kept.values()) <= AT_ONCE // 2:
-                kept[key] = found
-        return found
+        return stored_totals(folder, [condition.units[prompt] for prompt in prompts[sample]], window, layers)
 
+    over_draws = len(condition.draws) > 1
     released = FIRST_FORMAT_DRAWS if over_draws else FIRST_FORMAT_PROMPTS
-    return Pool(totals, n_samples, over_draws, ACROSS_HALVES if has_halves else released)
+    return Pool(totals, prompts, over_draws, ACROSS_HALVES if has_halves else released)

@@ -1,7 +1,7 @@
 """The part of `Measurements` that knows what was recorded, and what the model predicted."""
 
 import json
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -18,7 +18,8 @@ from icgeom.analysis._families import family_of
 from icgeom.analysis._measures import (
     AT_ONCE,
 )
-from icgeom.analysis._pooling import CROSSED, Pool, Totals, Window, load_pool
+from icgeom.analysis._pooling import CROSSED, Pool, Totals, Window, distinct_prompts, load_pool
+from icgeom.analysis._prompts import RecordedPrompt
 from icgeom.graphs import Graph
 
 Result = TypeVar("Result")
@@ -61,7 +62,23 @@ class _Recorded:
         return self.once(_Recorded._pool, condition)
 
     def _pool(self, condition: str) -> Pool:
-        return load_pool(self.folder, self._recorded(condition), self.entry.halves)
+        own = self._recorded(condition)
+        # A control has the samples of what it controls, and a variant those of the task.
+        original = self.conditions[own.controls] if own.controls else own
+        task = [self.conditions["task"]] if original.role in ("variant", "order") else []
+        return load_pool(self.folder, own, distinct_prompts(original, *task), self.entry.halves)
+
+    def prompts(self, condition: str = "task") -> Iterator[RecordedPrompt]:
+        """The condition's prompts in turn. `by_sample` turns a value for each into a value for each sample."""
+        own = self._recorded(condition)
+        return (RecordedPrompt(self.folder, own, key) for key in own.units)
+
+    @property
+    def _more_words(self) -> str:
+        """How the user can get steadier means."""
+        if self.conditions["task"].windows[-1][0] > 0:
+            return "widen `window`"
+        return "the window is the whole prompt, so raise `length`, or give each of several `draws` more `prompts`"
 
     def _own_window(self, condition: str, window: Window) -> Window:
         """A condition that lacks one of the task's windows, as a control of format 1 does, gives its last."""
@@ -71,7 +88,7 @@ class _Recorded:
         return own.index(wanted) if wanted in own[:-1] else -1
 
     def _totals(self, condition: str, sample: int, window: Window, layers: slice) -> Totals:
-        return self.pool(condition).totals(sample, self._own_window(condition, window), layers)
+        return self.pool(condition)._turned(sample, self._own_window(condition, window), layers)
 
     @property
     def _layer_batches(self) -> list[slice]:
@@ -131,7 +148,8 @@ class _Recorded:
     @property
     def chance(self) -> float:
         """The accuracy of a model that gives all words the same probability."""
-        read = np.concatenate([nodes[places] for nodes, places in self.behaviour().prompts()])
+        by_prompt = [nodes[places] for nodes, places in self.behaviour().prompts()]
+        read = np.concatenate([by_prompt[prompt] for sample in self.pool().prompts for prompt in sample])
         return self.entry.chance or float(
             np.count_nonzero(self.graph.weights, axis=1)[read].mean() / self.graph.n_nodes
         )
@@ -143,9 +161,8 @@ class _Recorded:
     def by_sample(
         self, by_prompt: Float[np.ndarray, "prompt ..."], condition: str = "task"
     ) -> Float[np.ndarray, "sample ..."]:
-        """Prompts that share one of several draws are not independent, so they are averaged first."""
-        draws = len(self.conditions[condition].draws)
-        return np.stack([by_prompt[draw::draws].mean(axis=0) for draw in range(draws)]) if draws > 1 else by_prompt
+        """Prompts that share one of several draws are not independent, so they are averaged. Copies are left out."""
+        return np.stack([np.take(by_prompt, sample, axis=0).mean(axis=0) for sample in self.pool(condition).prompts])
 
     def binned(self, curves: Curves) -> tuple[Float[np.ndarray, " bin"], Float[np.ndarray, "sample bin"]]:
         """Context lengths, and each sample's mean of `curves` [prompt, scored word] there."""

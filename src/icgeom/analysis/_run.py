@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-from icgeom._engine.hooks import Studies, study_name, unclaimed
+from icgeom._engine.hooks import Studies, as_list, study_name, unclaimed
 from icgeom._engine.store import RunFolder, json_text, plain
 from icgeom._errors import InputError
 from icgeom.analysis._measurements import Measurements
@@ -46,7 +46,7 @@ class RunResult:
         claims: dict[str, Claim] = {}
 
         def collect(study: object, task: Measurements, made: Any) -> None:
-            for claim in made:
+            for claim in as_list(made):
                 figure = claim.figure and self._figure_name(task.name, claim.figure)
                 named = replace(claim, id=".".join(_split(claim.id, task.name)), figure=figure)
                 json_text(named.summary())  # A faulty claim is its study's failure, and not the report's.

@@ -8,6 +8,13 @@ from jaxtyping import Float, Int
 
 from icgeom.analysis._estimates import Estimate, known_mean
 
+# A share is a part of a whole. One that lies this far outside 0 to 1 is only the noise of its denominator.
+_FARTHEST_OUTSIDE = 0.1
+
+
+def possible(shares: Float[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch"]:
+    return np.where(np.abs(shares - 0.5) <= 0.5 + _FARTHEST_OUTSIDE, shares, np.nan)
+
 
 def best_of(merits: Float[np.ndarray, "*batch choice"]) -> Any:
     """The last of equals. They are rounded, so that the last bits of a sum do not decide."""
@@ -37,11 +44,15 @@ class Shares:
         task_by_layer: The condition's share, [sample, layer]. NaN where it cannot be known.
         control_by_layer: Its control's, on the same nodes.
         kept: The fraction of the nodes that each sample has in both halves of both.
+        given_layers: Each sample's layer, as an index. None lets these gains choose.
+        obstacle: Why no claim can rest on the gain, if so.
     """
 
     task_by_layer: Float[np.ndarray, "sample layer ..."]
     control_by_layer: Float[np.ndarray, "sample layer ..."]
     kept: Float[np.ndarray, " sample"]
+    given_layers: Int[np.ndarray, " sample"] | None = None
+    obstacle: str | None = None
 
     @property
     def gains_by_layer(self) -> Float[np.ndarray, "sample layer ..."]:
@@ -50,8 +61,8 @@ class Shares:
 
     @property
     def layers(self) -> Int[np.ndarray, " sample"]:
-        """For each sample, the index of the layer with the best gain on the samples before it."""
-        return chosen_earlier(self.gains_by_layer)
+        """For each sample, the index of the layer at which it is scored."""
+        return chosen_earlier(self.gains_by_layer) if self.given_layers is None else self.given_layers
 
     def at(self, by_layer: Float[np.ndarray, "sample layer"]) -> Float[np.ndarray, " sample"]:
         """Each sample's entry of `by_layer` at its own one of `layers`."""

@@ -9,6 +9,8 @@ from icgeom.analysis._estimates import Estimate
 from icgeom.analysis._measurements import EARLIEST, Measurements
 from icgeom.analysis._pooling import FIRST_FORMAT_DRAWS, FIRST_FORMAT_PROMPTS
 
+LEAST_KEPT = 0.6
+
 
 def with_intervals(entries: dict[str, Any]) -> dict[str, Any]:
     """Each `Estimate` under `x` becomes `x` and `x_interval`."""
@@ -52,6 +54,7 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
             "So words that end alike may lie close for that reason alone."
         )
     yield from _missing_words(task)
+    yield from _lost_evidence(task)
     behaviour = task.behaviour()
     if behaviour.outsized.any():
         worst = int(behaviour.outsized.argmax())
@@ -62,18 +65,35 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
         )
 
 
+def _lost_evidence(task: Measurements) -> Iterator[str]:
+    pool, n_prompts = task.pool(), len(task.conditions["task"].units)
+    if copies := n_prompts - sum(map(len, pool.prompts)):
+        yield (
+            f"{copies} of the {n_prompts} prompts repeat an earlier one word for word. A copy is no new evidence, so "
+            f"they are left out, which leaves {pool.n_samples} sample{'s' * (pool.n_samples > 1)}."
+        )
+    shares = task.shares(task.judged)
+    if (kept := shares.kept.mean()) < LEAST_KEPT:
+        yield (
+            f"only {kept:.0%} of the nodes are in both halves of the window, so the gain is noisy and rests on part "
+            f"of the graph: {task._more_words}."
+        )
+    if cause := task._lost_samples(shares, task.judged)[1]:
+        yield f"{cause}."
+
+
 def _missing_words(task: Measurements) -> Iterator[str]:
     for name, condition in task.conditions.items():
         pool, windows = task.pool(name), condition.windows
         counts = np.array([task.folder.read(key, "counts")["counts"] for key in condition.units])
-        by_sample = np.stack([counts[sample :: pool.n_samples].sum(axis=0) for sample in range(pool.n_samples)])
+        by_sample = np.stack([counts[sample].sum(axis=0) for sample in pool.prompts])
         present = by_sample.min(axis=2) > 0 if task.entry.halves else by_sample > 0
         for place in range(EARLIEST if name == "task" else len(windows) - 1, len(windows)):
             where, has = f"words {windows[place][0] + 1}–{windows[place][1]} of condition {name!r}", present[:, place]
             if task.entry.halves and (missing := int((~has.any(axis=0)).sum())):
                 yield (
                     f"{missing} of {task.graph.n_nodes} words are never in both halves of {where}, so fits leave "
-                    "them out and other scores have a gap. Widen `window`."
+                    f"them out and other scores have a gap: {task._more_words}."
                 )
             elif pool.rule is FIRST_FORMAT_DRAWS and (left_out := int((~has.all(axis=1)).sum())):
                 yield f"a word is missing from {where} in {left_out} of {len(has)} draws, which its fits leave out."

@@ -46,7 +46,9 @@ class SweepResult:
                 low, high = task[f"{measure}_interval"]
                 row |= {measure: task[measure], f"{measure}_low": low, f"{measure}_high": high}
                 row[f"control_{measure}"] = task["control"][measure]
-            rows.append(run.studies.merged("columns", summary, name, into=row | {"p_value": task["p_value"]}))
+            row = run.studies.merged("columns", summary, name, into=row | {"p_value": task["p_value"]})
+            measured = run.tasks[name]
+            rows.append(row | {"note": measured.shares(measured.judged).obstacle})
         return rows
 
     @cached_property
@@ -61,6 +63,7 @@ class SweepResult:
                 "low": claim["interval"][0],
                 "high": claim["interval"][1],
                 "control": claim["control"]["value"],
+                "reason": claim["reason"].replace(name, place["task"]),
             }
             for place, name, summary in self._cells()
             for claim in summary["claims"]
@@ -69,7 +72,7 @@ class SweepResult:
 
     def labelled(self) -> xr.Dataset:
         coords = {axis: list(dict.fromkeys(row[axis] for row in self.rows)) for axis in _AXES}
-        measures = [key for row in self.rows[:1] for key in row if key not in (*_AXES, "revision")]
+        measures = [key for row in self.rows[:1] for key in row if key not in (*_AXES, "revision", "note")]
         values = np.full((len(measures), *map(len, coords.values())), np.nan)
         for row in self.rows:
             model, task, word_set, seed = (coords[axis].index(row[axis]) for axis in _AXES)

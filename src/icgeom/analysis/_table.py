@@ -1,17 +1,14 @@
 """Each sample's own numbers, as one long table."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
 from icgeom import geometry
 from icgeom.analysis._measurements import Measurements
-from icgeom.analysis._measures import View
-from icgeom.analysis._pooling import Totals
-from icgeom.graphs import Graph
+from icgeom.analysis._measures import Leading, View
+from icgeom.analysis._shares import possible
 
 
 def sample_table(tasks: Iterable[Measurements]) -> pd.DataFrame:
@@ -22,13 +19,13 @@ def sample_table(tasks: Iterable[Measurements]) -> pd.DataFrame:
 def _blocks(task: Measurements, condition: str) -> Iterator[dict[str, np.ndarray]]:
     """The rows of each sample and context. Of two windows that end together, the later one is the context's."""
     entry, pool, graph = task.conditions[condition], task.pool(condition), task.taught(condition)
-    layers, chosen = np.array(task.entry.layers), task._usual_layers(condition, -1)
+    layers, chosen = np.array(task.entry.layers), task._gain_layers(condition, -1)
     for window in sorted({end: window for window, (_, end) in enumerate(entry.windows)}.values()):
-        (start, end), gains = entry.windows[window], _gains(task, condition, window)
+        (start, end), (shares, gains) = entry.windows[window], _shares_and_gains(task, condition, window)
         accuracies = task.by_sample(_accuracies(task, condition, start, end), condition)
         for sample in range(pool.n_samples):
-            batches = map(partial(pool.totals, sample, window), task._layer_batches)
-            shares, fits = np.hstack([_share_and_fit(totals, graph, task.components) for totals in batches])
+            own = -1 if window == len(entry.windows) - 1 else window
+            grams = (pool.grams(own, batch, slice(sample, sample + 1)) for batch in task._layer_batches)
             columns = {
                 "task": task.name,
                 "condition": condition,
@@ -38,28 +35,30 @@ def _blocks(task: Measurements, condition: str) -> Iterator[dict[str, np.ndarray
                 "held_out": layers == layers[chosen[sample]],
                 "window": end - start,
                 "accuracy": accuracies[sample],
-                "share": shares,
+                "share": shares[sample],
                 "share_gain": gains[sample],
-                "procrustes_fit": fits,
+                "procrustes_fit": View(Leading.of(grams, max(task.components)), graph, task.components).fit,
             }
             yield {key: np.broadcast_to(value, layers.shape) for key, value in columns.items()}
 
 
-def _share_and_fit(totals: Totals, graph: Graph, components: Sequence[int]) -> Float[np.ndarray, "2 layer"]:
-    """Both depend on the means only through G = sym(ABᵀ), so the wide arrays are passed over once."""
-    kept, n_layers, n_nodes = np.flatnonzero(totals.counts.all(axis=0)), len(totals.sums), graph.n_nodes
-    if len(kept) < 2:
-        return np.full((2, n_layers), np.nan)
-    means = totals.sums[:, :, kept] / totals.counts[:, kept, None]
-    means -= means[:, :, :1].copy()  # So that equal means leave no rounding behind.
-    means -= means.mean(axis=2, keepdims=True)
-    product, grams = means[:, 0] @ means[:, -1].mT, np.full((n_layers, n_nodes, n_nodes), np.nan)
-    grams[:, kept[:, None], kept] = (product + product.mT) / 2
-    halves = np.full((n_layers, 2, n_nodes, len(kept)), np.nan)  # A = G and B = I give the same G.
-    halves[:, 0, kept], halves[:, 1, kept] = grams[:, kept[:, None], kept], np.eye(len(kept))
-    shares = geometry.share(halves, graph, halves=True, strict=False)
-    has_a_layout = (np.trace(product, axis1=1, axis2=2) > 0) & (2 * len(kept) > n_nodes)
-    return np.stack([shares, np.where(has_a_layout, View.of(grams, graph, components).fit, np.nan)])
+def _shares_and_gains(task: Measurements, condition: str, window: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each [sample, layer]. Where a condition and its control both have the window, they are those of `shares`."""
+    own, pool = task.conditions[condition], task.pool(condition)
+    span, windows, no_gains = own.windows[window], task.conditions["task"].windows, np.full(pool.n_samples, np.nan)
+    pair = [own.controls or condition, condition if own.controls else task.control_of(condition)]
+    is_last = all(span == task.conditions[name].windows[-1] for name in pair)
+    is_in_both = is_last or all(span in task.conditions[name].windows for name in (*pair, "task"))
+    if is_in_both and all(task.pool(name).n_samples == pool.n_samples for name in pair):
+        shares = task.shares(pair[0], -1 if is_last else windows.index(span), pair[1])
+        return (shares.control_by_layer, no_gains) if own.controls else (shares.task_by_layer, shares.gains_by_layer)
+
+    def alone(sample: int, layers: slice) -> np.ndarray:
+        points, halves = pool._turned(sample, window, layers).points
+        return possible(np.asarray(geometry.share(points, task.taught(condition), halves=halves, strict=False)))
+
+    rows = [np.concatenate([alone(sample, each) for each in task._layer_batches]) for sample in range(pool.n_samples)]
+    return np.array(rows), no_gains
 
 
 def _accuracies(task: Measurements, condition: str, start: int, end: int) -> np.ndarray:
@@ -69,12 +68,3 @@ def _accuracies(task: Measurements, condition: str, start: int, end: int) -> np.
         moved = places + max(0, end - len(nodes))
         means.append(curve[: len(places)][(start <= moved) & (moved < end)].mean())
     return np.array(means)
-
-
-def _gains(task: Measurements, condition: str, window: int) -> np.ndarray:
-    """[sample, layer]. NaN unless the condition's own control has the same window, which is one of the task's."""
-    own, control = task.conditions[condition], task.conditions[task.control_of(condition)]
-    span, windows = own.windows[window], task.conditions["task"].windows
-    if control.controls != condition or span not in control.windows or span not in windows:
-        return np.full((task.pool(condition).n_samples, 1), np.nan)
-    return task.shares(condition, -1 if span == windows[-1] else windows.index(span)).gains_by_layer

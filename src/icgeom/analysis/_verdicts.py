@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from icgeom._engine.hooks import as_list
 from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife
 
 # A shape "appears" above this fit. Random layouts average 0.25 on a 7-ring and 0.10 on the 4×4 grid.
@@ -32,11 +33,13 @@ class Requirement:
         measure: What was estimated, in words.
         estimate: Its value and 95% interval.
         bar: The least value that counts.
+        otherwise: What it means if the estimate lies below the bar, in words, for the claim's `reason`.
     """
 
     measure: str
     estimate: Estimate
     bar: float
+    otherwise: str = ""
 
     def __str__(self) -> str:
         return f"{self.measure} > {self.bar:.2g}"
@@ -61,11 +64,12 @@ class Claim:
         measure: What `value` is, in words.
         value: The number that is reported.
         control_label: What `control` is, in words.
-        control: The number that stands beside it.
+        control: The number that stands beside it. Of an `Estimate`, the value is taken.
         requirements: All that must be shown.
-        n_samples: How many independent samples there were. With fewer than five, nothing is decided.
+        n_samples: How many independent samples had a value. With fewer than five, nothing is decided.
         p_value: If given, it must also lie below 0.05.
         obstacle: Why the claim cannot be judged, if so.
+        needs: Other claims, without which this one cannot hold.
 
     Example:
         >>> gain = Estimate(0.3, 0.2, 0.4)
@@ -84,24 +88,45 @@ class Claim:
     n_samples: int
     p_value: float | None = None
     obstacle: str | None = None
+    needs: tuple["Claim", ...] = ()
+
+    def __post_init__(self) -> None:
+        # Here, so that a slip is its study's failure and never the report's.
+        vars(self).update(
+            value=Estimate(*map(float, np.atleast_1d(self.value))),
+            control=float(self.control.value if isinstance(self.control, Estimate) else self.control),
+            requirements=tuple(as_list(self.requirements)),
+            needs=tuple(as_list(self.needs)),
+        )
 
     @property
     def rule(self) -> str:
         """The requirements in words."""
         tests = [] if self.p_value is None else ["sign-flip p < 0.05"]
-        return "; ".join([*map(str, self.requirements), *tests])
+        return "; ".join([*map(str, self.requirements), *tests, *(f"“{each.text}” holds" for each in self.needs)])
 
     def _judgement(self) -> tuple[str, str, int | None]:
         if self.obstacle or not self.requirements:
             return "inconclusive", self.obstacle or "it has no requirement", None
+        own = self._own_judgement()
+        for each in self.needs:
+            verdict, reason, samples = each._judgement()
+            if each.obstacle or (verdict != "holds" and own[0] != "fails"):
+                outcome = "fails" if verdict == "fails" else "is not decided"
+                own = verdict, f"it needs “{each.text}”, which {outcome}: {reason}", samples
+        return own
+
+    def _own_judgement(self) -> tuple[str, str, int | None]:
         if self.n_samples < LEAST_SAMPLES:
-            reason = f"{self.n_samples} samples cannot reach p < 0.05, which takes {LEAST_SAMPLES}"
-            return "inconclusive", reason, LEAST_SAMPLES
+            counted = f"{self.n_samples} sample{'s' * (self.n_samples != 1)}"
+            return "inconclusive", f"{counted} cannot reach p < 0.05, which takes {LEAST_SAMPLES}", LEAST_SAMPLES
         for each in self.requirements:
             if each.estimate.high < each.bar:
-                return "fails", f"{each.measure} is {each.estimate}", None
+                return "fails", f"{each.otherwise}{': ' * bool(each.otherwise)}{each.measure} is {each.estimate}", None
         if undecided := [each for each in self.requirements if not each.estimate.low > each.bar]:
             return "inconclusive", *self._what_would_settle(undecided)
+        if self.p_value is not None and np.isnan(self.p_value):
+            return "inconclusive", "its p-value is undefined", None
         if self.p_value is not None and self.p_value >= 0.05:
             more = 2 * self.n_samples
             reason = f"the sign-flip test gives p = {self.p_value:.2g}; about {more} samples would settle it"
@@ -112,7 +137,7 @@ class Claim:
         """One requirement that is shown to fail decides the claim, but all must be shown to hold."""
         for each in undecided:
             if np.isnan(each.estimate.low):
-                return f"{each.measure} is {each.estimate}, since too many words are missing: widen `window`", None
+                return f"{each.measure} is {each.estimate}, with no interval, as when too many words are missing", None
         needed = {each: each._samples_needed(self.n_samples) for each in undecided}
         short = [each for each in undecided if each.estimate.value < each.bar]
         decisive = min(short, key=needed.__getitem__) if short else max(undecided, key=needed.__getitem__)
@@ -168,7 +193,8 @@ class Comparison:
         control: The measure of what it is compared with.
         difference: `value` − `control`, paired by sample.
         control_label: What it is compared with, in words.
-        n_samples: How many independent samples there were.
+        n_samples: How many independent samples had a value.
+        obstacle: Why no claim can rest on it, if so.
     """
 
     value: Estimate
@@ -176,13 +202,13 @@ class Comparison:
     difference: Estimate
     control_label: str
     n_samples: int
+    obstacle: str | None = None
 
     def claim(self, id: str, text: str, measure: str, *, bar: float = MARGIN, figure: str = "") -> Claim:
         """The `Claim` that the difference exceeds `bar`. The other arguments are its fields."""
         rule = Requirement(f"{measure} − {self.control_label}", self.difference, bar)
-        return Claim(
-            id, text, figure, measure, self.value, self.control_label, self.control.value, (rule,), self.n_samples
-        )
+        shown = (measure, self.value, self.control_label, self.control.value)
+        return Claim(id, text, figure, *shown, (rule,), self.n_samples, obstacle=self.obstacle)
 
 
 def above(measure: str, difference: Replicates, bar: float) -> Requirement:

@@ -54,7 +54,7 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
         print(sentence)
     print_table(Table(["task", "words a prompt", "prompts, with controls", "tokens", "disk"], rows))
     cautions = [text for task in tasks for text in studies.listed("cautions", task)]
-    for text in (*ignored_options(tasks, engine), *cautions):
+    for text in (*ignored_options(tasks, studies, engine), *cautions):
         warn(f"warning: {text}")
     for task, cost in zip(tasks, costs, strict=True):
         try:

@@ -1,5 +1,6 @@
 """Results on the terminal."""
 
+import itertools
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,9 @@ def print_results(results: "Results") -> None:
 def print_sweep(results: "SweepResults") -> None:
     print_table(sweep_claim_table(results._sweep))
     print_table(sweep_task_table(results._sweep))
-    _print_answer(sweep_outline(results._sweep, ()))
+    _print_answer(outline := sweep_outline(results._sweep, ()))
+    for warning in itertools.chain(*outline.warnings.values()):
+        warn(f"warning: {warning}")
     print(f"Report: {results.path / 'report.html'}")
     for model, failure in results.failures.items():
         warn(f"error: {model} failed: {failure}")

@@ -17,7 +17,7 @@ from icgeom.analysis._measures import Leading, Values, View
 from icgeom.analysis._verdicts import MARGIN, above, appears
 from icgeom.graphs import Graph
 from icgeom.samplers import Balanced
-from icgeom.studies.structure import has_structure
+from icgeom.studies.structure import has_structure, resting_on_the_gain
 
 
 class CornerOptions(Options):
@@ -92,7 +92,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
     walked, fit = collapses(task), appears(task.fits())
 
     def claim(kind: str, text: str, label: str, control: float, *requirements: Requirement) -> Claim:
-        return Claim(
+        made = Claim(
             id=kind,
             text=text,
             figure="visits",
@@ -103,6 +103,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
             requirements=(has_structure(task), fit, *requirements),
             n_samples=task.n_samples,
         )
+        return resting_on_the_gain(task, made)
 
     text, spectral = (
         f"The corners of {task.name} collapse inwards",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
 from icgeom import geometry
 from icgeom._report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Canvas, Chart, Figures
@@ -45,9 +46,33 @@ def _unnormalised(task: Measurements, condition: str = "task") -> dict[str, Esti
     return {name: mean(task.by_sample(late(each), condition), UNIT_RANGE) for name, each in curves.items()}
 
 
+def _by_edges(predictions: Float[np.ndarray, "cut first second next"], graph: Graph) -> tuple[float, float]:
+    """Accuracy and its chance level, after the word pairs that leave both a neighbour and another word to choose."""
+    is_candidate = np.isfinite(predictions)
+    neighbours = is_candidate & (graph.weights > 0)
+    chance = neighbours.sum(axis=-1) / np.maximum(is_candidate.sum(axis=-1), 1)
+    if not (tells := (chance > 0) & (chance < 1)).any():
+        return np.nan, np.nan
+    return predictions.sum(axis=-1, where=neighbours)[tells].mean(), chance[tells].mean()
+
+
+def _from_context_alone(task: Measurements, condition: str) -> Float[np.ndarray, "2 sample"] | None:
+    """Each sample's accuracy from context alone, and its chance level."""
+    if not task.conditions[condition].crossed_predictions:
+        return None
+    by_prompt = [_by_edges(prompt.context_alone, task.graph) for prompt in task.prompts(condition)]  # type: ignore[arg-type]
+    return task.by_sample(np.array(by_prompt), condition).T
+
+
+def _context_alone_accuracy(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
+    found = task.once(_from_context_alone, condition)
+    return {} if found is None else {"context_alone_accuracy": mean(found[0], UNIT_RANGE)}
+
+
 def numbers(task: Measurements) -> dict[str, Any]:
     rivals = {name: {"accuracy": late(each).mean()} for name, each in task.once(_rivals).items()}
-    return {"rivals": rivals, **_unnormalised(task), "control": _unnormalised(task, "control")}
+    own, control = (_unnormalised(task, name) | _context_alone_accuracy(task, name) for name in ("task", "control"))
+    return {"rivals": rivals, **own, "control": control}
 
 
 def findings(task: Measurements) -> Iterator[str]:
@@ -55,6 +80,11 @@ def findings(task: Measurements) -> Iterator[str]:
         f"On {task.name}, the model predicts a valid next word with an accuracy of {task.accuracy()}, against "
         f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
     )
+    if not task.entry.in_pairs and not (claim := learns(task)).obstacle:
+        yield (
+            "In a walk, repeating recent words is accurate too. With that ruled out, the accuracy is "
+            f"{claim.value}, against {number(claim.control)} with shuffled words."
+        )
     if found := _unnormalised(task):
         yield (
             f"Over the whole vocabulary, accuracy on {task.name} is {found['whole_vocabulary_accuracy']}: the model "
@@ -62,23 +92,54 @@ def findings(task: Measurements) -> Iterator[str]:
         )
 
 
-def claims(task: Measurements) -> Iterator[Claim]:
-    own, shuffled = (task.accuracies(name) for name in ("task", "control"))
-    yield Claim(
+def needs_context_alone(task: Measurements, condition: str = "task") -> str | None:
+    """Why predictions on a walk cannot be judged, if so."""
+    if task.entry.in_pairs or task.conditions[condition].crossed_predictions:
+        return None
+    return (
+        "on a walk, a model that only repeats recent words is accurate too, and this run lacks the predictions that "
+        "rule that out: repeat it, with `context_alone` unset or true"
+    )
+
+
+def learns(task: Measurements) -> Claim:
+    """The claim that the model learns the task's graph, for the `needs` of a claim of your own.
+
+    Args:
+        task: The task's measurements.
+    """
+    return task.once(_learns)
+
+
+def _learns(task: Measurements) -> Claim:
+    obstacle = needs_context_alone(task)
+    if task.entry.in_pairs or obstacle:
+        measure, own, chance, shuffled = "accuracy", task.accuracies(), task.chance, task.accuracies("control")
+    else:
+        measure = "accuracy from context alone"
+        (own, chance), (shuffled, _) = (task.once(_from_context_alone, name) for name in ("task", "control"))  # type: ignore[misc]
+    if not (can_tell := np.isfinite(own).all()):
+        obstacle = "every node neighbours every other, so every prediction is of a neighbour"
+    return Claim(
         id="learns",
         text=f"The model learns {task.name}",
         figure="accuracy",
-        measure="accuracy",
-        value=task.accuracy(),
+        measure=measure,
+        value=mean(own, UNIT_RANGE),
         control_label="shuffled",
         control=float(shuffled.mean()),
         requirements=(
-            Requirement("accuracy − shuffled", mean(own - shuffled), MARGIN),
-            Requirement("accuracy − chance", mean(own - task.chance), MARGIN),
+            Requirement(f"{measure} − shuffled", mean(own - shuffled), MARGIN),
+            Requirement(f"{measure} − chance", mean(own - chance), MARGIN),
         ),
         n_samples=len(own),
-        p_value=float(geometry.paired_test(own, shuffled).p_value),
+        p_value=float(geometry.paired_test(own, shuffled).p_value) if can_tell and len(own) > 1 else np.nan,
+        obstacle=obstacle,
     )
+
+
+def claims(task: Measurements) -> list[Claim]:
+    return [learns(task)]
 
 
 def figures(task: Measurements) -> Figures:

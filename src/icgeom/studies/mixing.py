@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from icgeom._engine.config.options import Options, option
 from icgeom._report.canvas import BLUE, VERMILION, Canvas, Chart, Figures
 from icgeom._report.layouts import draw_view
-from icgeom.analysis import Claim, Estimate, Measurements, Task
+from icgeom.analysis import Claim, Estimate, Measurements
 from icgeom.analysis._estimates import known_band, number
 from icgeom.analysis._pooling import CROSSED
+from icgeom.studies.learning import learns
 from icgeom.studies.structure import gain_claim, gain_panel
 
 lead = 3
@@ -19,25 +19,6 @@ terms = {
     "context alone": "Each word's mean when every word is read after the same words, so that mixing cannot count.",
     "mixing": "Taking in the word before. In a walk that is a neighbour, so this alone can draw the graph.",
 }
-
-
-class MixingOptions(Options):
-    context_alone: bool | None = option(
-        None, "Also reads every word after the same words, to rule out mixing. Unset: for walks.", False
-    )
-
-
-options = MixingOptions
-
-
-def conditions(task: Task) -> None:
-    asked = task.options.context_alone
-    if asked or (asked is None and not task.options.in_pairs):
-        judged = next((name for name, each in task.conditions.items() if each.role == "placements"), "task")
-        # The probes branch off prompts that are recorded anyway.
-        for name, each in task.conditions.items():
-            if judged in (name, each.controls):
-                task.conditions[name] = replace(each, crossed=True)
 
 
 def _is_recorded(task: Measurements) -> bool:
@@ -55,17 +36,18 @@ def numbers(task: Measurements) -> dict[str, Any]:
 def claims(task: Measurements) -> Iterator[Claim]:
     if _is_recorded(task):
         text = f"The structure of {task.name} is more than mixing with the word before"
-        yield gain_claim(task, "beyond_mixing", text, "context_alone", task.shares(task.judged, CROSSED))
+        claim = gain_claim(task, "beyond_mixing", text, "context_alone", task.shares(task.judged, CROSSED))
+        # Both cuts share which words were visited lately, so a model that only counts those would gain too.
+        yield replace(claim, needs=(learns(task),))
 
 
 def findings(task: Measurements) -> Iterator[str]:
     for claim in claims(task):
-        outcome = {"holds": "there is structure", "fails": "there is no structure"}.get(
-            claim.verdict, "no structure is shown"
-        )
+        outcome = "is" if claim.verdict == "holds" else "is not shown to be"
         yield (
-            f"On {task.name}, {outcome} beyond mixing: from context alone the gain over the shuffled control is "
-            f"{claim.value}, and as read it is {number(task.shares(task.judged).gain.value)}."
+            f"On {task.name}, the graph's shape {outcome} more than mixing: from context alone the gain over the "
+            f"shuffled control is {claim.value}, and as read it is {number(task.shares(task.judged).gain.value)}."
+            + (f" Here, {claim.reason}." if claim.reason else "")
         )
 
 

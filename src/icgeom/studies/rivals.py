@@ -56,7 +56,7 @@ def _steps(task: Measurements, sample: int) -> list[Int[np.ndarray, "2 step"]]:
     entry, (start, end) = task.entry, task.conditions["task"].windows[-1]
     halves = halves_of(start, end) if entry.halves else [(start, end)]
     steps: list[list[np.ndarray]] = [[] for _ in halves]
-    for padded in task.behaviour().nodes[sample :: task.pool().n_samples]:
+    for padded in task.behaviour().nodes[list(task.pool().prompts[sample])]:
         nodes = padded[padded >= 0]
         places = np.flatnonzero(averaged_words(entry.average, len(nodes)))
         from_the_end = places + end - len(nodes)  # A shorter prompt's window ends where it does.
@@ -72,7 +72,8 @@ def geometry_rivals(task: Measurements) -> dict[str, Rival]:
 
     @lru_cache(maxsize=1)
     def of_draw(draw: int) -> Float[np.ndarray, "half node d_model"]:
-        units = task.conditions["task"].units[draw :: pool.n_samples if pool.over_draws else 1]
+        prompts = pool.prompts[draw] if pool.over_draws else np.concatenate(pool.prompts)
+        units = [task.conditions["task"].units[prompt] for prompt in prompts]
         return stored_totals(task.folder, units, -1, slice(1)).means[0]
 
     def first(sample: int) -> Float[np.ndarray, "half node d_model"]:

@@ -1,6 +1,7 @@
 """Does teaching write the graph into the activations? The share of the variance in its shape, against the control's."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,11 @@ from icgeom._engine.tasks.lengths import halves_of
 from icgeom._report.canvas import BLUE, GREY, Canvas, Chart, Figures, Panel
 from icgeom.analysis import Claim, Measurements, Requirement, Shares, Task
 from icgeom.analysis._estimates import known_band, number
+from icgeom.analysis._shares import chosen_earlier, chosen_earlier_of_any
 
 lead = 2
 
 _LEAST_KEPT = 0.6
-_FARTHEST_FROM_A_HALF = 0.6
 _PROMPTS_TRIED = 4
 
 
@@ -23,14 +24,24 @@ def shares_of(task: Measurements) -> Shares:
     return task.shares(task.judged)
 
 
+def _above_the_bar(task: Measurements, shares: Shares) -> Requirement:
+    bar, lowest = geometry.gain_bar(task.graph), replace(shares, given_layers=chosen_earlier(-shares.gains_by_layer))
+    moves_otherwise = not shares.gain.low > bar and lowest.gain.high < 0 and lowest.gain.value < -bar
+    otherwise = (
+        "teaching moves the words, but another way than into the graph's shape, whose share falls by up to "
+        f"{number(-lowest.gain.value)}"
+    )
+    return Requirement("gain", shares.gain, bar, otherwise * moves_otherwise)
+
+
 def has_structure(task: Measurements) -> Requirement:
-    return Requirement("gain", shares_of(task).gain, geometry.gain_bar(task.graph))
+    return _above_the_bar(task, shares_of(task))
 
 
-def no_share(task: Measurements) -> str | None:
-    if geometry.chance_share(task.graph) < 1:
-        return None
-    return f"the shape of {task.graph.name} spans every arrangement of its nodes, so the share says nothing"
+def resting_on_the_gain(task: Measurements, claim: Claim) -> Claim:
+    """Such a claim has only the samples that have a gain, and cannot be judged where the gain cannot."""
+    shares = shares_of(task)
+    return replace(claim, n_samples=min(claim.n_samples, shares.n_samples), obstacle=shares.obstacle)
 
 
 def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Shares) -> Claim:
@@ -42,15 +53,18 @@ def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Sh
         value=shares.gain,
         control_label="the shuffled share itself",
         control=shares.control.value,
-        requirements=(Requirement("gain", shares.gain, geometry.gain_bar(task.graph)),),
-        n_samples=len(shares.gains),
-        obstacle=no_share(task),
+        requirements=(_above_the_bar(task, shares),),
+        n_samples=shares.n_samples,
+        obstacle=shares.obstacle,
     )
 
 
 def hop_profiles(task: Measurements) -> Float[np.ndarray, "sample hop"]:
-    rows = []
-    for sample, layer in enumerate(task.held_out_layers(task.judged)):
+    """Against a prior, at the layers where teaching does most, in whichever eigenspace."""
+    rows, layers = [], task.held_out_layers()
+    if task.judged != "task":
+        layers = chosen_earlier_of_any(task._eigenspace_shares(task.judged).gains_by_layer)[0]
+    for sample, layer in enumerate(layers):
         (own, halves), (control, _) = (
             task.pool(name).totals(sample, -1, slice(layer, layer + 1)).points
             for name in (task.judged, task.control_of(task.judged))
@@ -105,32 +119,18 @@ def claims(task: Measurements) -> Iterator[Claim]:
 def findings(task: Measurements) -> Iterator[str]:
     shares = shares_of(task)
     for claim in claims(task):
-        if np.isnan(claim.value.value):
-            yield f"On {task.name}, the share cannot be measured: {claim.obstacle or 'too many words are missing'}."
+        if claim.obstacle:
+            yield f"On {task.name}, the gain cannot be judged: {claim.obstacle}."
             continue
         what = "the taught shape" if task.judged == "task" else "a randomly taught order's shape"
         outcome = {"holds": "is written into", "fails": "is not written into"}.get(
             claim.verdict, "is not shown to be in"
         )
+        said = claim.requirements[0].otherwise or f"{what} {outcome} the activations"
         yield (
-            f"On {task.name}, {what} {outcome} the activations: its share of the variance is "
+            f"On {task.name}, {said}. At held-out layers, that shape's share of the variance is "
             f"{number(shares.task.value)}, against {number(shares.control.value)} when shuffled, "
             f"a gain of {shares.gain}."
-        )
-
-
-def warnings(task: Measurements) -> Iterator[str]:
-    if (kept := shares_of(task).kept.mean()) < _LEAST_KEPT:
-        yield (
-            f"{task.name}: only {kept:.0%} of the nodes are in both halves of the window, so the gain is noisy and "
-            "rests on part of the graph. Raise `window` and `length`."
-        )
-    shares = shares_of(task)
-    held_out = np.stack([shares.at(shares.task_by_layer), shares.at(shares.control_by_layer)])
-    if noisy := int((np.abs(held_out - 0.5) > _FARTHEST_FROM_A_HALF).any(axis=0).sum()):
-        yield (
-            f"{task.name}: in {noisy} of {len(shares.gains)} samples a share lies well outside 0 to 1. The halves of "
-            "the window have little in common there, so the gain is mostly noise. Raise `window`."
         )
 
 

@@ -104,6 +104,9 @@ class TaskOptions(Options):
     site: Literal["resid_post", "resid_mid", "attn_out", "mlp_out"] = option(
         "resid_post", "Where a block is read and patched: `resid_post`, `resid_mid`, `attn_out` or `mlp_out`."
     )
+    context_alone: bool | None = option(
+        None, "Also reads every word after the same words, which `learns` needs on a walk. Unset: for walks.", False
+    )
     whole_vocabulary: bool = option(False, "Also reports accuracy with no renormalising over the task's words.")
     length: Annotated[int, Field(ge=LEAST_WORDS)] | None = option(
         None, "Words per prompt. Unset: all that fit in 1,400 tokens and in the model's context.", 1000

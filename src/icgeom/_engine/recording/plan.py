@@ -53,11 +53,13 @@ class Plan:
             label=condition.label,
             rule=RuleEntry.of(condition.sampler, condition.graph),
             crossed=condition.crossed,
+            crossed_predictions=condition.crossed,
         )
 
 
 def plan_task(plan: Plan, task: Task) -> TaskEntry:
-    conditions = {name: plan.add_condition(task, name, each) for name, each in task.conditions.items()}
+    own = {name: each for name, each in task.conditions.items() if name not in task._outside_authors}
+    conditions = {name: plan.add_condition(task, name, each) for name, each in own.items()}
     words = {word for condition in conditions.values() for draw in condition.draws for word in draw}
     sampler = task.conditions["task"].sampler
     return TaskEntry(

@@ -20,7 +20,7 @@ from icgeom._engine.recording.lab import Lab
 from icgeom._engine.recording.plan import Plan, plan_task
 from icgeom._engine.recording.progress import Progress
 from icgeom._engine.recording.units import Job
-from icgeom._engine.store import Manifest, ModelEntry, RunFolder
+from icgeom._engine.store import Manifest, ModelEntry, RunFolder, TaskEntry
 from icgeom._engine.tasks import Task
 from icgeom._errors import DamagedUnit
 from icgeom.analysis import Measurements
@@ -48,8 +48,11 @@ def check_folder(folder: RunFolder, tasks: Sequence[Task], studies: Studies) -> 
     require_space(folder.path, max(0, sum(cost.disk for cost in costs) - stored_bytes(folder)) + REPORT_BYTES)
 
 
-def ignored_options(tasks: Sequence[Task], engine: Engine) -> list[str]:
-    return [*engine.ignored, *(f"{task.name}: {text}" for task in tasks for text in task.ignored)]
+def ignored_options(tasks: Sequence[Task], studies: Studies, engine: Engine) -> list[str]:
+    sentences = list(engine.ignored)
+    for task in tasks:
+        sentences += [f"{task.name}: {text}" for text in (*task.ignored, *studies.listed("ignored_options", task))]
+    return sentences
 
 
 def _model_key(engine: Engine, progress: Progress) -> str:
@@ -69,7 +72,7 @@ def record(
     """Fill a folder that the caller holds, and make the result its current run."""
     info = engine.info
     model_key, outputs = _model_key(engine, progress), folder.outputs()
-    ignored = ignored_options(tasks, engine)
+    ignored = ignored_options(tasks, studies, engine)
     for text in ignored:
         progress.say(f"warning: {text}")
 
@@ -77,12 +80,14 @@ def record(
     plan = Plan(model_key, info.context, partial(complete, sum(task_cost(task, studies).disk for task in tasks)))
     entries = {task.name: plan_task(plan, task) for task in tasks}
     plan.run()
-    for study, interventions in studies.having("interventions"):
+    # A user's sampler or edit may fail at any prompt, so an outside study's conditions are a stage of their own.
+    outside = [(study, partial(_add_conditions, study)) for study in studies.outside]
+    for study, stage in (*outside, *studies.having("interventions")):
         with studies.guard(study):
             # On copies, so that a study which fails leaves no trace of work that was never done.
             plan, extended = Plan(model_key, info.context, partial(complete, 0)), copy.deepcopy(entries)
             for task in tasks:
-                interventions(Lab(task, Measurements(task.name, extended[task.name], folder, info), plan))
+                stage(Lab(task, Measurements(task.name, extended[task.name], folder, info), plan))
             plan.run()
             entries = extended
 
@@ -110,8 +115,13 @@ def record(
     )
     if earlier := folder.publish(manifest):
         progress.say(f"The folder held other results. They are kept in {earlier}.")
-    for notice in outputs.write({f"prompts/{task.name}.jsonl": "".join(_prompt_lines(task)) for task in tasks}):
+    prompts = {f"prompts/{task.name}.jsonl": "".join(_prompt_lines(task, entries[task.name])) for task in tasks}
+    for notice in outputs.write(prompts):
         progress.say(notice)
+
+
+def _add_conditions(study: object, lab: Lab) -> None:
+    lab.add({name: lab.task.conditions[name] for name, author in lab.task._outside_authors.items() if author is study})
 
 
 def _complete(folder: RunFolder, engine: Engine, progress: Progress, size: int, jobs: list[Job]) -> None:
@@ -146,9 +156,9 @@ def _is_stored(job: Job, folder: RunFolder, progress: Progress) -> bool:
     return True
 
 
-def _prompt_lines(task: Task) -> Iterator[str]:
+def _prompt_lines(task: Task, entry: TaskEntry) -> Iterator[str]:
     for name, condition in task.conditions.items():
-        for index in range(condition.prompts):
+        for index in range(condition.prompts if name in entry.conditions else 0):
             line = {"condition": name, "index": index, "text": task.text(task.prompt(condition, index))}
             yield json.dumps(line, ensure_ascii=False) + "\n"
 

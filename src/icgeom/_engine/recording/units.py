@@ -37,14 +37,17 @@ class Reading:
 
     request: Request
     nodes: Int[np.ndarray, " word"]
+    # At each cut, the nodes that the crossed probes begin with.
+    first_words: Sequence[Sequence[int]] = ()
 
     def content(self) -> Iterator[object]:
         yield self.nodes
         yield from request_content(self.request)
+        # Units of format 2 lack the crossed probes' predictions, and so must not be taken for these.
+        yield from self.first_words
 
     def labelled(self, recording: Recording) -> xr.Dataset:
         halved = partial(rearrange, pattern="(window half) ... -> window half ...", half=2)
-        crossed = [cut.means for cut in recording.cuts]
         return xr.Dataset(
             {
                 "token_ids": ("token", np.asarray(self.request.ids, dtype=np.int32)),
@@ -52,7 +55,7 @@ class Reading:
                 "sums": (("window", "half", "layer", "node", "d_model"), halved(recording.sums)),
                 "counts": (("window", "half", "node"), halved(recording.counts)),
                 "outsized": (("window", "layer"), halved(recording.outsized).sum(axis=1)),
-                **({"crossed": (("cut", "layer", "node", "d_model"), crossed)} if crossed else {}),
+                **self._crossed(recording),
                 "probabilities": (("word", "node"), recording.probabilities),
                 **({} if recording.mass is None else {"mass": ("word", recording.mass)}),
             },
@@ -62,6 +65,17 @@ class Reading:
                 "end": ("window", [end for _, end in self.request.windows[1::2]]),
             },
         )
+
+    def _crossed(self, recording: Recording) -> dict[str, tuple]:
+        if not recording.cuts:
+            return {}
+        shape = (len(self.first_words[0]), self.request.n_classes, self.request.n_classes)
+        predictions = [cut.probabilities[-shape[0] * shape[1] :].reshape(shape) for cut in recording.cuts]
+        return {
+            "crossed": (("cut", "layer", "node", "d_model"), [cut.means for cut in recording.cuts]),
+            "first_words": (("cut", "first"), np.array(self.first_words)),
+            "crossed_probabilities": (("cut", "first", "second", "node"), predictions),
+        }
 
     def run(self, model: Backend) -> xr.Dataset:
         return self.labelled(model.record([self.request])[0])
@@ -91,15 +105,20 @@ def run_units(model: Backend, units: Sequence[Unit]) -> list[xr.Dataset]:
     return [reading.labelled(recording) for reading, recording in zip(readings, recordings, strict=True)]
 
 
-def _crossed_cuts(task: Task, prompt: Prompt, index: int) -> Iterator[Cut]:
-    for number, place in enumerate(cut_places(task, prompt)):
-        pairs = crossed_pairs(first_words(task, index, number), task.graph.n_nodes)
-        probes = [Probe(task.continuation(prompt, place, pair)) for pair in pairs]
-        yield Cut(prompt.starts[place], probes, [node for _, node in pairs])
+def _crossed_cut(task: Task, prompt: Prompt, place: int, firsts: Sequence[int]) -> Cut:
+    pairs = crossed_pairs(firsts, task.graph.n_nodes)
+    probes, labels = [Probe(task.continuation(prompt, place, pair)) for pair in pairs], [node for _, node in pairs]
+    if between := task.format.between.ids:
+        # A word is read at its own last token, and the next is predicted after the text between them.
+        probes += [Probe(probe.ids + between) for probe in probes]
+        labels += [-1] * len(pairs)
+    return Cut(prompt.starts[place], probes, labels)
 
 
 def reading(task: Task, condition: Condition, index: int) -> Reading:
     prompt = task.prompt(condition, index)
+    places = cut_places(task, prompt) if condition.crossed else ()
+    firsts = [first_words(task, index, number) for number in range(len(places))]
     request = Request(
         ids=prompt.ids,
         positions=prompt.positions,
@@ -112,6 +131,6 @@ def reading(task: Task, condition: Condition, index: int) -> Reading:
         site=task.options.site,
         whole_vocabulary=task.options.whole_vocabulary,
         predictions=prompt.predictions,
-        cuts=_crossed_cuts(task, prompt, index) if condition.crossed else (),
+        cuts=map(partial(_crossed_cut, task, prompt), places, firsts),
     )
-    return Reading(request, prompt.nodes)
+    return Reading(request, prompt.nodes, firsts)

@@ -74,6 +74,8 @@ class ConditionEntry(BaseModel):
     label: str = ""
     rule: RuleEntry | None = None
     crossed: bool = False
+    # Format 2 kept only the crossed probes' means.
+    crossed_predictions: bool = False
 
 
 class TaskEntry(BaseModel):

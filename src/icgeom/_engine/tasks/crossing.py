@@ -22,7 +22,7 @@ def first_words(task: Task, *purpose: object) -> list[int]:
 def cut_places(task: Task, prompt: Prompt) -> tuple[int, int]:
     """Two words at which a probe may replace the rest of the prompt. In pairs, its second word opens a pair."""
     longest = int(np.argmax([len(ids) for ids in prompt.word_ids]))
-    room = task.model.context - task.vocabulary.lookahead(prompt.words)
+    room = task.model.context - task.vocabulary.lookahead(prompt.words) - len(task.format.between.ids)
     places = range(len(prompt.nodes) - 1)[1 :: 1 + task.options.in_pairs]
     fitting = (
         at for at in places[::-1] if prompt.starts[at] + len(task.continuation(prompt, at, [longest] * 2)) <= room

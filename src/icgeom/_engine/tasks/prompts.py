@@ -1,7 +1,7 @@
 """A task resolved for one model, its conditions, and their prompts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -109,6 +109,7 @@ class Task:
     length: int
     contexts: tuple[int, ...]
     conditions: dict[str, Condition]
+    _outside_authors: dict[str, object] = field(default_factory=dict, repr=False)
 
     def variant(self, name: str, *, controlled: bool = True, **changes: Any) -> dict[str, Condition]:
         """The task with something changed, for a study's `conditions` to return.
@@ -146,6 +147,8 @@ class Task:
         if "example" not in self.conditions:
             needs["example_prompts"] = "an `example`"
         sentences = [f"`{key}` has no effect without {need}." for key, need in needs.items() if key in given]
+        if (self.options.draws or 0) > (prompts := self.conditions["task"].prompts):
+            sentences.append(f"`draws` is {self.options.draws}, but {prompts} prompts use only {prompts} of them.")
         if self.separator and not self.vocabulary.continuation(self.separator):
             sentences.append(f"the tokenizer drops the separator {self.separator!r}, so the pairs run together.")
         if self.options.between and not self.format.between.ids:

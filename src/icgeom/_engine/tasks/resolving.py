@@ -27,7 +27,10 @@ def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies
         task = _resolve(name, options, seed, model)
         for study, conditions in studies.having("conditions"):
             with studies.guard(study):
-                task.conditions.update(_checked(task, conditions(task) or {}))
+                made = _checked(task, conditions(task) or {})
+                task.conditions.update(made)
+                if studies.is_outside(study):
+                    task._outside_authors.update(dict.fromkeys(made, study))
         return task
     except InputError as error:
         raise InputError(f"Task {name!r}: {error}") from None
@@ -75,11 +78,12 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     # As wide as the first window, so that early and late contexts are compared on equal counts.
     late_match = (length - min(window, contexts[0]), length)
 
-    main = Condition(graph, sampler, prompts, (late_match, *windows), words)
+    crossed = not options.in_pairs if options.context_alone is None else options.context_alone
+    main = Condition(graph, sampler, prompts, (late_match, *windows), words, crossed=crossed)
     compared = (late_match, windows[0], windows[-1]) if len(windows) > 1 else tuple(windows)
     conditions = {"task": main, "control": replace(main.control("task"), windows=compared)}
     if example:
-        shown = replace(main, words=example, prompts=options.example_prompts, role="example")
+        shown = replace(main, words=example, prompts=options.example_prompts, role="example", crossed=False)
         conditions |= {"example": shown, "example-control": shown.control("example")}
     prior = prior_order(options, words)
     if prior and graph._is_complete:

@@ -9,7 +9,7 @@ from icgeom._engine.config.options import Options, Positive, option
 from icgeom._engine.recording.lab import Lab
 from icgeom._errors import InputError
 from icgeom._report.canvas import BLUE, GREY, INK, VERMILION, Canvas, Chart, Figures
-from icgeom.analysis import Measurements, Task
+from icgeom.analysis import Estimate, Measurements, Task
 from icgeom.analysis._estimates import number
 from icgeom.studies.heads._scores import HEAD_KINDS, head_scores, top_heads
 
@@ -65,8 +65,26 @@ def _numbers(task: Measurements) -> dict[str, Any]:
         for kind, scores in zip(HEAD_KINDS, head_scores(task), strict=True)
     }
     names = [f"{kind}-{count}" for count in counts for kind in _HEAD_LABELS]
-    ablations = {name: {"accuracy": task.accuracy(name), "procrustes_fit": task.fit(name)} for name in names}
-    return {"heads": heads, "ablations": ablations}
+    return {"heads": heads, "ablations": {name: _ablation(task, name) for name in names}}
+
+
+def _ablation(task: Measurements, name: str) -> dict[str, Estimate]:
+    shares = task.shares(name)
+    return {
+        "accuracy": task.accuracy(name),
+        "procrustes_fit": task.fit(name),
+        "share": shares.task,
+        "share_gain": shares.gain,
+        "share_lost": task.shares("task", against=name).gain,
+    }
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    for count in task.notes.get("mechanism", {}).get("counts", [])[-1:]:
+        left = [
+            f"{task.shares(f'{kind}-{count}').gain} without {count} {label}" for kind, label in _HEAD_LABELS.items()
+        ]
+        yield f"The gain on {task.name} is {task.shares().gain} in the intact model. It is {', '.join(left)}."
 
 
 def figures(task: Measurements) -> Figures:
@@ -75,8 +93,11 @@ def figures(task: Measurements) -> Figures:
 
 def mechanism_chart(task: Measurements) -> Chart:
     canvas, counts = Canvas(2, 2, size=(340, 220), gap=(80, 85), right=190), [0, *task.notes["mechanism"]["counts"]]
-    for column, (measure, name) in enumerate(((task.accuracy, "accuracy"), (task.fit, "Procrustes fit"))):
-        panel = canvas.panel(0, column).axes("heads ablated", name, y_range=(0, 1.02))
+    # A pooled fit is blind to strength: with enough draws, a faint shape fits as well as a strong one.
+    measures = {"accuracy": task.accuracy, "share of the variance": lambda condition: task.shares(condition).task}
+    for column, (name, measure) in enumerate(measures.items()):
+        panel = canvas.panel(0, column).axes("heads ablated", name)
+        panel.y["rangemode"] = "tozero"
         panel.categories("x", counts)
         styles = zip(_HEAD_LABELS.items(), (VERMILION, BLUE, GREY), ("square", "circle", "diamond"), strict=True)
         for shift, ((kind, label), colour, symbol) in enumerate(styles):
@@ -90,11 +111,11 @@ def mechanism_chart(task: Measurements) -> Chart:
         canvas.traces[-1]["colorbar"] |= {"y": 0, "yanchor": "bottom", "len": panel.y["domain"][1], "ypad": 0}
     outcomes = "; ".join(
         f"{label}: {number(task.accuracy(f'{kind}-{counts[-1]}').value)} and "
-        f"{number(task.fit(f'{kind}-{counts[-1]}').value)}"
+        f"{number(task.shares(f'{kind}-{counts[-1]}').gain.value)}"
         for kind, label in _HEAD_LABELS.items()
     )
     caption = (
-        f"Intact, accuracy is {number(task.accuracy().value)} and the held-out fit {number(task.fit().value)}. With "
+        f"Intact, accuracy is {number(task.accuracy().value)} and the gain {number(task.shares().gain.value)}. With "
         f"{counts[-1]} heads zeroed, scored at the same layers: {outcomes}."
     )
     return canvas.chart(f"Ablating heads on {task.name}", caption)

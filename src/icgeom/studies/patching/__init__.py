@@ -16,6 +16,7 @@ from icgeom.analysis._verdicts import MARGIN, above
 from icgeom.studies.patching import _bases, _charts
 from icgeom.studies.patching._effects import Patching, patchings
 from icgeom.studies.patching._options import (
+    CausalOptions,
     PatchingOptions,
     after_the_last_block,
     best_patchable,
@@ -44,6 +45,14 @@ def conditions(task: Task) -> None:
             raise InputError("`causal.bases_layer` needs `causal.bases`, and must be one of the recorded `layers`.")
 
 
+def ignored_options(task: Task) -> Iterator[str]:
+    for name, counts in list(patched_prompts(task).items())[:1]:
+        limits = ("example_prompts" if name == "example" else "prompts", "causal.prompts")
+        for key, count, limit in zip(("prompts", "ablation_prompts"), counts, limits, strict=True):
+            if count < (asked := getattr(task.options.causal, key)) != getattr(CausalOptions(), key):
+                yield f"`causal.{key}` is {asked}, but there are only {count} such prompts. Raise `{limit}` too."
+
+
 def costs(task: Task) -> Iterator[tuple[int, int, int]]:
     for patched, ablated in patched_prompts(task).values():
         pairs = min(task.options.causal.pairs, task.graph.n_nodes * (task.graph.n_nodes - 1))
@@ -58,13 +67,11 @@ def interventions(lab: Lab) -> None:
     planned = {}
     for name in patched_prompts(lab.task):
         layer = best_patchable(lab.measurements, lab.task)
-        if entry := layer is not None and plan_patching(lab, name, layer):
-            planned[name] = entry.model_dump()
+        entry = "no layer has a gain" if layer is None else plan_patching(lab, name, layer)
+        if isinstance(entry, str):
+            lab.measurements.entry.skipped.append(f"condition {name!r} was not patched, because {entry}.")
         else:
-            lab.measurements.entry.skipped.append(
-                f"condition {name!r} was not patched, because a word is missing from the last window "
-                "of half its prompts. Widen `window`."
-            )
+            planned[name] = entry.model_dump()
     if planned:
         lab.note("causal", planned)
 

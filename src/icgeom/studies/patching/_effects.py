@@ -77,7 +77,8 @@ class Patching:
 
     @property
     def n_prompts(self) -> int:
-        return len(self.entry.probe_units)
+        """Without copies, which format 2 patched too."""
+        return len(set(self.task.conditions[self.condition].units[: len(self.entry.probe_units)]))
 
     def label(self, subspace: str) -> str:
         if subspace.startswith((BASIS, PLACEBO)):

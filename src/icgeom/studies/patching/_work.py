@@ -54,6 +54,10 @@ class Probing:
         return xr.Dataset({"probabilities": (("probe", "node"), probabilities)})
 
 
+def rank_of(means: Float[np.ndarray, "node d_model"]) -> int:
+    return int(geometry.pca(means).scores.any(axis=0).sum()) if np.ptp(means, axis=0).any() else 0
+
+
 @dataclass(frozen=True)
 class Fitted:
     """The subspaces of one layer's word means."""
@@ -64,17 +68,19 @@ class Fitted:
     layer: int
     site: Site
     bases: Mapping[str, Float[np.ndarray, "rank d_model"]]
+    # The components that every patched layer has, so that all have the same planes.
+    common_rank: int = 6
 
     @cached_property
     def rank(self) -> int:
-        return min(len(self.means) - 1, self.means.shape[1])
+        return rank_of(self.means)
 
     def _components(self, components: tuple[int, ...]) -> Subspace:
         return Subspace.from_means(self.means, components=components)
 
     @cached_property
     def planes(self) -> dict[str, Subspace]:
-        pairs = [pair for pair in ((1, 2), (3, 4), (5, 6)) if pair[1] <= self.rank]
+        pairs = [pair for pair in ((1, 2), (3, 4), (5, 6)) if pair[1] <= min(self.rank, self.common_rank)]
         planes = {plane_name(each): self._components(each) for each in (*pairs, self.components)}
         return planes | {"graph": Subspace.from_positions(self.means, self.graph)}
 
@@ -199,17 +205,24 @@ class Patcher:
         return Ablating(tuple(replace(request, edits=(edit,)) for edit in edits.values()))
 
 
-def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | None:
-    """None where a word is missing from a half's last window, so that its mean is unknown."""
+def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | str:
+    """The entry, or why nothing can be patched."""
     task, plan = lab.task, lab.plan
     options, condition, (patched, ablated) = task.options.causal, task.conditions[name], patched_prompts(task)[name]
     units = lab.measurements.conditions[name].units[:patched]
+    if len(set(units)) < len(units):
+        return "some of its prompts are copies, so one would be patched with subspaces that were fitted on itself"
     means = [pooled_means(lab.measurements.folder, units[half::2]) for half in (0, 1)]
     if np.isnan(means).any():
-        return None
+        return "a word is missing from the last window of half its prompts. Longer windows would have it"
     bases = read_bases(task)
     layers = sorted({*patched_layers(task, layer), options.bases_layer} - {None})
-    fitted = partial(Fitted, graph=condition.graph, components=task.components, site=task.options.site, bases=bases)
+    rank, poorest = min((rank_of(half[task.layers.index(each)]), each) for half in means for each in layers)
+    if rank < max(*task.components, np.linalg.matrix_rank(condition.graph.positions)):
+        return f"its word means span only {rank} dimensions at layer {poorest}. Choose others with `causal.layers`"
+    fitted = partial(
+        Fitted, graph=condition.graph, components=task.components, site=task.options.site, bases=bases, common_rank=rank
+    )
     halves = [{each: fitted(half[task.layers.index(each)], layer=each) for each in layers} for half in means]
     study, indices = Patcher(task, condition, options, layer, halves), range(len(units))
 

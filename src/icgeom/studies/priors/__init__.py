@@ -61,8 +61,9 @@ def conditions(task: Task) -> dict[str, Condition]:
         return {}
     made: dict[str, Condition] = {}
     if task.overrides_prior:
-        prompts = task.options.random_orders or task.conditions["task"].prompts
-        made |= task.variant("random-orders", role="placements", places=True, prompts=prompts)
+        main = task.conditions["task"]
+        prompts = task.options.random_orders or main.prompts
+        made |= task.variant("random-orders", role="placements", places=True, prompts=prompts, crossed=main.crossed)
     order = partial(task.variant, controlled=False, role="order", windows=task.conditions["task"].windows[EARLIEST:])
     for place, spec in enumerate(task.options.other_orders, 1):
         made |= order(f"order{place}", graph=load_graph(spec))
@@ -92,7 +93,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
         "planes": _planes.numbers(task),
         "prior": {
             "procrustes_fit": jackknife(prior_fits(task), UNIT_RANGE),
-            "semantic_accuracy": mean(late(semantic), UNIT_RANGE),
+            "semantic_accuracy": mean(task.by_sample(late(semantic)), UNIT_RANGE),
             "control": {"procrustes_fit": prior_fits(task, "control")[0]},
         },
         "orders": {

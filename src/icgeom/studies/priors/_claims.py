@@ -50,8 +50,8 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
     own, shuffled = task.behaviour(), task.behaviour("control")
     assert own.semantic is not None
     assert shuffled.semantic is not None
-    falls, control = (early(curves) - late(curves) for curves in (own.semantic, shuffled.semantic))
-    fall = mean(falls)
+    falls, control = (task.by_sample(early(curves) - late(curves)) for curves in (own.semantic, shuffled.semantic))
+    fall, beyond = mean(falls), task.by_sample(late(shuffled.semantic) - late(own.semantic))
     return Claim(
         id="semantic",
         text=f"On {task.name}, semantic accuracy falls as in-context accuracy rises",
@@ -63,8 +63,8 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
         requirements=(
             Requirement("semantic fall", fall, MARGIN),
             # Both start alike, so their ends compare the falls, without the noise of the first few words.
-            Requirement("semantic fall − shuffled", mean(late(shuffled.semantic) - late(own.semantic)), MARGIN),
-            Requirement("in-context rise", mean(late(own.accuracy) - early(own.accuracy)), MARGIN),
+            Requirement("semantic fall − shuffled", mean(beyond), MARGIN),
+            Requirement("in-context rise", mean(task.by_sample(late(own.accuracy) - early(own.accuracy))), MARGIN),
         ),
-        n_samples=len(own.accuracy),
+        n_samples=len(falls),
     )

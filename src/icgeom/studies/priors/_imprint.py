@@ -1,7 +1,7 @@
 """What a fresh random order in each prompt leaves, in whichever eigenspace. The prior then averages out."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Imprint:
             control_label="the shuffled share itself",
             control=known_mean(self.control).value,
             requirements=(Requirement("gain", self.gain, bar),),
-            n_samples=len(self.gains),
+            n_samples=int(np.isfinite(self.gains).sum()),
         )
 
 
@@ -60,7 +60,8 @@ def imprint_of(task: Measurements) -> Imprint:
 
 def claims(task: Measurements) -> Iterator[Claim]:
     if task.judged != "task":
-        yield imprint_of(task).claim(task.name, geometry.gain_bar(task.graph))
+        claim = imprint_of(task).claim(task.name, geometry.gain_bar(task.graph))
+        yield replace(claim, obstacle=task.shares(task.judged).obstacle)
 
 
 def numbers(task: Measurements) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackkni
 from icgeom.analysis._measurements import EARLIEST, LATE_MATCH
 from icgeom.analysis._measures import plane_label
 from icgeom.analysis._verdicts import FIT_BAR, appears
-from icgeom.studies.structure import has_structure, no_share
+from icgeom.studies.structure import has_structure, resting_on_the_gain
 
 
 def fit_claim(
@@ -29,7 +29,7 @@ def fit_claim(
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [] if task.overrides_prior else [replace(claim, obstacle=no_share(task)) for claim in _claims(task)]
+    return [] if task.overrides_prior else [resting_on_the_gain(task, claim) for claim in _claims(task)]
 
 
 def _claims(task: Measurements) -> Iterator[Claim]:
@@ -50,19 +50,22 @@ def _claims(task: Measurements) -> Iterator[Claim]:
             control_label="shuffled",
             control=share_of_draws(task, "control").value,
             requirements=(structure, Requirement("share of draws", share, 0.5)),
-            n_samples=task.n_samples,
+            n_samples=int(np.isfinite(task.single_fits()).sum()),
         )
     if len(entry.layers) > 1:
         first, at = task.fits(layers=0 * task.held_out_layers()), f"at layer {entry.layers[0]}"
-        rise = Requirement(f"gain − gain {at}", known_mean(shares.gains - shares.gains_by_layer[:, 0]), structure.bar)
+        rises = shares.gains - shares.gains_by_layer[:, 0]
+        rise = Requirement(f"gain − gain {at}", known_mean(rises), structure.bar)
         text = f"The shape of {name} sharpens with depth"
-        yield fit_claim(task, "depth", text, "heatmap", fits, f"fit {at}", first, rise)
+        claim = fit_claim(task, "depth", text, "heatmap", fits, f"fit {at}", first, rise)
+        yield replace(claim, n_samples=int(np.isfinite(rises).sum()))
     if len(entry.contexts) > 1:
         windows, at = (LATE_MATCH, EARLIEST), f"at {entry.contexts[0]} words"
-        late, early = (shares.at(task.shares(window=window).gains_by_layer) for window in windows)
+        late, early = (task.shares(window=window).gains for window in windows)
         rise = Requirement(f"gain − gain {at}", known_mean(late - early), structure.bar)
         text, (end, start) = f"The shape of {name} sharpens with context", (task.fits(window=each) for each in windows)
-        yield fit_claim(task, "context", text, "heatmap", end, f"fit {at}", start, rise)
+        claim = fit_claim(task, "context", text, "heatmap", end, f"fit {at}", start, rise)
+        yield replace(claim, n_samples=int(np.isfinite(late - early).sum()))
 
 
 def share_of_draws(task: Measurements, condition: str = "task") -> Estimate:

@@ -17,8 +17,9 @@ from icgeom._report.canvas import BLUE, INK, VERMILION, Canvas, Chart, Figures
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
 from icgeom.analysis._estimates import known_mean, number
 from icgeom.analysis._verdicts import MARGIN
+from icgeom.studies.learning import needs_context_alone
 from icgeom.studies.switch._sampling import Switching, choose_places
-from icgeom.studies.switch._tracks import Track, accuracy_track, share_track
+from icgeom.studies.switch._tracks import Track, accuracy_track, from_context_alone, share_track
 
 _MOST_WINDOWS = 12
 
@@ -63,7 +64,8 @@ def conditions(task: Task) -> dict[str, Condition]:
     step = max(width // 2, length // _MOST_WINDOWS)
     ends = sorted({at, length, *(end for end in range(at % step, length - step // 2, step) if end >= width)})
     windows = tuple((max(0, end - width), end) for end in ends)
-    made = task.variant("switch", sampler=Switching(main.sampler, at, second, places), windows=windows)
+    crossed = main.crossed and not task.options.in_pairs
+    made = task.variant("switch", sampler=Switching(main.sampler, at, second, places), windows=windows, crossed=crossed)
     return {name: replace(each, windows=windows) for name, each in made.items()}
 
 
@@ -97,22 +99,28 @@ def numbers(task: Measurements) -> dict[str, Any]:
 def claims(task: Measurements) -> Iterator[Claim]:
     if "switch" not in task.notes:
         return
-    track = task.once(accuracy_track)
-    old, new = map(known_mean, track.level(track.end).T)
-    beyond = known_mean(track.level(track.end)[:, 1] - track.level(track.end, shuffled=True)[:, 1])
+    measure = "probability of new steps"
+    if task.conditions["switch"].crossed_predictions:
+        measure += " from context alone"
+        own, shuffled = (from_context_alone(task, name) for name in ("switch", "switch-control"))
+    else:
+        track = task.once(accuracy_track)
+        own, shuffled = track.level(track.end), track.level(track.end, shuffled=True)
+    old, new = own.T
     yield Claim(
         id="switch",
         text=f"The model follows the switch in {task.name}",
         figure="switch",
-        measure="probability of new steps",
-        value=new,
+        measure=measure,
+        value=known_mean(new),
         control_label="old steps",
-        control=old.value,
+        control=known_mean(old).value,
         requirements=(
-            Requirement("new − old", track.lead(track.end), MARGIN),
-            Requirement("new − shuffled", beyond, MARGIN),
+            Requirement("new − old", known_mean(new - old), MARGIN),
+            Requirement("new − shuffled", known_mean(new - shuffled[:, 1]), MARGIN),
         ),
-        n_samples=len(track.own),
+        n_samples=int(np.isfinite(new).sum()),
+        obstacle=needs_context_alone(task, "switch"),
     )
 
 

@@ -12,6 +12,7 @@ from icgeom.analysis import Estimate, Measurements
 from icgeom.analysis._behaviour import readings
 from icgeom.analysis._estimates import known_band, known_mean
 from icgeom.analysis._pooling import stored_totals
+from icgeom.analysis._shares import possible
 from icgeom.graphs import Graph
 from icgeom.studies.switch._sampling import own_steps, placed
 
@@ -81,6 +82,16 @@ def accuracy_track(task: Measurements) -> Track:
     return Track(np.add.reduceat(places + 1, starts) / sizes, binned("switch"), binned("switch-control"), before, end)
 
 
+def from_context_alone(task: Measurements, condition: str) -> Float[np.ndarray, "sample graph"]:
+    """The same at the prompt's last cut, where no liking for recent words can count."""
+    by_prompt = []
+    for second, prompt in zip(task.once(second_graphs), task.prompts(condition), strict=True):
+        assert prompt.context_alone is not None
+        steps = own_steps(task.graph, second)[:, None]
+        by_prompt.append(np.nansum(prompt.context_alone[-1] * steps, axis=-1).mean(axis=(1, 2)))
+    return task.by_sample(np.array(by_prompt), condition)
+
+
 def share_track(task: Measurements) -> Track:
     """At the layers that the task without a switch holds out. A window stands at its middle."""
     windows, layers = task.conditions["switch"].windows, task.held_out_layers()
@@ -89,12 +100,14 @@ def share_track(task: Measurements) -> Track:
         layer = layers[prompt % len(layers)]
         for window in range(len(windows)):
             own, control = (
-                stored_totals(task.folder, [task.conditions[name].units[prompt]], window, slice(layer, layer + 1)).means
+                stored_totals(
+                    task.folder, [task.conditions[name].units[prompt]], window, slice(layer, layer + 1)
+                ).points[0]
                 for name in ("switch", "switch-control")
             )
             for number, graph in enumerate((task.graph, second)):
                 gain = geometry.share_gain(own[0], control[0], graph, halves=True, strict=False)
-                shares[prompt, :, number, window] = gain.task, gain.control
+                shares[prompt, :, number, window] = possible(np.array([gain.task, gain.control]))
     last = [end for _, end in windows].index(task.notes["switch"]["at"])
     own, control = task.by_sample(shares, "switch").swapaxes(0, 1)
     return Track(np.mean(windows, axis=1), own, control, slice(last, last + 1), slice(-1, None))

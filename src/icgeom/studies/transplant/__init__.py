@@ -1,6 +1,7 @@
 """Does the model use what the context taught? Keep the word, and transplant what another placement would teach."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from icgeom._engine.tasks.crossing import first_words
 from icgeom._report.canvas import BLUE, GREY, ORANGE, Canvas, Chart, Figures
 from icgeom.analysis import Claim, Measurements, Task
 from icgeom.analysis._estimates import number
+from icgeom.studies.learning import learns
 from icgeom.studies.patching._options import best_patchable, patchable, patched_layers
 from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, Transplant, transplant_of
 
@@ -59,7 +61,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [study.claim(task.name)] if (study := task.once(transplant_of)) else []
+    return [replace(study.claim(task.name), needs=(learns(task),))] if (study := task.once(transplant_of)) else []
 
 
 def findings(task: Measurements) -> Iterator[str]:
