@@ -13,6 +13,7 @@ from icgeom.geometry._distances import (
     neighbor_distance_correlation,
     neighbor_distance_ratio,
 )
+from icgeom.geometry._far import far_gain
 from icgeom.geometry._intervals import Interval, jackknife, jackknife_interval, mean_interval
 from icgeom.geometry._means import class_means
 from icgeom.geometry._pca import PCA, gram, pca, pca_from_gram, pooled_pca
@@ -38,6 +39,7 @@ __all__ = [
     "dirichlet_energy",
     "edge_recovery",
     "eigenspace_variance",
+    "far_gain",
     "gain_bar",
     "gram",
     "held_out_decoding",
