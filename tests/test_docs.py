@@ -133,7 +133,7 @@ def test_the_reference_builds(tmp_path):
     subprocess.run([sys.executable, ROOT / "docs" / "reference.py", tmp_path], check=True)
     pages = {page.stem: page.read_text(encoding="utf-8") for page in tmp_path.rglob("*.html")}
     assert 'id="Results.panel"' in pages["icgeom"]
-    for module in ("analysis", "causal", "geometry", "graphs", "model", "plots", "samplers", "studies"):
+    for module in ("analysis", "causal", "dull", "geometry", "graphs", "model", "plots", "samplers", "studies"):
         assert [name for name in import_module(f"icgeom.{module}").__all__ if f'id="{name}"' not in pages[module]] == []
 
 

@@ -12,7 +12,7 @@ __version__ = "0.1.0"
 __all__ = ["Results", "SweepResults", "run", "sweep"]
 
 _HOMES = {"Results": "_results", "SweepResults": "_results", "run": "_running", "sweep": "_running"}
-_SUBMODULES = ("analysis", "causal", "geometry", "graphs", "model", "plots", "samplers", "studies")
+_SUBMODULES = ("analysis", "causal", "dull", "geometry", "graphs", "model", "plots", "samplers", "studies")
 
 
 def __getattr__(name: str) -> Any:
