@@ -10,7 +10,7 @@ import pandas as pd
 import plotly.graph_objects as go
 import xarray as xr
 
-from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes, plain
+from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
 from icgeom._engine.store.outputs import Outputs
 from icgeom._errors import InputError, did_you_mean
 from icgeom._report.canvas import FONT, Chart, as_figure
@@ -29,9 +29,26 @@ from icgeom.analysis._table import sample_table
 from icgeom.studies import _with_built_ins
 
 
-class _Figures(ABC):
+class _Opened(ABC):
+    path: Path
+    _sweep: SweepResult
+
     @abstractmethod
     def _figures(self) -> Mapping[str, Callable[[], Chart]]: ...
+
+    @abstractmethod
+    def _write_report(self) -> list[str]: ...
+
+    def write_report(self) -> list[str]:
+        """Write `report.html`, `figures/`, the tables and each run's `summary.json`. Returns notices for the user."""
+        with hold(self.path):
+            return self._write_report()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
+
+    def _repr_html_(self) -> str:
+        return Report(self._sweep).notebook_html()
 
     @property
     def figure_names(self) -> list[str]:
@@ -79,7 +96,7 @@ class _Figures(ABC):
         return figures[name if name is not None and name in figures else by_alias[name]]()
 
 
-class Results(_Figures):
+class Results(_Opened):
     """A run's numbers and figures, computed from its folder on demand and with no model.
 
     In a notebook it displays as the report's first screen.
@@ -95,6 +112,7 @@ class Results(_Figures):
     def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
         self._run = RunResult(RunFolder(path), _with_built_ins(studies))
+        self._sweep = SweepResult.of_run(self._run)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -109,8 +127,7 @@ class Results(_Figures):
     @property
     def failures(self) -> dict[str, str]:
         """The error of each study that has raised one, by the study's name."""
-        self.summary  # noqa: B018 (a study can fail only once it is asked)
-        return dict(self._run.studies.failures)
+        return self._run.failures
 
     def _figures(self) -> Mapping[str, Callable[[], Chart]]:
         return {name: draw for name, (_, draw) in self._run.figures.items()}
@@ -169,11 +186,6 @@ class Results(_Figures):
         """
         return self._run.tasks[self._known(task)].compare(metric, condition)
 
-    def write_report(self) -> list[str]:
-        """Write `summary.json`, the tables, `analysis/`, `figures/` and `report.html`. Returns notices."""
-        with hold(self.path):
-            return self._write_report()
-
     def _write_report(self) -> list[str]:
         charts: dict[str, Drawn] = {}
         with Images(self._run.manifest.figure_formats) as images:
@@ -182,9 +194,9 @@ class Results(_Figures):
                     charts[name] = Drawn.of(draw())
                     images.add(name, charts[name].spec)
             files: dict[str, str | bytes] = {
-                **Report(self._run, charts).files(),
+                **Report(self._sweep, charts).files(),
                 "summary.json": json_text(self.summary),
-                "samples.csv": csv_text(plain(self.table().round(6).to_dict("records"))),
+                "samples.csv": csv_text(self.table().round(6).to_dict("records")),
                 **{f"analysis/{name}.nc": bytes(netcdf_bytes(self.metrics(name))) for name in self._run.tasks},
             }
             return _write(self._run.folder.outputs(), files, images)
@@ -194,14 +206,8 @@ class Results(_Figures):
             raise InputError(f"There is no task {task!r}. {did_you_mean(task, self._run.tasks)}")
         return task
 
-    def __repr__(self) -> str:
-        return f"Results({str(self.path)!r})"
 
-    def _repr_html_(self) -> str:
-        return Report(self._run).notebook_html()
-
-
-class SweepResults(_Figures):
+class SweepResults(_Opened):
     """A sweep's comparison of models, computed from its folder on demand and with no model.
 
     Args:
@@ -214,12 +220,12 @@ class SweepResults(_Figures):
 
     def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
-        self._sweep = SweepResult(SweepFolder(path), _with_built_ins(studies))
+        self._sweep = SweepResult.of_folder(SweepFolder(path), _with_built_ins(studies))
 
     @property
     def failures(self) -> dict[str, str]:
         """Why each model that has no results failed."""
-        return {model.label: model.failure for model in self._sweep.record.models if model.failure}
+        return dict(self._sweep.failures)
 
     @property
     def table(self) -> xr.Dataset:
@@ -236,30 +242,19 @@ class SweepResults(_Figures):
             raise InputError(f"The sweep has no results for {model!r}. {did_you_mean(model, runs)}")
         return Results(runs[model].folder.path, runs[model].studies.outside)
 
-    def write_report(self) -> list[str]:
-        """Write the tables, `figures/` and `report.html`. Returns notices for the user."""
-        with hold(self.path):
-            return self._write_report()
-
     def _write_report(self) -> list[str]:
         sweep, charts, notices = self._sweep, {name: Drawn.of(draw()) for name, draw in self._figures().items()}, []
-        with Images(sweep.record.figure_formats if charts else ()) as images:
+        with Images(SweepFolder(self.path).record().figure_formats if charts else ()) as images:
             for name, chart in charts.items():
                 images.add(name, chart.spec)
-            for label, run in sweep.runs.items():
-                notices += run.folder.outputs().write({"summary.json": json_text(sweep.summaries[label])})
+            for run in sweep.runs.values():
+                notices += run.folder.outputs().write({"summary.json": json_text(run.summary)})
             files: dict[str, str | bytes] = {
                 "table.csv": csv_text(sweep.rows),
                 "table.nc": bytes(netcdf_bytes(self.table)),
                 **Report(sweep, charts).files(),
             }
             return notices + _write(SweepFolder(self.path).outputs(), files, images)
-
-    def __repr__(self) -> str:
-        return f"SweepResults({str(self.path)!r})"
-
-    def _repr_html_(self) -> str:
-        return Report(self._sweep).notebook_html()
 
 
 def _write(outputs: Outputs, files: dict[str, str | bytes], images: Images) -> list[str]:

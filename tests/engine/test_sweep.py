@@ -137,7 +137,8 @@ def test_a_cluster_gives_the_local_table_also_with_a_worker_killed(config, tmp_p
     xr.testing.assert_allclose(survived.table, local, atol=1e-5)
     assert not list(tmp_path.glob("one/**/*.nc"))
     there, expected = (
-        [row["value"] for row in each._sweep.claim_rows if "typos" in row["id"]] for each in (survived, here)
+        [float(row["value"]) for row in rows_of(each.path / "claims.csv") if "typos" in row["id"]]
+        for each in (survived, here)
     )
     assert there
     assert there == pytest.approx(expected, abs=1e-4)

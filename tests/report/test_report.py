@@ -14,7 +14,7 @@ from synthetic import Typos
 
 import icgeom
 from icgeom._report import explorer
-from icgeom._report.outline import Outline, Section, run_outline
+from icgeom._report.outline import Outline, Section, outline_of
 from icgeom._report.provenance import short_names, without_paths
 from icgeom._report.terms import Glossary
 
@@ -34,9 +34,9 @@ def config_of(results):
 
 
 def test_every_claim_and_figure_stands_in_one_section(released):
-    sections = run_outline(released._run).sections
+    sections = outline_of(released._sweep).sections
     assert sorted(name for section in sections for name in section.figures) == sorted(released.figure_names)
-    assert Counter(claim["claim"] for section in sections for claim in section.claims) == Counter(
+    assert Counter(each.claims[0].text for section in sections for each in section.rulings) == Counter(
         claim.text for claim in released.claims.values()
     )
     assert all(section.question.endswith("?") for section in sections)
@@ -44,7 +44,7 @@ def test_every_claim_and_figure_stands_in_one_section(released):
 
 def test_studies_take_turns_on_the_first_screen():
     def headline(*sections):
-        return [sentence for _, sentence in Outline(list(sections), {}, {}, []).headline]
+        return [sentence for _, sentence in Outline(list(sections), [], {}, []).headline]
 
     a, b = (Section("", lead, [[f"{name}{task}", "more"] for task in range(3)]) for name, lead in (("a", 2), ("b", 1)))
     aside = Section("", None, [["x"], ["y"], ["z"]])
@@ -93,7 +93,7 @@ def test_a_sweep_gets_the_same_first_screen(tmp_path):
     for page in (page_of(swept), swept._repr_html_()):
         assert "Park et al." in page
         assert page.count("<svg viewBox") == 2
-        assert f"of 4 runs: accuracy is {accuracy.min():.2f}" in text_of(page)
+        assert f"in 4 (accuracy: {accuracy.min():.2f}" in text_of(page)
     assert "icgeom sweep config.toml" in page_of(swept)
     assert len(tomllib.loads(config_of(swept))["sweep"]["models"]) == 2
 
@@ -128,7 +128,7 @@ def test_paths_are_shortened_only_as_far_as_they_stay_apart():
 @pytest.mark.slow
 def test_an_outside_study_leads_and_is_named_as_needed_again(small_config, tmp_path):
     results = icgeom.run(small_config, out=tmp_path, studies=[Typos()], prompts=2, quiet=True)
-    outline = run_outline(results._run)
+    outline = outline_of(results._sweep)
     assert outline.sections[0].question == "Does the shape survive typos?"
     assert str(results.claims["typos.ring"].value) in outline.headline[0][1]
     assert f"{len(results.claims)} of them have under five samples" in text_of(page_of(results))

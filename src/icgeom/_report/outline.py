@@ -3,20 +3,15 @@
 import inspect
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from icgeom._engine.hooks import Studies, as_list, study_name
-from icgeom._report.tables import Table, claim_cells, shown, sweep_claim_table
-from icgeom.analysis._run import RunResult
+from icgeom._report.rulings import Ruling, rulings_of
+from icgeom.analysis import Claim
 from icgeom.analysis._sweep import SweepResult
-from icgeom.analysis._verdicts import LEAST_SAMPLES
 
-VERDICTS = ("holds", "fails", "inconclusive")
 _LEAST_LEADING, _MOST_LEADING = 3, 5
-_RULINGS = {"holds": "holds", "fails": "fails", "inconclusive": "is inconclusive"}
 
 
 @dataclass
@@ -26,21 +21,22 @@ class Section:
     lead: float | None = None
     # One list for each task. The first sentence of each can stand alone.
     findings: list[list[str]] = field(default_factory=list)
-    claims: list[dict[str, str]] = field(default_factory=list)
-    table: Table | None = None
+    rulings: list[Ruling] = field(default_factory=list)
     figures: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Outline:
     sections: list[Section]
-    tally: dict[str, int]
+    rulings: list[Ruling]
     # Under what each kind means for the findings.
     warnings: dict[str, list[str]]
     # What makes the report incomplete.
     failures: list[str]
-    # How many claims have too few samples for any verdict.
-    too_few: int = 0
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim for ruling in self.rulings for claim in ruling.claims]
 
     @property
     def headline(self) -> list[tuple[int, str]]:
@@ -62,95 +58,44 @@ def _section(study: object, studies: Studies) -> Section:
     return Section(question, -1 if studies.is_outside(study) else getattr(study, "lead", None))
 
 
-def _tally(claims: Sequence[dict[str, Any]]) -> dict[str, int]:
-    counts = Counter(claim["verdict"] for claim in claims)
-    return {verdict: counts[verdict] for verdict in VERDICTS}
+def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task: str) -> list[str]:
+    """A study's own sentences are about one run. Without them, its first claim speaks for it."""
+    if (run := sweep.single) and hasattr(study, "findings"):
+        with run.studies.guard(study):
+            if said := [str(text) for text in as_list(study.findings(run.tasks[task]))]:
+                return said
+    return [ruling.sentence for ruling in rulings if ruling.claims[0].task == task][:1]
 
 
-def _too_few(runs: Iterable[RunResult]) -> int:
-    return sum(claim.n_samples < LEAST_SAMPLES for run in runs for claim in run.claims)
+def outline_of(sweep: SweepResult, figures: Sequence[str] = ()) -> Outline:
+    """`figures` are a sweep's, which belong to no study."""
+    rulings, run = rulings_of(sweep), sweep.single
+    sections = [Section("How do the models compare?", figures=list(figures))] if figures and not run else []
+    for studies in [cell.run.studies for cell in sweep.cells[:1]]:
+        for study in (*studies.outside, *studies.built_in):
+            section = _section(study, studies)
+            section.rulings = [ruling for ruling in rulings if ruling.study is study]
+            by_task = (_findings(sweep, study, section.rulings, task) for task in sweep.task_names)
+            section.findings = [sentences for sentences in by_task if sentences]
+            section.figures = [name for name, (author, _) in run.figures.items() if author is study] if run else []
+            if section.findings or section.figures:
+                sections.append(section)
+    failures = [f"{model} failed, and is left out: {why}" for model, why in sweep.failures.items()]
+    failed_studies = dict.fromkeys(name for each in sweep.runs.values() for name in each.failures)
+    failures += [f"The study {name} failed, so its results are incomplete." for name in failed_studies]
+    return Outline(sections, rulings, _by_bearing(sweep), failures)
 
 
-def _ruling(claim: dict[str, Any]) -> str:
-    return (
-        f"“{claim['claim']}” {_RULINGS[claim['verdict']]}: {claim['measure']} is "
-        f"{shown(claim['value'], claim['interval'])} ({claim['control']['name']}: {shown(claim['control']['value'])})."
-    )
-
-
-def run_outline(run: RunResult) -> Outline:
-    sections, claims = [], run.summary["claims"]
-    for study in (*run.studies.outside, *run.studies.built_in):
-        section, own = _section(study, run.studies), [claim for claim in claims if run.authors[claim["id"]] is study]
-        for name, task in run.tasks.items():
-            with run.studies.guard(study):
-                said = [str(text) for text in as_list(getattr(study, "findings", lambda _: ())(task))]
-                said = said or [_ruling(claim) for claim in own if claim["id"].split(".")[1] == name][:1]
-                section.findings += [said] if said else []
-        section.claims = [claim_cells(claim) for claim in own]
-        section.figures = [name for name, (author, _) in run.figures.items() if author is study]
-        sections += [section] if section.findings or section.figures else []
-    run.summary.update(warnings=run.warnings)  # A study can fail as late as this, or in drawing.
-    failures = [f"The study {name} failed, so its results are incomplete." for name in run.studies.failures]
-    return Outline(sections, _tally(claims), _by_bearing([("", run)]), failures, _too_few([run]))
-
-
-def _by_bearing(runs: Sequence[tuple[str, RunResult]]) -> dict[str, list[str]]:
+def _by_bearing(sweep: SweepResult) -> dict[str, list[str]]:
     about_findings, about_running, about_options = groups = ([], [], [])  # type: ignore[var-annotated]
-    for prefix, run in runs:
-        for text in run.summary["warnings"]:
+    for model, run in sweep.runs.items():
+        for text in run.warnings:
             is_notice, is_ignored = text in run.manifest.notices, text in run.manifest.ignored
-            (about_running if is_notice else about_options if is_ignored else about_findings).append(prefix + text)
+            group = about_running if is_notice else about_options if is_ignored else about_findings
+            group.append(text if sweep.single else f"{model}: {text}")
     headings = (
         "These limit what the findings show",
         "These are about how the model ran, and change a finding only where they say so",
         "These options had no effect, so the findings are those of a run without them",
     )
     return {heading: texts for heading, texts in zip(headings, groups, strict=True) if texts}
-
-
-def _across_runs(rows: list[dict[str, Any]], measure: str, control: str) -> str:
-    def span(key: str) -> str:
-        values = [row[key] for row in rows if row[key] is not None] or [None]
-        return " to ".join(dict.fromkeys((shown(min(values)), shown(max(values)))))
-
-    counts = [f"{_RULINGS[verdict]} in {count}" for verdict, count in _tally(rows).items() if count]
-    return (
-        f"“{rows[0]['claim']}” {' and '.join(counts)} of {len(rows)} run{'s' * (len(rows) > 1)}: "
-        f"{measure} is {span('value')} ({control}: {span('control')})."
-    )
-
-
-def sweep_outline(sweep: SweepResult, figures: Sequence[str]) -> Outline:
-    sections, rows = [Section("How do the models compare?", figures=list(figures))] * bool(figures), sweep.claim_rows
-    made = [(run.authors[claim.id], claim) for run in sweep.runs.values() for claim in run.claims]
-    for studies in [run.studies for run in sweep.runs.values()][:1]:
-        for study in (*studies.outside, *studies.built_in):
-            kinds = {claim.id.split(".")[0]: claim for author, claim in made if author is study}
-            section, own = _section(study, studies), [row for row in rows if row["id"].split(".")[0] in kinds]
-            by_task: dict[str, list[str]] = {}
-            for claim_id in dict.fromkeys(row["id"] for row in own):
-                same = [row for row in own if row["id"] == claim_id]
-                alike = [claim for _, claim in made if _is_variant(claim.id, claim_id, sweep)]
-                names = (
-                    " or ".join(dict.fromkeys(getattr(c, key) for c in alike)) for key in ("measure", "control_label")
-                )
-                by_task.setdefault(same[0]["task"], []).append(_across_runs(same, *names))
-            section.findings, section.table = list(by_task.values()), sweep_claim_table(sweep, own)
-            sections += [section] if own else []
-    failures = [
-        f"{model.label} failed, and is left out: {model.failure}" for model in sweep.record.models if model.failure
-    ]
-    return Outline(
-        sections,
-        _tally(rows),
-        _by_bearing([(f"{label}: ", run) for label, run in sweep.runs.items()]),
-        failures,
-        _too_few(sweep.runs.values()),
-    )
-
-
-def _is_variant(own_id: str, swept_id: str, sweep: SweepResult) -> bool:
-    kind, variant, *part = own_id.split(".")
-    known = sweep.record.variants.get(variant)
-    return known is not None and swept_id.split(".") == [kind, known.task, *part]

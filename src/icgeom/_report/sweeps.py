@@ -8,9 +8,10 @@ import numpy as np
 
 from icgeom import geometry
 from icgeom._report.canvas import COLOURS, DASHES, GREY, Canvas, Chart, Panel, literal
+from icgeom._report.rulings import span
 from icgeom.analysis import Measurements
 from icgeom.analysis._behaviour import log_binned
-from icgeom.analysis._estimates import UNIT_RANGE, known_band, number
+from icgeom.analysis._estimates import UNIT_RANGE, known_band
 from icgeom.analysis._sweep import SweepResult
 
 _MOST_COLUMNS = 3
@@ -43,12 +44,10 @@ def _models(sweep: SweepResult) -> Iterator[tuple[str, str, str]]:
 
 
 def _ranges(sweep: SweepResult, measure: str) -> str:
-    spans = []
-    for task in sweep.task_names:
-        values = [row[measure] for row in sweep.rows if row["task"] == task and row.get(measure) is not None]
-        ends = dict.fromkeys(number(end(values or [np.nan])) for end in (min, max))
-        spans.append(f"{' to '.join(ends)} on {task}")
-    return ", ".join(spans)
+    def values(task: str) -> list[float]:
+        return [row[measure] for row in sweep.rows if row["task"] == task and row.get(measure) is not None]
+
+    return ", ".join(f"{span(values(task))} on {task}" for task in sweep.task_names)
 
 
 def _by_depth(sweep: SweepResult, task: str) -> Iterator[tuple[list[Measurements], np.ndarray, str, str]]:

@@ -2,14 +2,15 @@
 
 import csv
 import io
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from icgeom.analysis._estimates import Estimate, number
+from icgeom._engine.store import plain
+from icgeom._report.rulings import Ruling, shown, verdict_words
+from icgeom.analysis._estimates import number
 from icgeom.analysis._measures import plane_label
 from icgeom.analysis._sweep import SweepResult
 
@@ -28,87 +29,45 @@ class Table:
     rows: list[list[str]]
 
 
-def shown(value: float | None, interval: list[float | None] | None = None) -> str:
-    return str(Estimate(*(np.nan if part is None else part for part in (value, *(interval or ())))))
-
-
-def task_table(summary: dict[str, Any]) -> Table:
-    header = ["task", "accuracy", "chance", "gain", "layer", "plane", "fit", "shuffled fit", "correlation", "p"]
+def task_table(sweep: SweepResult) -> Table:
     rows = []
-    for name, task in summary["tasks"].items():
-        layer = "none" if task["layer"] is None else str(task["layer"])
-        rows.append(
-            [
-                name,
-                shown(task["accuracy"]),
-                shown(task["chance"]),
-                shown(task.get("share_gain"), task.get("share_gain_interval")),
-                layer,
-                plane_label(task["components"]),
-                shown(task["procrustes_fit"], task["procrustes_fit_interval"]),
-                shown(task["control"]["procrustes_fit"]),
-                shown(task["neighbor_distance_correlation"]),
-                number(task["p_value"] or np.nan, 4),
-            ]
-        )
-        if prior := task.get("prior"):
-            fit = shown(prior["procrustes_fit"], prior["procrustes_fit_interval"])
-            control = shown(prior["control"]["procrustes_fit"])
-            rows.append([f"{name}: its prior", "", "", "", layer, "PC1–2", fit, control, "", ""])
-    return Table(header, rows)
+    for cell in sweep.cells:
+        task, numbers = cell.measured, cell.run.numbers[cell.measured.name]
+        shares = task.shares(task.judged)
+        cells = ({"task": cell.task} if sweep.single else cell.place) | {
+            "accuracy": numbers["accuracy"],
+            "chance": number(task.chance),
+            "gain": shares.obstacle or shares.gain,
+            "layer": "none" if task.layer is None else task.layer,
+            "plane": plane_label(task.components),
+            "fit": numbers["procrustes_fit"],
+            "shuffled fit": number(numbers["control"]["procrustes_fit"].value),
+            "correlation": number(numbers["neighbor_distance_correlation"].value),
+            "p": number(numbers.get("p_value") or np.nan, 4),
+        }
+        rows.append({name.replace("_", " "): str(value) for name, value in cells.items()})
+    return Table(list(rows[0]) if rows else [], [list(row.values()) for row in rows])
 
 
-def claim_cells(claim: dict[str, Any]) -> dict[str, str]:
-    return {
-        "claim": claim["claim"],
-        "verdict": claim["verdict"],
-        "measured": f"{claim['measure']}: {shown(claim['value'], claim['interval'])}",
-        "control": f"{claim['control']['name']}: {shown(claim['control']['value'])}",
-        "rule": claim["rule"] + (f". Here, {claim['reason']}." if claim["reason"] else ""),
-        "figure": claim["figure"],
-    }
+def claim_table(sweep: SweepResult, rulings: Sequence[Ruling]) -> Table:
+    """Claims × models. A cell counts its verdicts over word sets and seeds."""
+    rows = []
+    for ruling in rulings:
+        texts, verdicts = shown(ruling.claims), [verdict_words(ruling.in_model(model)) for model in sweep.runs]
+        rows.append([texts["claim"], *verdicts, texts["measured"], texts["control"]])
+    return Table(["claim", *(["verdict"] if sweep.single else sweep.runs), "measured", "control"], rows)
 
 
-def claim_table(summary: dict[str, Any]) -> Table:
-    header = ["claim", "verdict", "measured", "control"]
-    return Table(header, [[cells[key] for key in header] for cells in map(claim_cells, summary["claims"])])
-
-
-def claim_rows(summary: dict[str, Any]) -> list[dict[str, Any]]:
+def claim_rows(sweep: SweepResult) -> list[dict[str, Any]]:
     return [
-        {key: claim[key] for key in ("id", "claim", "verdict", "measure", "value")}
-        | dict(zip(("low", "high"), claim["interval"], strict=True))
-        | {"control_name": claim["control"]["name"], "control": claim["control"]["value"]}
-        | {key: claim[key] for key in ("rule", "reason", "samples", "samples_needed", "p_value")}
-        for claim in summary["claims"]
+        ({} if sweep.single else cell.place)
+        | {"id": claim.id, "claim": claim.text, "verdict": claim.verdict, "measure": claim.measure}
+        | claim.value._asdict()
+        | {"control_name": claim.control_label, "control": claim.control, "rule": claim.rule, "reason": claim.reason}
+        | {"samples": claim.n_samples, "samples_needed": claim.samples_needed, "p_value": claim.p_value}
+        for cell in sweep.cells
+        for claim in cell.claims
     ]
-
-
-def sweep_claim_table(sweep: SweepResult, claims: list[dict[str, Any]] | None = None) -> Table:
-    """Claims (default: all) × models. A cell counts its verdicts over word sets and seeds."""
-    verdicts: dict[str, dict[str, Counter[str]]] = {}
-    for row in sweep.claim_rows if claims is None else claims:
-        verdicts.setdefault(row["claim"], {}).setdefault(row["model"], Counter())[row["verdict"]] += 1
-
-    def cell(counts: Counter[str]) -> str:
-        return ", ".join(f"{verdict} ×{n}" if counts.total() > 1 else verdict for verdict, n in counts.most_common())
-
-    rows = [[claim, *(cell(by.get(model, Counter())) for model in sweep.runs)] for claim, by in verdicts.items()]
-    return Table(["claim", *sweep.runs], rows)
-
-
-def sweep_task_table(sweep: SweepResult) -> Table:
-    rows = [
-        [
-            *(str(row[key]) for key in ("model", "task", "word_set", "seed", "layer")),
-            *(shown(row[key]) for key in ("accuracy", "chance")),
-            row["note"] or shown(row.get("share_gain"), [row.get("share_gain_low"), row.get("share_gain_high")]),
-            shown(row["procrustes_fit"], [row["procrustes_fit_low"], row["procrustes_fit_high"]]),
-            shown(row["control_procrustes_fit"]),
-        ]
-        for row in sweep.rows
-    ]
-    return Table(["model", "task", "words", "seed", "layer", "accuracy", "chance", "gain", "fit", "shuffled fit"], rows)
 
 
 def csv_text(rows: list[dict[str, Any]], header: Sequence[str] = ()) -> str:
@@ -118,9 +77,9 @@ def csv_text(rows: list[dict[str, Any]], header: Sequence[str] = ()) -> str:
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
     text = io.StringIO()
-    csv.writer(text).writerows(
-        [list(rows[0]) if rows else header, *([inert(cell) for cell in row.values()] for row in rows)]
-    )
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in (header, *rows) for name in row)))
+    writer.writeheader()
+    writer.writerows({name: inert(plain(cell)) for name, cell in row.items()} for row in rows)
     return "\ufeff" + text.getvalue()
 
 

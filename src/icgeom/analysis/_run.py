@@ -27,13 +27,17 @@ def _split(kind: str, task: str) -> tuple[str, str]:
     return kind, task + dot + part
 
 
+def claim_id(kind: str, task: str) -> str:
+    return ".".join(_split(kind, task))
+
+
 class RunResult:
     def __init__(self, folder: RunFolder, studies: Studies) -> None:
         self.folder, self.manifest, self.studies = folder, folder.manifest(), replace(studies)
         self.studies.failures.update(self.manifest.failures)
         entries, model = self.manifest.tasks, self.manifest.model
         self.tasks = {name: Measurements(name, entry, folder, model) for name, entry in entries.items()}
-        self.authors: dict[str, object] = {}  # Each claim's study by its id, once `claims` has been read.
+        self.authors: dict[tuple[str, str], object] = {}  # By a claim's task and kind, once `claims` has been read.
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:
         for task in self.tasks.values():
@@ -48,10 +52,10 @@ class RunResult:
         def collect(study: object, task: Measurements, made: Any) -> None:
             for claim in as_list(made):
                 figure = claim.figure and self._figure_name(task.name, claim.figure)
-                named = replace(claim, id=".".join(_split(claim.id, task.name)), figure=figure)
+                named = replace(claim, id=claim_id(claim.id, task.name), kind=claim.id, task=task.name, figure=figure)
                 json_text(named.summary())  # A faulty claim is its study's failure, and not the report's.
                 claims.update(unclaimed({named.id: named}, claims))
-                self.authors[named.id] = study
+                self.authors[named.task, named.kind] = study
 
         self._by_task("claims", collect)
         return list(claims.values())
@@ -85,22 +89,35 @@ class RunResult:
         layouts = [self._figure_name(task, "layout") for task in self.tasks]
         return {name: found[name] for name in (*self.paper_numbers, *layouts, *found) if name in found}
 
-    def sentences(self, hook: str) -> list[str]:
-        return [str(text) for task in self.tasks.values() for text in self.studies.listed(hook, task)]
+    @cached_property
+    def numbers(self) -> dict[str, dict[str, Any]]:
+        """By task, with their `Estimate`s whole."""
+        return {
+            name: self.studies.merged("numbers", task, into=task_numbers(task)) for name, task in self.tasks.items()
+        }
 
-    @property
-    def warnings(self) -> list[str]:
-        given = [study_name(study) for study in self.studies.outside]
+    @cached_property
+    def _cautions(self) -> list[str]:
         return [
             *self.manifest.notices,
             *self.manifest.ignored,
             *([] if all(entry.halves for entry in self.manifest.tasks.values()) else [_NO_HALVES]),
             *(f"{name}: {text}" for name, task in self.tasks.items() for text in recording_warnings(task)),
-            *self.sentences("warnings"),
-            *(
-                f"The study {name} failed, so its results are incomplete: {why}"
-                for name, why in self.studies.failures.items()
-            ),
+            *(str(text) for task in self.tasks.values() for text in self.studies.listed("warnings", task)),
+        ]
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """So far: a study can fail as late as in drawing."""
+        self._summary, self._cautions  # noqa: B018 (a study can fail only once it is asked)
+        return dict(self.studies.failures)
+
+    @property
+    def warnings(self) -> list[str]:
+        given = [study_name(study) for study in self.studies.outside]
+        return [
+            *self._cautions,
+            *(f"The study {name} failed, so its results are incomplete: {why}" for name, why in self.failures.items()),
             *(
                 f"The claims and figures of the study {name} are left out. To see them, open the folder with "
                 "`icgeom.Results(path, studies=[...])`."
@@ -109,10 +126,14 @@ class RunResult:
             ),
         ]
 
-    @cached_property
+    @property
     def summary(self) -> dict[str, Any]:
+        return self._summary | {"warnings": self.warnings}
+
+    @cached_property
+    def _summary(self) -> dict[str, Any]:
         """The one place where typed values become `summary.json`."""
-        model, tasks = self.manifest.model, self.tasks.items()
+        model = self.manifest.model
         summary = {
             "format": self.manifest.format,
             "model": model.name,
@@ -120,8 +141,7 @@ class RunResult:
             "dtype": model.dtype,
             "device": self.manifest.device or None,
             "warnings": [],
-            "tasks": {name: self.studies.merged("numbers", task, into=task_numbers(task)) for name, task in tasks},
+            "tasks": self.numbers,
             "claims": [claim.summary() for claim in self.claims],
         }
-        summary = self.studies.merged("run_numbers", list(self.tasks.values()), into=summary)
-        return plain(with_intervals(summary) | {"warnings": self.warnings})
+        return plain(with_intervals(self.studies.merged("run_numbers", list(self.tasks.values()), into=summary)))

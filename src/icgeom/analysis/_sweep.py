@@ -1,82 +1,125 @@
-"""A sweep's runs, side by side."""
+"""Runs side by side. One run is a sweep of one, so that both are reported alike."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from icgeom._engine.hooks import Studies
-from icgeom._engine.store import SweepFolder
+from icgeom._engine.store import SweepFolder, plain
+from icgeom.analysis._estimates import Estimate
 from icgeom.analysis._measurements import Measurements
-from icgeom.analysis._run import RunResult
+from icgeom.analysis._run import RunResult, claim_id
+from icgeom.analysis._verdicts import Claim
 
 _AXES = ("model", "task", "word_set", "seed")
 
 
-class SweepResult:
-    def __init__(self, folder: SweepFolder, studies: Studies) -> None:
-        self.record = folder.record()
-        self.runs = {model.label: RunResult(folder.run_of(model), studies) for model in self.record.finished}
-        self.task_names = list(dict.fromkeys(variant.task for variant in self.record.variants.values()))
+def _flattened(numbers: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each scalar, and each estimate with its two ends, under a name that netCDF takes. Lists are left out."""
+    for key, value in numbers.items():
+        name = prefix + re.sub(r"\W", "_", str(key))
+        if isinstance(value, Estimate):
+            yield from zip((name, f"{name}_low", f"{name}_high"), value, strict=True)
+        elif isinstance(value, Mapping):
+            yield from _flattened(value, f"{name}_")
+        elif value is not None and not isinstance(plain(value), list):
+            yield name, value
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One task as one model read it, with one word set and seed."""
+
+    run: RunResult
+    measured: Measurements
+    model: str
+    task: str
+    word_set: str = ""
+    seed: int = 0
+
+    @property
+    def place(self) -> dict[str, Any]:
+        return {axis: getattr(self, axis) for axis in _AXES}
 
     @cached_property
-    def summaries(self) -> dict[str, dict[str, Any]]:
-        return {label: run.summary for label, run in self.runs.items()}
+    def claims(self) -> list[Claim]:
+        """Named after the task alone, so that a claim is the same in all of the task's cells."""
+
+        def general(text: str) -> str:
+            return text.replace(self.measured.name, self.task)
+
+        def renamed(claim: Claim) -> Claim:
+            obstacle, needs = claim.obstacle and general(claim.obstacle), tuple(map(renamed, claim.needs))
+            return replace(claim, text=general(claim.text), obstacle=obstacle, needs=needs)
+
+        own = [claim for claim in self.run.claims if claim.task == self.measured.name]
+        return [replace(renamed(claim), id=claim_id(claim.kind, self.task), task=self.task) for claim in own]
+
+    @cached_property
+    def row(self) -> dict[str, Any]:
+        task, model = self.measured, self.run.manifest.model
+        depth = None if task.layer is None else (task.layer + 1) / model.n_layers
+        row = self.place | {"revision": model.revision, "layer": task.layer, "relative_depth": depth}
+        row["note"] = task.shares(task.judged).obstacle or ""
+        numbers = {key: value for key, value in self.run.numbers[task.name].items() if key not in ("seed", "layer")}
+        for name, value in _flattened(numbers):
+            while not name or name in row:
+                name += "_"
+            row[name] = value
+        for name, value in self.run.studies.merged("columns", self.run.summary, task.name).items():
+            row.setdefault(name, value)
+        return plain(row)
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    cells: list[Cell]
+    # Why each model that has no cells failed.
+    failures: dict[str, str] = field(default_factory=dict)
+    # The run, if this is no sweep's folder but one run's.
+    single: RunResult | None = None
+
+    @classmethod
+    def of_run(cls, run: RunResult) -> Self:
+        return cls([Cell(run, task, run.manifest.model.name, name) for name, task in run.tasks.items()], single=run)
+
+    @classmethod
+    def of_folder(cls, folder: SweepFolder, studies: Studies) -> Self:
+        record, cells = folder.record(), []
+        for model in record.finished:
+            run = RunResult(folder.run_of(model), studies)
+            for name, variant in record.variants_of(model.label).items():
+                cells.append(Cell(run, run.tasks[name], model.label, **variant.model_dump()))
+        return cls(cells, {model.label: model.failure for model in record.models if model.failure})
+
+    @cached_property
+    def runs(self) -> dict[str, RunResult]:
+        return {cell.model: cell.run for cell in self.cells}
+
+    @property
+    def task_names(self) -> list[str]:
+        return list(dict.fromkeys(cell.task for cell in self.cells))
 
     def variants(self, model: str, task: str) -> list[Measurements]:
-        own = self.record.variants_of(model)
-        return [self.runs[model].tasks[name] for name, each in own.items() if each.task == task]
+        return [cell.measured for cell in self.cells if (cell.model, cell.task) == (model, task)]
 
-    def _cells(self) -> Iterator[tuple[dict[str, Any], str, dict[str, Any]]]:
-        for label, summary in self.summaries.items():
-            for name, variant in self.record.variants_of(label).items():
-                yield {"model": label, **variant.model_dump()}, name, summary
-
-    @cached_property
+    @property
     def rows(self) -> list[dict[str, Any]]:
-        rows = []
-        for place, name, summary in self._cells():
-            task, run = summary["tasks"][name], self.runs[place["model"]]
-            layer, depth = task["layer"], run.manifest.model.n_layers
-            row = place | {"revision": summary["revision"], "layer": layer, "chance": task["chance"]}
-            row["relative_depth"] = None if layer is None else (layer + 1) / depth
-            for measure in ("accuracy", "procrustes_fit", "neighbor_distance_correlation"):
-                low, high = task[f"{measure}_interval"]
-                row |= {measure: task[measure], f"{measure}_low": low, f"{measure}_high": high}
-                row[f"control_{measure}"] = task["control"][measure]
-            row = run.studies.merged("columns", summary, name, into=row | {"p_value": task["p_value"]})
-            measured = run.tasks[name]
-            rows.append(row | {"note": measured.shares(measured.judged).obstacle})
-        return rows
-
-    @cached_property
-    def claim_rows(self) -> list[dict[str, Any]]:
-        return [
-            place
-            | {
-                "id": claim["id"].replace(name, place["task"]),
-                "claim": claim["claim"].replace(name, place["task"]),
-                "verdict": claim["verdict"],
-                "value": claim["value"],
-                "low": claim["interval"][0],
-                "high": claim["interval"][1],
-                "control": claim["control"]["value"],
-                "reason": claim["reason"].replace(name, place["task"]),
-            }
-            for place, name, summary in self._cells()
-            for claim in summary["claims"]
-            if claim["id"].split(".")[1] == name
-        ]
+        return [cell.row for cell in self.cells]
 
     def labelled(self) -> xr.Dataset:
+        """The rows' numbers. Their text is only in `table.csv`."""
         coords = {axis: list(dict.fromkeys(row[axis] for row in self.rows)) for axis in _AXES}
-        measures = [key for row in self.rows[:1] for key in row if key not in (*_AXES, "revision", "note")]
-        values = np.full((len(measures), *map(len, coords.values())), np.nan)
+        shape, arrays = tuple(map(len, coords.values())), dict[str, np.ndarray]()
         for row in self.rows:
-            model, task, word_set, seed = (coords[axis].index(row[axis]) for axis in _AXES)
-            values[:, model, task, word_set, seed] = np.array([row[measure] for measure in measures], dtype=float)
-        revisions = ("model", [summary["revision"] for summary in self.summaries.values()])
-        arrays = {measure: (_AXES, array) for measure, array in zip(measures, values, strict=True)}
-        return xr.Dataset(arrays, coords={**coords, "revision": revisions})
+            place = tuple(coords[axis].index(row[axis]) for axis in _AXES)
+            for name, value in row.items():
+                if name not in _AXES and not isinstance(value, str):
+                    arrays.setdefault(name, np.full(shape, np.nan))[place] = value
+        revisions = ("model", [run.manifest.model.revision for run in self.runs.values()])
+        return xr.Dataset({name: (_AXES, each) for name, each in arrays.items()}, {**coords, "revision": revisions})

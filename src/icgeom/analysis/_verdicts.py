@@ -1,6 +1,6 @@
 """How a claim is judged. The bars are the same for every model and task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,8 @@ class Claim:
         p_value: If given, it must also lie below 0.05.
         obstacle: Why the claim cannot be judged, if so.
         needs: Other claims, without which this one cannot hold.
+        kind: The `id` that its study gave it. A run sets this.
+        task: The name of the task that it is about. A run sets this.
 
     Example:
         >>> gain = Estimate(0.3, 0.2, 0.4)
@@ -89,6 +91,8 @@ class Claim:
     p_value: float | None = None
     obstacle: str | None = None
     needs: tuple["Claim", ...] = ()
+    kind: str = field(default="", kw_only=True)
+    task: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
         # Here, so that a slip is its study's failure and never the report's.
@@ -156,6 +160,11 @@ class Claim:
         """Why it does not hold and what would settle it, or `""`."""
         return self._judgement()[1]
 
+    @property
+    def samples_needed(self) -> int | None:
+        """About how many samples would settle an inconclusive claim, if any number would."""
+        return self._judgement()[2]
+
     def summary(self) -> dict[str, Any]:
         """The claim as `summary.json` has it."""
         return {
@@ -179,7 +188,7 @@ class Claim:
             ],
             "p_value": self.p_value,
             "samples": self.n_samples,
-            "samples_needed": self._judgement()[2],
+            "samples_needed": self.samples_needed,
             "figure": self.figure,
         }
 

@@ -122,13 +122,13 @@ def sweep(
     from icgeom._engine.recording.progress import Progress
     from icgeom._running import sweep_config
     from icgeom.cli._dry_run import print_sweep_needs
-    from icgeom.cli._output import print_sweep
+    from icgeom.cli._output import print_results
 
     if dry_run:
         print_sweep_needs(settings, studies)
         return
     results = sweep_config(settings, studies, out or folder, Progress(quiet=False), scheduler)
-    print_sweep(results)
+    print_results(results)
     if results.failures:
         raise typer.Exit(1)
 
@@ -143,7 +143,7 @@ def report(
     from icgeom._engine.store import SweepFolder
     from icgeom._engine.store.comparing import gather_runs
     from icgeom._results import Results, SweepResults
-    from icgeom.cli._output import print_results, print_sweep, warn
+    from icgeom.cli._output import print_results, warn
 
     if bool(others) != bool(out):
         raise InputError("To compare runs, give two or more and a new folder: `icgeom report A B --out C`.")
@@ -154,10 +154,7 @@ def report(
     results = SweepResults(folder) if SweepFolder(folder).record_path.exists() else Results(folder)
     for notice in results.write_report():
         warn(notice)
-    if isinstance(results, SweepResults):
-        print_sweep(results)
-    else:
-        print_results(results)
+    print_results(results)
 
 
 @app.command()
