@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float32, Int
+from jaxtyping import Float, Int
 
 from icgeom._errors import InputError
 from icgeom.model._devices import is_out_of_memory
@@ -20,44 +20,46 @@ _TOKENS = 20
 # Limits on `_difference`. In bfloat16, GPT-2 and SmolLM2 stay under half of the second, and Pythia-160M doubles it.
 _IN_FLOAT32, _IN_HALF = 0.01, 0.1
 
-# Each block's output on a short prompt, and then some tokens' logits.
-Outputs = list[Float32[torch.Tensor, "position d"]]
+# Each block's output on a short prompt, and then the logits of the prompt's own tokens.
+Outputs = list[Float[torch.Tensor, "position d"]]
 
 
-class Reference(NamedTuple):
-    """What the user's own model computes. `precise` says that the arithmetic was float32 or better."""
-
-    ids: Int[torch.Tensor, "1 position"]
-    candidates: Int[np.ndarray, " candidate"]
-    outputs: Outputs
-    precise: bool
+def trial_ids(vocabulary: int, context: int) -> Int[np.ndarray, " position"]:
+    return np.random.default_rng(0).integers(vocabulary, size=min(_TOKENS, context))
 
 
-def reference_of(model: Any, name: str) -> Reference:
-    """In float32 if possible, with only a few weights widened at a time."""
-    _, vocabulary, context = _sizes(model)
-    generator = np.random.default_rng(0)
-    ids = torch.from_numpy(generator.integers(vocabulary, size=(1, min(_TOKENS, context))))
-    prompt = ids, generator.integers(vocabulary, size=32)
+def plain_outputs(model: Any, name: str) -> Outputs:
+    """Of a transformers model, or of a PEFT model round one."""
+    text, device, outputs = model.config.get_text_config(), next(model.parameters()).device, []
+    ids = torch.from_numpy(trial_ids(text.vocab_size, context_of(text)))
+    path = blocks_path(model, text.num_hidden_layers)
+
+    def keep(block: Any, inputs: Any, output: Any) -> None:
+        outputs.append(first_of(output)[0].clone())
+
+    with ExitStack() as stack, torch.no_grad():
+        for block in model.get_submodule(path) if path else ():
+            stack.enter_context(block.register_forward_hook(keep))
+        try:
+            logits = model(ids[None] if device.type == "meta" else ids[None].to(device)).logits
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise no_room(name) from error
+            quantised = " with its quantisation" if getattr(model, "is_quantized", False) else ""
+            raise InputError(f"transformers cannot run {name}{quantised} here: {first_line(error)}") from error
+    return [*outputs, logits[0][:, ids]]
+
+
+def in_float32(run: Callable[[], Outputs], model: Any) -> Outputs:
+    """With a few weights widened at a time. Empty if the model is not in half precision, or cannot be widened."""
     if can_widen(model):
         with suppress(Exception), InFloat32(), WideProducts():  # A kernel may exist only in half precision.
-            return Reference(*prompt, plain_outputs(model, *prompt), precise=True)
-    try:
-        outputs = plain_outputs(model, *prompt)
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise no_room(name) from error
-        quantised = " with its quantisation" if getattr(model, "is_quantized", False) else ""
-        raise InputError(f"transformers cannot run {name}{quantised} here: {first_line(error)}") from error
-    return Reference(*prompt, outputs, precise=all(torch.finfo(each.dtype).bits > 16 for each in outputs))
+            return run()
+    return []
 
 
-def _sizes(model: Any) -> tuple[int, int, int]:
-    """The layers, vocabulary and context of a model of TransformerLens or of transformers."""
-    if hasattr(model, "cfg"):
-        return model.cfg.n_layers, model.cfg.d_vocab, model.cfg.n_ctx
-    text = model.config.get_text_config()
-    return text.num_hidden_layers, text.vocab_size, context_of(text)
+def reference_of(model: Any, name: str) -> Outputs:
+    return in_float32(lambda: plain_outputs(model, name), model) or plain_outputs(model, name)
 
 
 def no_room(name: str) -> InputError:
@@ -67,34 +69,15 @@ def no_room(name: str) -> InputError:
     )
 
 
-def plain_outputs(
-    model: Any, ids: Int[torch.Tensor, "1 position"], candidates: Int[np.ndarray, " candidate"]
-) -> Outputs:
-    outputs, path, device = [], blocks_path(model, _sizes(model)[0]), next(model.parameters()).device
-    with ExitStack() as stack, torch.no_grad():
-        for block in model.get_submodule(path) if path else ():
-            stack.enter_context(
-                block.register_forward_hook(lambda _, __, out: outputs.append(first_of(out)[0].clone()))
-            )
-        result = model(ids if device.type == "meta" else ids.to(device))
-    return [*outputs, getattr(result, "logits", result)[0, :, candidates]]
-
-
-def rounding_warning(name: str, dtype: str, reference: Reference, run: Callable[[], Outputs]) -> str:
+def rounding_warning(name: str, dtype: str, reference: Outputs, run: Callable[[], Outputs], model: Any) -> str:
     """Refuses a model that is not the reference. Returns a warning if only its half precision is at fault, or ""."""
-    half = dtype in ("bfloat16", "float16")
-    found = beyond_rounding = _difference(run(), reference.outputs)
+    half, found = dtype in ("bfloat16", "float16"), _difference(run(), reference)
     if found <= (_IN_HALF if half else _IN_FLOAT32):
         return ""
-    if half:
-        beyond_rounding = 0.0  # Unless it can be shown.
-        if reference.precise:
-            with suppress(Exception), InFloat32():
-                beyond_rounding = _difference(run(), reference.outputs)
-    if beyond_rounding > _IN_HALF or not half:
+    if not half or ((widened := in_float32(run, model)) and _difference(widened, reference) > _IN_HALF):
         raise InputError(
-            f"icgeom would run another model than {name}: on a short prompt it differs by {beyond_rounding:.0%} from "
-            "what transformers computes, with any adapter unmerged. If it has an adapter, merge that into "
+            f"icgeom would run another model than {name}: on a short prompt it differs by {found:.0%} from what "
+            "transformers computes, with any adapter unmerged. If it has an adapter, merge that into "
             'unquantised float32 weights and save them. Otherwise try backend "nnsight".'
         )
     return (

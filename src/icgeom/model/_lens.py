@@ -15,6 +15,8 @@ from icgeom.model._packing import Limits
 from icgeom.model._tensors import cache_holding, first_tokens, past_in
 
 Past = list[tuple[torch.Tensor, torch.Tensor]]  # Each layer's keys and values, batch first.
+# Not cuDNN's, which builds a plan for each new shape of pass.
+_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Lens(ABC):
@@ -143,10 +145,7 @@ class _Bridge(Lens):
         with ExitStack() as stack:
             stack.enter_context(shadowed(self._config, "_attn_implementation_internal", "sdpa"))
             stack.enter_context(shadowed(self._config, "_output_attentions", False))
-            # Not cuDNN's, which builds a plan for each new shape of pass.
-            stack.enter_context(
-                sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
-            )
+            stack.enter_context(sdpa_kernel(_KERNELS))
             for wrapper in self._inner_wrappers:
                 stack.enter_context(shadowed(wrapper, "forward", wrapper.original_component.__call__))
             yield

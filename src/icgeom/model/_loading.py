@@ -10,7 +10,7 @@ import torch
 
 from icgeom._errors import InputError
 from icgeom.model._devices import DTYPES, is_out_of_memory, memory_limit
-from icgeom.model._fidelity import Reference, reference_of
+from icgeom.model._fidelity import Outputs, reference_of
 from icgeom.model._info import ModelInfo, auto_class, causal_config, find_tokenizer
 from icgeom.model._lens import has_fused_attention, shadowed
 from icgeom.model._sources import Source, first_line, hub_commit
@@ -23,7 +23,7 @@ _NEVER_NEEDED = re.compile(
 
 def load_weights(
     info: ModelInfo, source: Source, *, device: str, dtype: str, device_map: Any, **keywords: Any
-) -> tuple[Any, Reference]:
+) -> tuple[Any, Outputs]:
     """The transformers model that `info` describes, and what it computed before icgeom changed anything."""
     config, size = causal_config(info.name, source.files), info.n_parameters * DTYPES[dtype].itemsize
     try:
@@ -97,7 +97,7 @@ def _merged(adapted: Any) -> Any:
         raise InputError(f"This adapter cannot be merged into its model's weights: {first_line(error)}") from error
 
 
-def merged_bridge(adapted: Any) -> tuple[Any, Reference]:
+def merged_bridge(adapted: Any) -> tuple[Any, Outputs]:
     """A bridge on a merged copy of a PEFT model, which stays as it is, and what that computes."""
     name, twin = adapted.config.name_or_path, copy.deepcopy(adapted).eval()
     reference = reference_of(twin, name or type(twin).__name__)

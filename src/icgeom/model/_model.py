@@ -16,11 +16,10 @@ from jaxtyping import Float, Float32
 from icgeom._errors import InputError
 from icgeom.model import _validate
 from icgeom.model._batch import LastPrompt, record_batch
-from icgeom.model._devices import choose_device, choose_dtype, device_notices, is_out_of_memory
+from icgeom.model._devices import choose_device, device_notices, is_out_of_memory
 from icgeom.model._fast_dtype import load_in
 from icgeom.model._fast_paths import SiteCheck, verified_paths
-from icgeom.model._fidelity import Outputs, Reference, no_room, reference_of, rounding_warning
-from icgeom.model._float32 import can_widen
+from icgeom.model._fidelity import Outputs, in_float32, no_room, rounding_warning, trial_ids
 from icgeom.model._info import CHUNK, ModelInfo, describe_loaded, describe_source
 from icgeom.model._interface import (
     AnyEdit,
@@ -79,7 +78,7 @@ class Model:
         _check_sizes(chunk, batch)
         heard: list[str] = []
         with quietly(heard):
-            bridge, reference = merged_bridge(model) if hasattr(type(model), "get_base_model") else (model, None)
+            bridge, reference = merged_bridge(model) if hasattr(type(model), "get_base_model") else (model, [])
             lens = lens_for(bridge)
             info = describe_loaded(lens.model, lens.weights, sites_of(lens.blocks, lens.config))
             self._set_up(lens, info, reference, chunk, batch, ours=False)
@@ -122,7 +121,6 @@ class Model:
         if device_map is not None and device != "auto":
             raise InputError(f"Set device or device_map, not both: got {device!r} and {device_map!r}.")
         chosen, heard = choose_device(device), list[str]()
-        choose_dtype(dtype, chosen)  # A misspelt one is refused before anything is fetched.
 
         def load(dtype: str) -> "Model":
             weights, reference = load_weights(
@@ -136,15 +134,12 @@ class Model:
             source = find_source(os.fspath(name), revision, trust_remote_code)
             info = describe_source(os.fspath(name), source)
             model: Model = load_in(dtype, chosen, info.revision, load)
-        model.notices = [
-            *device_notices(device, chosen if model.device == "cpu" else model.device),
-            *model.notices,
-            *heard,
-        ]
+        model.notices[:0] = device_notices(device, chosen if model.device == "cpu" else model.device)
+        model.notices += heard
         return model
 
     def _set_up(
-        self, lens: Lens, info: ModelInfo, reference: Reference | None, chunk: int | None, batch: int | None, ours: bool
+        self, lens: Lens, info: ModelInfo, reference: Outputs, chunk: int | None, batch: int | None, ours: bool
     ) -> None:
         self.info, self.notices = info, []
         self._runner, self._turn = Runner(lens), threading.RLock()
@@ -317,17 +312,17 @@ class Model:
 
     def _compare(self, paths: Paths) -> str:
         """With the model as it was loaded. A bridge that is handed in is its own reference, in float32."""
-        runner = self._runner
+        runner, ids = self._runner, trial_ids(self.info._vocabulary, self.info.context)
 
         def run() -> Outputs:
-            done = runner.run(reference.ids)
-            return [*(each[0] for each in done.residuals), runner.logits(done.final[0], reference.candidates)]
+            done = runner.run(torch.from_numpy(ids)[None])
+            return [*(each[0] for each in done.residuals), runner.logits(done.final[0], ids)]
 
-        if self._reference is None and not can_widen(runner.lens.weights):
-            return ""
         with runner.session(paths):
-            reference = self._reference or reference_of(runner.lens.model, self.info.name)
-            return rounding_warning(self.info.name, self.dtype, reference, run)
+            reference = self._reference or in_float32(run, runner.lens.weights)
+            return (
+                rounding_warning(self.info.name, self.dtype, reference, run, runner.lens.weights) if reference else ""
+            )
 
     @contextmanager
     def _session(self) -> Iterator[None]:

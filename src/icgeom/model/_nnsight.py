@@ -112,8 +112,8 @@ class NnsightModel:
                 )
             else:
                 weights, reference = load_weights(info, source, device=chosen, dtype=dtype, device_map=None)
-                run = partial(plain_outputs, weights, reference.ids, reference.candidates)
-                rounding = rounding_warning(info.name, dtype, reference, run)
+                run = partial(plain_outputs, weights, info.name)
+                rounding = rounding_warning(info.name, dtype, reference, run, weights)
                 placed = {} if hasattr(weights, "hf_device_map") else {"device": chosen}
                 model = nnsight.TransformersModel(weights, **placed, **options)
             loaded = cls(model, info, dtype, remote)
