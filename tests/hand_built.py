@@ -8,8 +8,8 @@ import torch
 from scipy.special import softmax
 from synthetic import LAYERS, WIDTH, World
 
-from icgeom.model import Recording
-from icgeom.model._interface import Probed, probe_by_recording
+from icgeom.model import Probed, Recording
+from icgeom.model._interface import probe_by_recording
 
 POSITIONS = np.random.default_rng(0).normal(size=(2048, WIDTH)).cumsum(axis=0) / np.sqrt(WIDTH) / 3
 

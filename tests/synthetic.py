@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import xarray as xr
 
 from icgeom._engine.config import config_and_folder
 from icgeom._engine.recording.progress import Progress
@@ -15,11 +14,8 @@ from icgeom._engine.recording.units import Reading
 from icgeom._engine.store import RunFolder
 from icgeom._engine.tasks import resolve_task
 from icgeom.analysis._run import RunResult
-from icgeom.model import Recording
-from icgeom.model._interface import Probed
+from icgeom.model import Probed, Recording
 from icgeom.studies import _with_built_ins
-from icgeom.studies.patching._work import Probing
-from icgeom.studies.priors._work import Sentences
 
 WIDTH, LAYERS = 32, 3
 
@@ -94,7 +90,7 @@ class World:
 
     def run(self, jobs):
         for job in jobs:
-            unit, name = job.make(), job.label.split()[-1]
+            unit, name = job.make(), job.label.split()[-1].replace("steering", "task")
             condition = self.task.conditions.get(name, self.task.conditions["control"])
             case, rng = (
                 Case(name, condition.graph, condition.role == "control"),
@@ -103,8 +99,11 @@ class World:
             if condition.places:
                 own = [self.task.vocabulary.word(word)[0] for word in condition.words]
                 case = replace(case, words=[own.index(token) for token in unit.request.candidates])
-            make = {Reading: self.reading, Sentences: self.sentences, Probing: self.probing}[type(unit)]
-            yield job, make(unit, case, rng)
+            if isinstance(unit, Reading):
+                yield job, self.reading(unit, case, rng)
+            else:
+                respond, nothing = self.sentences if unit.request.layers else self.probing, np.empty(0)
+                yield job, unit.labelled(Recording(*[nothing] * 4, cuts=(respond(unit.request, case, rng),)))
 
     def reading(self, unit, case, rng):
         request = unit.request
@@ -120,20 +119,20 @@ class World:
         )
         return unit.labelled(Recording(sums, counts, self.predict(case, unit.nodes), outsized, cuts=cuts))
 
-    def sentences(self, unit, case, rng):
+    def sentences(self, request, case, rng):
         means = self.means(case) + self.noise * rng.normal(size=(LAYERS, case.graph.n_nodes, WIDTH))
-        return xr.Dataset({"residuals": (("layer", "node", "d_model"), means)})
+        return Probed(means, np.empty(0))
 
-    def probing(self, unit, case, rng):
+    def probing(self, request, case, rng):
         means = self.means(case)
         rows = []
-        for probe in unit.probes:
-            activation = torch.tensor(means[unit.candidates.index(probe.ids)])
+        for probe in request.cuts[0].probes:
+            activation = torch.tensor(means[request.candidates.tolist().index(*probe.ids)])
             for edit in probe.edits:
                 activation = edit.apply(activation)
             rows.append(activation.numpy()[self.read])
         weights = np.array(rows) @ np.linalg.pinv(means[:, self.read], rtol=1e-9) + 1 / len(means)
-        return xr.Dataset({"probabilities": (("probe", "node"), weights @ self.predict(case, np.arange(len(means))))})
+        return Probed(np.empty(0), weights @ self.predict(case, np.arange(len(means))))
 
 
 def resolved(info, seed=0, **options):
@@ -142,3 +141,4 @@ def resolved(info, seed=0, **options):
 
 
 Typos = runpy.run_path(str(Path(__file__).parents[1] / "analyses" / "typos.py"))["Typos"]
+Steering = runpy.run_path(str(Path(__file__).parents[1] / "analyses" / "steering.py"))["Steering"]

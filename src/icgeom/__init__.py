@@ -5,13 +5,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from icgeom._activations import from_activations
     from icgeom._results import Results, SweepResults
     from icgeom._running import run, sweep
 
 __version__ = "0.1.0"
-__all__ = ["Results", "SweepResults", "run", "sweep"]
+__all__ = ["Results", "SweepResults", "from_activations", "run", "sweep"]
 
-_HOMES = {"Results": "_results", "SweepResults": "_results", "run": "_running", "sweep": "_running"}
+_HOMES = {
+    "Results": "_results",
+    "SweepResults": "_results",
+    "run": "_running",
+    "sweep": "_running",
+    "from_activations": "_activations",
+}
 _SUBMODULES = ("analysis", "causal", "dull", "geometry", "graphs", "model", "plots", "samplers", "studies")
 
 

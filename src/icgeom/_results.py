@@ -21,7 +21,6 @@ from icgeom._report.sweeps import sweep_figures
 from icgeom._report.tables import csv_text
 from icgeom.analysis import Claim, Comparison
 from icgeom.analysis._measurements import Metric
-from icgeom.analysis._pooling import pooled_means
 from icgeom.analysis._run import RunResult
 from icgeom.analysis._search import metric_arrays
 from icgeom.analysis._sweep import SweepResult
@@ -56,7 +55,7 @@ class _Opened(ABC):
         return list(self._figures())
 
     def figure(self, name: str | None = None) -> go.Figure:
-        """A figure by its name, with or without its number: "fig01", "grid_layout". Unnamed, the first.
+        """A figure by its `name`, with or without its number: "fig01", "grid_layout". Unnamed, the first.
 
         Raises:
             ValueError: There is no figure of that name.
@@ -133,7 +132,7 @@ class Results(_Opened):
         return {name: draw for name, (_, draw) in self._run.figures.items()}
 
     def metrics(self, task: str) -> xr.Dataset:
-        """The fit, correlation and p for every plane × context × layer, and accuracy by prompt and word."""
+        """The fit, correlation and p of `task` for every plane × context × layer, and accuracy by prompt and word."""
         return copy.deepcopy(self._run.tasks[self._known(task)].once(metric_arrays))
 
     def table(self) -> pd.DataFrame:
@@ -165,7 +164,8 @@ class Results(_Opened):
         entry = measured._recorded(name)
         if draw not in range(len(entry.draws)):
             raise InputError(f"Condition {name!r} has draws 0 to {len(entry.draws) - 1}, so there is no draw {draw!r}.")
-        means = pooled_means(self._run.folder, entry.units[draw :: len(entry.draws)])
+        pool = measured.pool(name)
+        means = measured.means(name, draw if pool.over_draws else range(pool.n_samples))
         coords = {"layer": measured.entry.layers, "word": entry.draws[draw]}
         return xr.DataArray(means, dims=("layer", "word", "d_model"), coords=coords)
 
@@ -236,7 +236,7 @@ class SweepResults(_Opened):
         return sweep_figures(self._sweep)
 
     def results(self, model: str) -> Results:
-        """One model's own results. Its tasks are named `<task>+<word set>+<seed>`."""
+        """The results of one `model`. Its tasks are named `<task>+<word set>+<seed>`."""
         runs = self._sweep.runs
         if model not in runs:
             raise InputError(f"The sweep has no results for {model!r}. {did_you_mean(model, runs)}")

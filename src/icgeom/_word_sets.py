@@ -39,9 +39,6 @@ BUILT_IN = UNRELATED | CALENDARS
 # Stands for the node names of the task's edge list.
 LABELS = "labels"
 
-# Read with no task, each word ends these sentences (Figure 8).
-NEUTRAL_SENTENCES = ("The word is", "She wrote down", "I was thinking about", "Here is one more:")
-
 
 def known_cycle(words: list[str]) -> list[str] | None:
     """The words in calendar order, if they are a whole calendar, in full or cut short, in any case."""

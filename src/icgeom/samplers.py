@@ -1,5 +1,6 @@
 """How a prompt's sequence of nodes is drawn."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, runtime_checkable
 
@@ -9,7 +10,18 @@ from jaxtyping import Float, Int
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
 
-__all__ = ["Balanced", "NonBacktracking", "Pairs", "Sampler", "Walk"]
+__all__ = ["Balanced", "NonBacktracking", "Pairs", "Sampler", "Walk", "generator"]
+
+
+def generator(seed: int, *purpose: object) -> np.random.Generator:
+    """Random numbers for one `purpose` under a run's `seed`, so that adding one thing to a config moves no other.
+
+    Example:
+        >>> bool(generator(0, "placebo", 3).random() == generator(0, "placebo", 3).random())
+        True
+    """
+    digest = hashlib.sha256("|".join(map(str, (seed, *purpose))).encode()).digest()
+    return np.random.default_rng(int.from_bytes(digest))
 
 
 @runtime_checkable

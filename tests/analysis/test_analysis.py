@@ -14,11 +14,10 @@ from synthetic import World, no_learner, perfect_learner, taught_shape, unit_pos
 import icgeom
 from icgeom import graphs
 from icgeom._engine.store import RunFolder
-from icgeom.analysis import _pooling
+from icgeom.analysis import Estimate, _pooling
 from icgeom.analysis._behaviour import log_binned
-from icgeom.analysis._estimates import jackknife
 from icgeom.analysis._measures import View
-from icgeom.analysis._pooling import ACROSS_HALVES, Pool, Totals
+from icgeom.analysis._pooling import Pool, Totals
 from icgeom.analysis._search import metric_arrays
 from icgeom.studies.learning import accuracy_rivals
 from icgeom.studies.patching._effects import lookup_effect
@@ -113,9 +112,9 @@ def test_the_pooled_fits_interval_covers_at_twelve_draws(words):
     estimates = []
     for _ in range(300):
         means = signal + words * rng.normal(size=(12, 1, 1, 16, 32)) + 0.5 * rng.normal(size=(12, 1, 2, 16, 32))
-        pool = Pool(lambda at, *_, means=means: Totals(means[at], np.ones((2, 16))), [[0]] * 12, True, ACROSS_HALVES)
+        pool = Pool(lambda at, *_, means=means: Totals(means[at], np.ones((2, 16))), [[0]] * 12, True)
         (grams,) = pool.replicates(-1, np.zeros(12, int))
-        estimates.append(jackknife(View.of(grams[:, 0], grid, (1, 2)).fit, (0, 1)))
+        estimates.append(Estimate.jackknife(View.of(grams[:, 0], grid, (1, 2)).fit, (0, 1)))
     truth = np.mean([estimate.value for estimate in estimates])
     assert np.mean([estimate.low <= truth <= estimate.high for estimate in estimates]) >= 0.9
 
@@ -166,7 +165,7 @@ def test_lookup_prediction_equals_the_trace_formula(graph):
 def test_accuracy_rivals_equal_a_plain_loop(tiny_info, tmp_path, sampler):
     task = World(tiny_info).record(tmp_path, graph="grid:3x3", sampler=sampler, prompts=2).tasks["it"]
     behaviour, adjacency = task.behaviour(), task.graph.adjacency
-    rivals, nodes = accuracy_rivals(behaviour, task.graph), behaviour.nodes[1]
+    rivals, nodes = accuracy_rivals(task), behaviour.nodes[1]
     for column, place in enumerate(behaviour.places[:60]):
         followers = [nodes[before + 1] for before in behaviour.places[:column] if nodes[before] == nodes[place]]
         counts = np.bincount(followers, minlength=9) + 1 / 9

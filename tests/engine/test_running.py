@@ -13,7 +13,7 @@ from scipy.spatial import procrustes
 import icgeom
 from icgeom._engine.store import RunFolder
 from icgeom.model import Model
-from icgeom.studies.heads._scores import head_scores, top_heads
+from icgeom.studies.heads import head_scores, top_heads
 from icgeom.studies.patching import patchings
 
 WORDS = ["Tue", "Thu", "café", "milk", "日本"]

@@ -5,9 +5,9 @@ from synthetic import World, no_learner, resolved
 
 from icgeom import graphs
 from icgeom._errors import InputError
-from icgeom.analysis._behaviour import bigram_counter
 from icgeom.samplers import Walk
 from icgeom.studies import divergence
+from icgeom.studies._common import bigram_counter
 
 CLOCKWISE = np.roll(np.eye(6), 1, axis=1)
 BIASED = graphs.Graph(3 * CLOCKWISE + CLOCKWISE.T)

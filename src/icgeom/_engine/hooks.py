@@ -27,7 +27,7 @@ class Studies:
 
     @property
     def schema(self) -> type[Config]:
-        return config_schema(*(table for _, table in self.having("options")))
+        return config_schema(*dict.fromkeys(table for _, table in self.having("options")))  # Studies may share one.
 
     def having(self, hook: str) -> list[tuple[object, Any]]:
         return [(study, getattr(study, hook)) for study in (*self.built_in, *self.outside) if hasattr(study, hook)]

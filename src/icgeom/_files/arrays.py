@@ -13,14 +13,16 @@ from typing import IO, Any
 import numpy as np
 
 from icgeom._arrays import to_numpy
+from icgeom._errors import InputError
 from icgeom._files import text
 
 Arrays = dict[str, np.ndarray]
 
 
-def read_arrays(path: str | Path, limit: int) -> Arrays:
-    """A file's arrays by name, all dense. A file with one nameless array gives it the name ""."""
-    kind = text.extension(path)
+def read_arrays(path: str | Path, limit: int = text.TABLE_LIMIT) -> Arrays:
+    """The arrays in the file at `path`, by name, if they take no more than `limit` bytes. A lone one is named ""."""
+    if (kind := text.extension(path)) not in READERS:
+        raise InputError(f"{path} is no file of arrays, such as .npy, .npz, .safetensors or .pt.")
     text.check_file(path, limit)
     with text.reading(path, f"a {kind} file of plain arrays"), _opened(path, limit) as file:
         if kind in (".npz", ".pt", ".pth") and zipfile.is_zipfile(file):

@@ -4,7 +4,7 @@ import base64
 import html
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +15,6 @@ from plotly.colors import get_colorscale, hex_to_rgb
 from plotly.io import to_json
 
 from icgeom._engine.store import plain
-from icgeom.analysis import Measurements
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"
@@ -83,10 +82,25 @@ class Chart:
         return {"data": []} | spec | {"layout": {"width": 640, "height": 420} | spec.get("layout", {})}
 
 
-Figures = Mapping[str, Callable[[Measurements], Chart]]
-
-
 class Canvas:
+    """A grid of panels in icgeom's style. All sizes are in pixels, and all text is plain text.
+
+    Args:
+        rows, columns: How many panels there are.
+        size: Each panel's width and height.
+        gap: The room between columns, and between rows.
+        left, right, top, bottom: The margins. A legend needs about 175 on the right.
+
+    Attributes:
+        traces: The plotly traces so far, as dictionaries.
+
+    Example:
+        >>> canvas = Canvas()
+        >>> panel = canvas.panel().axes("layer", "gain")
+        >>> panel.points([0, 1], [[0.1, 0.3], [0.0, 0.2], [0.2, 0.4]], "mine", COLOURS[0])
+        >>> chart = canvas.chart("The gain", "With 95% intervals.")
+    """
+
     def __init__(
         self,
         rows: int = 1,
@@ -109,6 +123,8 @@ class Canvas:
         self._headings: dict[tuple[int, int], tuple[str, str]] = {}
 
     def panel(self, row: int = 0, column: int = 0, title: str = "", font_size: int = 13, score: str = "") -> "Panel":
+        """The panel at `row` and `column`, from 0, under its `title` and `score` in `font_size`."""
+        title, score = (literal(text).replace("\n", "<br>") for text in (title, score))
         number = row * self._columns + column + 1
         suffix = "" if number == 1 else str(number)
         left, top = column * (self.size[0] + self._gap[0]), row * (self.size[1] + self._gap[1])
@@ -131,12 +147,13 @@ class Canvas:
             titles[f"x{number if number > 1 else ''}"] = ", ".join(filter(None, parts)).replace("<br>", ", ")
         return titles
 
-    def first_mention(self, name: str) -> bool:
+    def _first_mention(self, name: str) -> bool:
         is_new = bool(name) and name not in self._in_legend
         self._in_legend.add(name)
         return is_new
 
     def spec(self, title: str) -> Spec:
+        """The figure as plain data, under its `title`."""
         margin, (width, height) = self._margin, self._inner
         layout = {
             "width": width + margin["l"] + margin["r"],
@@ -162,6 +179,7 @@ class Canvas:
         return plain({"data": self.traces, "layout": layout | self.layout})
 
     def chart(self, title: str, caption: str) -> Chart:
+        """The finished figure, with its `title` and `caption`."""
         return Chart(title, caption, self.spec(title))
 
 
@@ -171,6 +189,12 @@ def _bars(middle: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, An
 
 @dataclass(frozen=True)
 class Panel:
+    """One pair of axes on a `Canvas`, as `Canvas.panel` gives it.
+
+    Attributes:
+        x, y: The plotly settings of its axes, which may be changed.
+    """
+
     canvas: Canvas
     row: int
     suffix: str
@@ -178,7 +202,9 @@ class Panel:
     y: dict[str, Any]
 
     def axes(self, x: str = "", y: str = "", *, log_x: bool = False, y_range: Sequence[float] = ()) -> "Panel":
-        self.x["title"], self.y["title"] = ({"text": text, "standoff": 6, "font": {"size": 12}} for text in (x, y))
+        """Name the axes `x` and `y`. `log_x` makes the first logarithmic, and `y_range` fixes the second's ends."""
+        for axis, text in ((self.x, x), (self.y, y)):
+            axis["title"] = {"text": literal(text), "standoff": 6, "font": {"size": 12}}
         if log_x:
             self.x.update(type="log", tickvals=LOG_TICKS, ticktext=[f"{tick:,}" for tick in LOG_TICKS])
         if y_range:
@@ -186,32 +212,43 @@ class Panel:
         return self
 
     def categories(self, axis: str, names: Sequence[Any], **style: Any) -> None:
-        """Ticks by position, so that a word which looks like a number or a date stays as it is."""
+        """Put `names` at 0, 1, … on the `axis` "x" or "y", with plotly's axis settings in `style`."""
+        # By position, so that a word which looks like a number or a date stays as it is.
         ticks = {"tickvals": list(range(len(names))), "ticktext": [literal(str(name)) for name in names]}
         (self.x if axis == "x" else self.y).update({**ticks, "range": [-0.5, len(names) - 0.5], **style})
 
     def add(self, name: str = "", **trace: Any) -> None:
-        legend = {"name": literal(name), "legendgroup": name, "showlegend": self.canvas.first_mention(name)}
+        """Any plotly `trace`, called `name` in the legend."""
+        legend = {"name": literal(name), "legendgroup": name, "showlegend": self.canvas._first_mention(name)}
         numbers: dict[str, Any] = {key: listed(trace[key]) for key in ("x", "y", "z") if key in trace}
         where = {"xaxis": f"x{self.suffix}", "yaxis": f"y{self.suffix}"}
         self.canvas.traces.append({"type": "scatter", **where, **legend, **trace, **numbers})
 
     def note(self, text: str, x: float, y: float, **style: Any) -> None:
+        """An annotation in plotly's markup and `style`, with its `text` at the fractions `x` and `y` of the panel."""
         where = {"x": x, "y": y, "xref": f"x{self.suffix} domain", "yref": f"y{self.suffix} domain"}
         self.canvas.layout["annotations"].append({"text": text, "showarrow": False, **where, **style})
 
+    def name_row(self, text: str) -> None:
+        """Write `text` up the panel's left side, as the name of its row."""
+        self.canvas.row_names[self.row] = text = literal(text)
+        self.note(text, 0, 0.5, xanchor="right", xshift=-6, textangle=-90, font={"size": 13}, name="heading")
+
     def label(self, text: str, x: float, y: float, **style: Any) -> None:
+        """As `note`, with its `text` and `style`, at the values `x` and `y`."""
         where = {"x": float(x), "y": float(y), "xref": f"x{self.suffix}", "yref": f"y{self.suffix}"}
         self.canvas.layout["annotations"].append({"text": text, "showarrow": False, **where, **style})
 
     def line(self, x: Any, y: Any, name: str, colour: str, dash: str = "solid", width: float = 1.6) -> None:
+        """A line through `x` and `y`, called `name`, of that `colour`, `dash` and `width`."""
         self.add(name, x=x, y=y, mode="lines", line={"color": colour, "dash": dash, "width": width})
 
     def level(self, x: Any, height: float, name: str, dash: str = "dot") -> None:
+        """A thin line with that `dash` at `height`, across the range of `x`, called `name`."""
         self.line([min(x), max(x)], [height, height], name, INK, dash, 1)
 
     def band(self, x: Any, band: Any, name: str, colour: str, dash: str = "solid") -> None:
-        """A curve [value, low, high] over its shaded interval."""
+        """A curve over `x` with its interval, from `band` [value, low, high], with `name`, `colour` and `dash`."""
         middle, low, high = np.asarray(band, dtype=float)
         known = np.isfinite(low)
         if known.any():
@@ -230,7 +267,7 @@ class Panel:
         self.canvas.traces[-1]["error_y"] = _bars(middle, low, high) | {"visible": False}
 
     def points(self, x: Any, band: Any, name: str, colour: str, joined: bool = False, **marker: Any) -> None:
-        """Values [value, low, high] with error bars."""
+        """As `band`, with `x`, `name` and `colour`, but as points with bars, perhaps `joined`, in plotly's `marker`."""
         middle, low, high = np.asarray(band, dtype=float)
         self.add(
             name,
@@ -243,7 +280,7 @@ class Panel:
         )
 
     def heat(self, values: Any, title: str, top: float = 1, numbered: bool = False) -> None:
-        """Cells by position, from 0 to `top`. The figure's first map carries the colour bar."""
+        """A map of `values` from 0 to `top`, perhaps `numbered`. The first has a colour bar with that `title`."""
         is_first = not any(trace["type"] == "heatmap" for trace in self.canvas.traces)
         # No text colour reads well on the middle of a dark-to-light scale, so numbered cells stay light.
         numbers: dict[str, Any] = {"texttemplate": "%{z:.2f}", "textfont": {"color": "black"}} if numbered else {}

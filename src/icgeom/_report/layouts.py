@@ -92,8 +92,9 @@ def word_labels(
 
 
 def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, words: Sequence[str]) -> Panel:
+    """Draw a `view` of the `words` on their graph's edges, at `row` and `column` of a `canvas`, under its `title`."""
     small = min(canvas.size) < 260
-    panel = canvas.panel(row, column, literal(title), 11 if small else 13, f"fit {number(float(view.fit))}")
+    panel = canvas.panel(row, column, title, 11 if small else 13, f"fit {number(float(view.fit))}")
     draw_points(panel, view.aligned, view.graph, words)
     note = variance_note(view.components, view.explained)
     panel.note(note, 0.5, 0, yanchor="top", yshift=-2, font={"size": 10 if small else 12, "color": "#555555"})
@@ -101,7 +102,7 @@ def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, wor
 
 
 def layout_figure(layout: Any, graph: Graph, words: Sequence[str] | None = None, *, title: str = "") -> go.Figure:
-    """Draw a layout [node, 2] or [node, 3] with the graph's edges, turned to match the graph's positions."""
+    """Draw a `layout` [node, 2] or [node, 3] of `words` under a `title`, turned to match `graph`, with its edges."""
     points = as_float(layout, "layout")
     if points.ndim != 2 or points.shape[1] < 2:
         raise InputError(f"A layout to draw has shape [nodes, 2] or [nodes, 3], not {list(points.shape)}.")
@@ -136,13 +137,3 @@ def _draw_in_space(canvas: Canvas, aligned: Float[np.ndarray, "node axis"], grap
     hidden = {"showticklabels": False, "zeroline": False, "title": {"text": ""}}
     camera = {"eye": {"x": 1.5, "y": 1.1, "z": 1.3}}
     canvas.layout["scene"] = {"aspectmode": "data", "camera": camera, **{f"{a}axis": hidden for a in "xyz"}}
-
-
-def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
-    spare = max(0, 3 - columns) * 110  # room for the title
-    return Canvas(rows, columns, size=(200, 200), gap=(12, gap), left=48 + spare, right=14 + spare, top=top, bottom=26)
-
-
-def row_name(panel: Panel, text: str) -> None:
-    panel.canvas.row_names[panel.row] = text
-    panel.note(text, 0, 0.5, xanchor="right", xshift=-6, textangle=-90, font={"size": 13}, name="heading")

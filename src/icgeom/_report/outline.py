@@ -55,7 +55,7 @@ class Outline:
 def _section(study: object, studies: Studies) -> Section:
     opening = re.match(r"[^?.]+\?", " ".join((inspect.getdoc(study) or "").split()))
     question = opening[0] if opening else f"The study {study_name(study)}"
-    return Section(question, -1 if studies.is_outside(study) else getattr(study, "lead", None))
+    return Section(question, -1 if studies.is_outside(study) else getattr(study, "report_rank", None))
 
 
 def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task: str) -> list[str]:

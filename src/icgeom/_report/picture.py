@@ -17,17 +17,13 @@ _SIDE, _FONT_SIZE = 220, 12
 def picture(task: Measurements, subject: str) -> dict[str, Any]:
     pool, plane = task.pool(), plane_label(task.components)
     dots = f"a node, pooled over {pool.n_samples} draws" if pool.over_draws else "a word"
-    # Format 1 scores even and odd samples apart, so no one picture has the summary's fit.
-    note = (
-        "" if task.entry.halves else " These fits use all prompts, and differ from the held-out ones in the findings."
-    )
     where = "" if task.layer is None else f", {task.where}"
     panels = (("the task", "task"), ("shuffled", task.control_of("task")))
     return {
         "side": _SIDE,
         "font_size": _FONT_SIZE,
         "panels": [_panel(title, task.view(condition), task.words(condition)) for title, condition in panels],
-        "caption": f"{subject}: mean activations in {plane}{where}. A dot is {dots}, and a line is an edge.{note}",
+        "caption": f"{subject}: mean activations in {plane}{where}. A dot is {dots}, and a line is an edge.",
     }
 
 

@@ -122,7 +122,7 @@ def provenance(manifests: Mapping[str, Manifest], names: Mapping[str, str], is_s
     runs = list(manifests.values())
     has_variants = is_sweep or any(list(each.tasks) != list(each.config["tasks"]) for each in runs)
     command = "sweep" if has_variants else "run"
-    config = _recipe(command, runs) if runs else None
+    config = _recipe(command, runs) if runs and all(each.config["tasks"] for each in runs) else None
     versions = [", ".join(f"{name} {version}" for name, version in each.libraries.items()) for each in runs]
     rows = [
         [
@@ -137,6 +137,7 @@ def provenance(manifests: Mapping[str, Manifest], names: Mapping[str, str], is_s
     ]
     return {
         "command": command,
+        "is_from_activations": len(runs) == 1 and not runs[0].config["tasks"],
         "config": config and tomli_w.dumps(without_paths(config, names)),
         "files": sorted({names[path] for path in _paths_in(config)}),
         "objects": list(dict.fromkeys(item for each in runs for item in _from_python(each))) if config else [],

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from icgeom import geometry
-from icgeom._report.canvas import COLOURS, DASHES, GREY, Canvas, Chart, Panel, literal
+from icgeom._report.canvas import COLOURS, DASHES, GREY, Canvas, Chart, Panel
 from icgeom._report.rulings import span
 from icgeom.analysis import Measurements
 from icgeom.analysis._behaviour import log_binned
-from icgeom.analysis._estimates import UNIT_RANGE, known_band
+from icgeom.analysis._estimates import UNIT_RANGE, Estimate
 from icgeom.analysis._sweep import SweepResult
 
 _MOST_COLUMNS = 3
@@ -32,7 +32,7 @@ def _canvas(sweep: SweepResult, bottom: int = 55) -> tuple[Canvas, dict[str, Pan
     columns = min(len(sweep.task_names), _MOST_COLUMNS)
     rows = -(-len(sweep.task_names) // columns)
     canvas = Canvas(rows, columns, size=(260, 250), gap=(65, bottom + 35), right=200, bottom=bottom)
-    panels = {task: canvas.panel(*divmod(place, columns), literal(task)) for place, task in enumerate(sweep.task_names)}
+    panels = {task: canvas.panel(*divmod(place, columns), task) for place, task in enumerate(sweep.task_names)}
     return canvas, panels
 
 
@@ -79,7 +79,7 @@ def _gain_chart(sweep: SweepResult) -> Chart:
     for task, panel in panels.items():
         panel.axes("relative depth", "gain in share").level([0, 1], 0, "no gain")
         for variants, depth, name, colour in _by_depth(sweep, task):
-            gains = np.array([known_band(each.shares(each.judged).gains_by_layer)[0] for each in variants])
+            gains = np.array([Estimate.band(each.shares(each.judged).gains_by_layer)[0] for each in variants])
             panel.band(depth, [gains.mean(axis=0), gains.min(axis=0), gains.max(axis=0)], name, colour)
             panel.level([0, 1], geometry.gain_bar(variants[0].graph), "the bar", "dash")
     caption = (
@@ -105,7 +105,11 @@ def _accuracy_chart(sweep: SweepResult) -> Chart:
             lengths, binned = log_binned(places, curves)
             spans[variants[0].chance] = lengths
             panel.band(
-                lengths, known_band(binned).clip(*UNIT_RANGE), name, colour, DASHES[place // len(COLOURS) % len(DASHES)]
+                lengths,
+                Estimate.band(binned).clip(*UNIT_RANGE),
+                name,
+                colour,
+                DASHES[place // len(COLOURS) % len(DASHES)],
             )
         for chance, lengths in spans.items():
             panel.level(lengths, chance, "chance")

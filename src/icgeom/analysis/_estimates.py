@@ -4,12 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import stdtrit
 
 from icgeom import geometry
 
 # A statistic of all samples, followed by its value with each sample left out. Two of these from
 # paired conditions subtract to the replicates of their difference.
 Replicates = Float[np.ndarray, " replicate"]
+
+Bounds = tuple[float, float] | None
 
 UNIT_RANGE = (0.0, 1.0)
 
@@ -37,44 +40,30 @@ class Estimate(NamedTuple):
         """`[low, high]`."""
         return [self.low, self.high]
 
+    @classmethod
+    def of(cls, values: Float[np.ndarray, " sample"], bounds: Bounds = None) -> "Estimate":
+        """The mean of those `values` that are known, one for each sample. Its t interval is cut to `bounds`."""
+        return cls(*cls.band(values, bounds).tolist())
+
+    @staticmethod
+    def band(values: Float[np.ndarray, "sample ..."], bounds: Bounds = None) -> Float[np.ndarray, "3 ..."]:
+        """As `of`, for `values` with further axes: the mean, low and high, within `bounds`, ready to be drawn."""
+        known = np.isfinite(values)
+        count = known.sum(axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            middle = np.sum(values, axis=0, where=known) / count
+            variance = np.sum((values - middle) ** 2, axis=0, where=known) / (count - 1)
+            reach = stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
+        return np.stack([middle, *np.clip([middle - reach, middle + reach], *bounds or (-np.inf, np.inf))])
+
+    @classmethod
+    def jackknife(cls, replicates: Replicates, bounds: Bounds = None) -> "Estimate":
+        """From `replicates`: a statistic of all samples, and then with each left out. It lies within `bounds`."""
+        if len(replicates) < 3 or not np.isfinite(replicates).all():
+            return cls(float(replicates[0]))
+        interval = geometry.jackknife_interval(replicates[0], replicates[1:], bounds=bounds)
+        return cls(float(replicates[0]), float(interval.low), float(interval.high))
+
 
 def number(value: float, digits: int = 2) -> str:
     return "undefined" if np.isnan(value) else f"{round(value, digits) + 0.0:.{digits}f}".replace("-", "−")
-
-
-def jackknife(replicates: Replicates, bounds: tuple[float, float] | None = None) -> Estimate:
-    if len(replicates) < 3 or not np.isfinite(replicates).all():
-        return Estimate(float(replicates[0]))
-    interval = geometry.jackknife_interval(replicates[0], replicates[1:], bounds=bounds)
-    return Estimate(float(replicates[0]), float(interval.low), float(interval.high))
-
-
-def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:
-    total, count = values.sum(axis=0, keepdims=True), len(values)
-    return np.concatenate([total / count, (total - values) / (count - 1) if count > 1 else total * np.nan])
-
-
-def mean(values: Float[np.ndarray, " sample"], bounds: tuple[float, float] | None = None) -> Estimate:
-    return Estimate(*(float(part) for part in band(values, bounds)))
-
-
-def known_mean(values: Float[np.ndarray, " sample"]) -> Estimate:
-    """Over the samples that have a value."""
-    known = values[np.isfinite(values)]
-    return mean(known) if len(known) else Estimate(np.nan)
-
-
-def known_band(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "3 ..."]:
-    return np.apply_along_axis(known_mean, 0, values)
-
-
-def band(
-    values: Float[np.ndarray, "sample ..."], bounds: tuple[float, float] | None = None
-) -> Float[np.ndarray, "3 ..."]:
-    """The mean over samples, and the two ends of its t interval."""
-    middle = values.mean(axis=0)
-    if len(values) < 2 or not np.isfinite(values).all():
-        return np.stack([middle, middle * np.nan, middle * np.nan])
-    interval = geometry.mean_interval(values)
-    ends = np.stack([interval.low, interval.high])
-    return np.stack([middle, *(np.clip(ends, *bounds) if bounds else ends)])

@@ -18,7 +18,6 @@ Statistic = Callable[[Grams], Values]
 
 # Below this share of the variance, a component is rounding noise.
 _LEAST_SHARE = 1e-12
-_SPACED = 5
 # Up to this many nodes, all eigenvectors of a whole batch come sooner than a few of each matrix.
 _SOLVED_WHOLE = 32
 # How many numbers one array of a batch may hold, which bounds the memory of the analysis.
@@ -30,16 +29,9 @@ def plane_name(components: Sequence[int]) -> str:
 
 
 def plane_label(components: Sequence[int]) -> str:
+    """Principal `components`, counted from 1, as a reader knows them: "PC3–4"."""
     is_run = list(components) == list(range(components[0], components[-1] + 1))
     return f"PC{components[0]}–{components[-1]}" if is_run else "PC" + ",".join(map(str, components))
-
-
-def spaced(count: int, including: int) -> list[int]:
-    """A few evenly spaced indices from 0, with the nearest later one giving way to `including`."""
-    indices = np.unique(np.linspace(0, count - 1, _SPACED).round().astype(int))
-    movable = np.abs(indices - including % count) + np.where((indices == 0) & (including != 0), count, 0)
-    indices[movable.argmin()] = including % count
-    return sorted(set(indices.tolist()))
 
 
 def where_defined(function: Callable[[np.ndarray], np.ndarray], matrices: np.ndarray) -> np.ndarray:
@@ -54,13 +46,6 @@ def where_defined(function: Callable[[np.ndarray], np.ndarray], matrices: np.nda
     result = np.full(defined.shape + values.shape[1:], np.nan)
     result[defined] = values
     return result
-
-
-def gram_of(means: Float[np.ndarray, "*batch node d_model"]) -> Grams:
-    def varied(some: np.ndarray) -> np.ndarray:
-        return geometry.gram(some, normalize=False)
-
-    return where_defined(varied, means - means[..., :1, :])
 
 
 def scores_of(grams: Grams, count: int | None = None) -> Float[np.ndarray, "*batch node component"]:
@@ -98,7 +83,15 @@ class Leading(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """Principal components of word means, and the graph to look for in them."""
+    """Principal components of word means, and the graph to look for in them, as `Measurements.view` gives them.
+
+    `icgeom.plots.draw_view` draws one, and `dataclasses.replace` looks for another graph or in other components.
+
+    Attributes:
+        leading: The first components' scores, and the total variance.
+        graph: What is looked for.
+        components: Where, counted from 1.
+    """
 
     leading: Leading
     graph: Graph
@@ -106,14 +99,17 @@ class View:
 
     @classmethod
     def of(cls, grams: Grams, graph: Graph, components: Sequence[int]) -> "View":
+        """From centred Gram matrices `grams` [..., node, node], to look for `graph` in `components`."""
         return cls(Leading.of([grams[None]], max(components)).at(0), graph, components)
 
     @property
     def scores(self) -> Float[np.ndarray, "*batch node component"]:
+        """The words' coordinates in the first components."""
         return self.leading.scores
 
     @property
     def explained(self) -> Float[np.ndarray, "*batch shown"]:
+        """The part of the variance in each of `components`."""
         variance = np.nansum(self.scores**2, axis=-2)
         # Across halves, noise makes some variances negative.
         total = np.maximum(self.leading.total, variance.sum(axis=-1))[..., None]
@@ -121,16 +117,18 @@ class View:
 
     @property
     def layout(self) -> Float[np.ndarray, "*batch node shown"]:
+        """The words' coordinates in `components`."""
         has_spread = self.explained.sum(axis=-1)[..., None, None] > _LEAST_SHARE
         return np.where(has_spread, self.scores[..., np.array(self.components) - 1], np.nan)
 
     def measure(self, metric: Callable[..., np.ndarray]) -> np.ndarray:
-        """NaN where a node is missing."""
+        """A `metric` of the layout and the graph. NaN where a node is missing."""
         return where_defined(lambda layouts: metric(layouts, self.graph), self.layout)
 
     @property
     def fit(self) -> Values:
-        """On the nodes that are there. One at the centre adds only its own position's variance to the fit's terms."""
+        """The layout's Procrustes fit to the graph, on the nodes that are there."""
+        # A node at the centre adds only its own position's variance to the fit's terms.
         layout, positions = self.layout, self.graph.positions
         fit = where_defined(lambda some: geometry.procrustes_fit(some, self.graph), np.nan_to_num(layout))
         there = (centered_on(positions, np.isfinite(layout[..., 0])) ** 2).sum(axis=(-2, -1))
@@ -138,40 +136,21 @@ class View:
 
     @property
     def correlation(self) -> Values:
+        """Of the layout's distances with those on the graph."""
         if self.graph._is_complete:
             return np.full(self.layout.shape[:-2], np.nan)
         return self.measure(geometry.neighbor_distance_correlation)
 
     @property
     def aligned(self) -> Float[np.ndarray, "*batch node shown"]:
+        """The layout, turned and scaled to match the graph's positions."""
         aligned = where_defined(lambda some: geometry.align(some, self.graph), np.nan_to_num(self.layout))
         return np.where(np.isfinite(self.layout[..., :1]), aligned, np.nan)
 
 
-def squared_between(grams: Grams, rows: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, "*batch pair"]:
-    return grams[..., rows, rows] + grams[..., columns, columns] - 2 * grams[..., rows, columns]
-
-
-def energy_on(graph: Graph) -> Statistic:
+def dirichlet_energy(grams: Grams, graph: Graph) -> Values:
     """`geometry.dirichlet_energy`, straight from the Gram matrix."""
-    weights = (graph.weights + graph.weights.T)[tuple(graph.edges.T)]
-
-    def energy(grams: Grams) -> Values:
-        along_edges = np.average(squared_between(grams, *graph.edges.T), axis=-1, weights=weights)
-        return along_edges * (graph.n_nodes - 1) / (2 * np.trace(grams, axis1=-2, axis2=-1))
-
-    return energy
-
-
-def eigenspace_variance(grams: Grams, graph: Graph) -> Float[np.ndarray, "*batch eigenspace"]:
-    spectrum = graph._spectrum
-    power = (spectrum.vectors * (grams @ spectrum.vectors)).sum(axis=-2)
-    return np.add.reduceat(power, spectrum.starts, axis=-1) / (graph.n_nodes - 1)
-
-
-def first_eigenspace_share(graph: Graph) -> Statistic:
-    def share(grams: Grams) -> Values:
-        variance = eigenspace_variance(grams, graph)
-        return variance[..., 0] / variance.sum(axis=-1)
-
-    return share
+    (rows, columns), weights = graph.edges.T, graph.weights + graph.weights.T
+    squared = grams[..., rows, rows] + grams[..., columns, columns] - 2 * grams[..., rows, columns]
+    along_edges = np.average(squared, axis=-1, weights=weights[rows, columns])
+    return along_edges * (graph.n_nodes - 1) / (2 * np.trace(grams, axis1=-2, axis2=-1))

@@ -4,17 +4,17 @@ A sample is a word draw, or a prompt where there is only one draw. Every rule of
 only one sample of a large graph is in memory at a time, and leaving one out is a subtraction.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Final, Literal, NamedTuple
+from typing import Any, Final, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from einops import rearrange
 from jaxtyping import Float, Int
 
 from icgeom._engine.store import ConditionEntry, RunFolder
-from icgeom.analysis._measures import AT_ONCE, Grams, gram_of
+from icgeom.analysis._measures import AT_ONCE, Grams
 from icgeom.geometry._halves import as_halves
 from icgeom.geometry._pooling import _mean_gram, _pairs, _squared_distances
 
@@ -23,13 +23,14 @@ CROSSED: Final = "crossed"
 Window = int | Literal["crossed"]
 Layers = Int[np.ndarray, " sample"]
 Parts = tuple[np.ndarray, ...]
+Result = TypeVar("Result")
 
 # Below this correlation of two halves' means, their common variance is too small to divide by.
 LEAST_AGREEMENT = 0.25
 
 
 class Totals(NamedTuple):
-    """One window's sums and counts. A folder of format 1 has a single "half", which is the whole window."""
+    """One window's sums and counts. A single "half" is the whole window."""
 
     sums: Float[np.ndarray, "layer half node d_model"]
     counts: Int[np.ndarray, "half node"]
@@ -95,19 +96,32 @@ def narrowed(totals: Totals) -> Totals:
     return Totals(points * counts, totals.counts)
 
 
-def pooled_means(folder: RunFolder, keys: Sequence[str]) -> Float[np.ndarray, "layer node d_model"]:
-    """Word means in the last window of prompts that share a draw. A missing word's is NaN."""
-    return stored_totals(folder, keys).whole.means[:, 0]
+class Cache:
+    """What has been worked out of one task. Arrays are kept only if they are small, and while there is room."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Any] = {}
+        self._room = 2 * AT_ONCE
+
+    def get(self, key: Hashable, compute: Callable[[], Result], size: Callable[[Result], int] = lambda _: 0) -> Result:
+        if key in self._known:
+            return self._known[key]
+        found = compute()
+        if (numbers := size(found)) <= min(self._room, AT_ONCE // 16):
+            self._known[key], self._room = found, self._room - numbers
+        return found
 
 
 @dataclass(frozen=True)
 class Rule:
-    """What a sample adds to the pool, and the Gram matrices [layer, node, node] that a sum of such parts gives."""
+    """What a sample adds to the pool, the last part being a count, and the Gram matrices that such a sum gives."""
 
     parts: Callable[[Totals], Parts]
     gram: Callable[..., Grams]
     # Samples are dealt in turn to this many groups, which are scored apart.
     groups: int = 1
+    # The rule for means that stand in for the model's, if it is another.
+    for_rivals: "Rule | None" = None
 
 
 def _distance_parts(totals: Totals) -> Parts:
@@ -125,63 +139,72 @@ def _from_distances(squared: Grams, counts: np.ndarray, log_size: np.ndarray, n_
     return np.where(_pairs(kept), _mean_gram(squared, counts, kept) * scale[:, None, None], np.nan)
 
 
-def _draw_parts(totals: Totals) -> Parts:
-    gram = gram_of(totals.means[:, 0])
-    size = np.trace(gram, axis1=-2, axis2=-1)[:, None, None]
-    return np.nan_to_num(gram / size), np.nan_to_num(size), np.isfinite(size) * 1
+BY_DISTANCES = Rule(_distance_parts, _from_distances)
 
 
-ACROSS_HALVES = Rule(_distance_parts, _from_distances)
-WHOLE_WINDOWS = Rule(lambda totals: _distance_parts(totals.whole), _from_distances)
-# Format 1 keeps the numbers that it was released with: even and odd samples apart, without draws that miss a word.
-FIRST_FORMAT_DRAWS = Rule(_draw_parts, lambda gram, size, n: gram * size / np.where(n > 0, n, np.nan) ** 2, groups=2)
-FIRST_FORMAT_PROMPTS = Rule(tuple, lambda *totals: gram_of(Totals(*totals).means[:, 0]), groups=2)
+def _size(arrays: Parts) -> int:
+    return sum(array.size for array in arrays)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Pool:
+    """A condition's samples, as `Measurements.pool` gives them.
+
+    Attributes:
+        totals: From a sample, one of the condition's windows and a slice of the recorded layers to the `sums`
+            [layer, half, node, d_model] and `counts` [half, node] of its activations.
+        prompts: Each sample's prompts.
+        over_draws: Whether a sample is a draw of words, and not a prompt.
+    """
+
     totals: Callable[[int, Window, slice], Totals]
-    # Each sample's prompts.
     prompts: Sequence[Sequence[int]]
     over_draws: bool
-    rule: Rule
-    _kept: dict[tuple, Parts] = field(default_factory=dict, init=False, compare=False)
-    _narrow: dict[tuple, Totals] = field(default_factory=dict, init=False, compare=False)
+    rule: Rule = BY_DISTANCES
+    _cache: Cache = field(default_factory=Cache)
 
     @property
     def n_samples(self) -> int:
+        """How many samples there are."""
         return len(self.prompts)
 
+    def with_means(self, means: Callable[[int], Float[np.ndarray, "half node d"]]) -> "Pool":
+        """The same samples at any layer, with `means(sample)` [half, node, d] in place of the model's."""
+
+        def totals(sample: int, *_: object) -> Totals:
+            given = means(sample)
+            return Totals(given[None], np.ones(given.shape[:2], dtype=int))
+
+        return replace(self, totals=totals, rule=self.rule.for_rivals or self.rule, _cache=Cache())
+
     def _turned(self, sample: int, window: Window, layers: slice) -> Totals:
-        """With halves, only the distances within a sample count, so a small graph's totals are narrowed and kept."""
-        if (key := (sample, window, layers.start, layers.stop, layers.step)) in self._narrow:
-            return self._narrow[key]
-        found = self.totals(sample, window, layers)
-        if len(found.counts) == 2 and 4 * found.counts.size <= found.sums.shape[-1]:
-            found = narrowed(found)
-            if sum(each.sums.size for each in self._narrow.values()) <= AT_ONCE // 2:
-                self._narrow[key] = found
-        return found
+        """With halves, only the distances within a sample count, so a small graph's totals are narrowed."""
+
+        def turned() -> Totals:
+            found = self.totals(sample, window, layers)
+            return (
+                narrowed(found) if len(found.counts) == 2 and 4 * found.counts.size <= found.sums.shape[-1] else found
+            )
+
+        return self._cache.get((self, "totals", sample, window, str(layers)), turned, _size)
 
     def _parts(self, sample: int, window: Window, layers: Layers | slice) -> Parts:
-        own = layers if isinstance(layers, slice) else slice(layers[sample], layers[sample] + 1)
-        if (key := (sample, window, own.start, own.stop, own.step)) in self._kept:
-            return self._kept[key]
-        parts = self.rule.parts(self._turned(sample, window, own))
-        # A small graph's are kept, since figures and the explorer ask for the same again.
-        if (len(self._kept) + 1) * parts[0].size <= AT_ONCE // 4:
-            self._kept[key] = parts
-        return parts
+        own = layers if isinstance(layers, slice) else slice(int(layers[sample]), int(layers[sample]) + 1)
+        key = (self, "parts", sample, window, str(own))
+        return self._cache.get(key, lambda: self.rule.parts(self._turned(sample, window, own)), _size)
 
-    def _sum(self, window: Window, layers: Layers | slice, samples: slice) -> Parts:
+    def _sum(self, window: Window, layers: Layers | slice, samples: slice = slice(None)) -> Parts:
         return reduce(_added, (self._parts(sample, window, layers) for sample in range(self.n_samples)[samples]))
 
     def grams(self, window: Window, layers: Layers | slice, samples: slice = slice(None)) -> Grams:
-        """[layer, node, node]: at each layer of a slice, or at one "layer" with each sample at its own."""
+        """The pooled Gram matrix [layer, node, node] of `samples` in a `window`.
+
+        With a slice of `layers` there is one for each. With an index for each sample, there is one in all.
+        """
         return self.rule.gram(*self._sum(window, layers, samples))
 
     def replicates(self, window: Window, layers: Layers) -> Iterator[Float[np.ndarray, "replicate group node node"]]:
-        """In batches: all samples, each at its own layer, and then all but each in turn."""
+        """In batches: the Gram matrix in `window` of all samples, each at its one of `layers`, then of all but each."""
         groups = self.rule.groups
         sums = [self._sum(window, layers, slice(group, None, groups)) for group in range(groups)]
         whole = np.concatenate([self.rule.gram(*each) for each in sums])
@@ -204,12 +227,3 @@ def distinct_prompts(condition: ConditionEntry, *originals: ConditionEntry) -> l
     n_groups = len(condition.draws) if len(condition.draws) > 1 else len(condition.units)
     groups = ([at for at in range(first, len(condition.units), n_groups) if at in kept] for first in range(n_groups))
     return [group for group in groups if group]
-
-
-def load_pool(folder: RunFolder, condition: ConditionEntry, prompts: list[list[int]], has_halves: bool) -> Pool:
-    def totals(sample: int, window: Window, layers: slice) -> Totals:
-        return stored_totals(folder, [condition.units[prompt] for prompt in prompts[sample]], window, layers)
-
-    over_draws = len(condition.draws) > 1
-    released = FIRST_FORMAT_DRAWS if over_draws else FIRST_FORMAT_PROMPTS
-    return Pool(totals, prompts, over_draws, ACROSS_HALVES if has_halves else released)

@@ -6,7 +6,16 @@ from functools import cached_property
 import numpy as np
 from jaxtyping import Float, Int
 
-from icgeom._engine.store import ConditionEntry, RunFolder
+from icgeom._engine.store import ConditionEntry, RunFolder, TaskEntry
+from icgeom._engine.tasks import averaged_words
+from icgeom._engine.tasks.lengths import halves_of
+from icgeom.analysis._pooling import Window, stored_totals
+
+_LATE_SHARE = 0.2
+
+
+def late_words(n_scored: int) -> slice:
+    return slice(n_scored - max(1, round(_LATE_SHARE * n_scored)), n_scored)
 
 
 def without_recency(
@@ -22,11 +31,53 @@ def without_recency(
 
 @dataclass(frozen=True)
 class RecordedPrompt:
-    """What is stored of one prompt, as `Measurements.prompts` gives it."""
+    """What is stored of one prompt, as `Measurements.prompts` gives it. Each part is read when it is asked for."""
 
     _folder: RunFolder
+    _task: TaskEntry
     _condition: ConditionEntry
     _key: str
+
+    def _read(self, name: str) -> np.ndarray:
+        return self._folder.read(self._key, name)[name]
+
+    @cached_property
+    def nodes(self) -> Int[np.ndarray, " word"]:
+        """The node of each word."""
+        return self._read("nodes")
+
+    @property
+    def scored(self) -> Int[np.ndarray, " scored"]:
+        """The places of the words whose successor follows the graph: of pairs, the first words."""
+        # No `between` leads on from the last word.
+        return np.arange(0, len(self.nodes) - bool(self._task.between), 2 if self._task.in_pairs else 1)
+
+    @property
+    def late(self) -> slice:
+        """The last fifth of the scored words."""
+        return late_words(len(self.scored))
+
+    @property
+    def averaged(self) -> list[Int[np.ndarray, " averaged"]]:
+        """The places of the words that are averaged in each half of the last window."""
+        start, end = self._condition.windows[-1]
+        start, end = max(0, start - max(0, end - len(self.nodes))), min(end, len(self.nodes))
+        places = np.flatnonzero(averaged_words(self._task.average, len(self.nodes)))
+        halves = halves_of(start, end) if self._task.halves else [(start, end)]
+        return [places[(first <= places) & (places < last)] for first, last in halves]
+
+    @cached_property
+    def probabilities(self) -> Float[np.ndarray, "scored node"]:
+        """What the model expects after each scored word, among the task's words. NaN if that was not recorded."""
+        if not self._task.has_predictions:
+            return np.full((len(self.scored), self._task.graph.n_nodes), np.nan)
+        return self._read("probabilities")[self.scored].astype(float)
+
+    @property
+    def chances(self) -> Float[np.ndarray, "scored node"] | None:
+        """The true chance of each next node after each scored word, if the sampler states it."""
+        rule = self._condition.rule
+        return rule.next_chances(self._condition.graph.built, self.nodes)[self.scored] if rule else None
 
     @cached_property
     def context_alone(self) -> Float[np.ndarray, "cut first second next"] | None:
@@ -38,3 +89,7 @@ class RecordedPrompt:
         if not self._condition.crossed_predictions:
             return None
         return without_recency(*self._folder.read(self._key, "crossed_probabilities", "first_words").values())
+
+    def means(self, window: Window, layer_index: int) -> Float[np.ndarray, "half node d_model"]:
+        """The word means in each half of one of its condition's windows, `window`, at `layer_index`."""
+        return stored_totals(self._folder, [self._key], window, slice(layer_index, layer_index + 1)).means[0]

@@ -9,14 +9,10 @@ from typing import Any
 from icgeom._engine.hooks import Studies, as_list, study_name, unclaimed
 from icgeom._engine.store import RunFolder, json_text, plain
 from icgeom._errors import InputError
+from icgeom.analysis._format_1 import opened
 from icgeom.analysis._measurements import Measurements
-from icgeom.analysis._summary import recording_warnings, task_numbers, with_intervals
+from icgeom.analysis._summary import with_intervals
 from icgeom.analysis._verdicts import Claim
-
-_NO_HALVES = (
-    "This folder has format 1, so its shares come from whole windows, and drift with position is not cancelled. "
-    "In a short walk, that alone can look like structure. Repeat the run to record halves."
-)
 
 
 def _split(kind: str, task: str) -> tuple[str, str]:
@@ -36,7 +32,7 @@ class RunResult:
         self.folder, self.manifest, self.studies = folder, folder.manifest(), replace(studies)
         self.studies.failures.update(self.manifest.failures)
         entries, model = self.manifest.tasks, self.manifest.model
-        self.tasks = {name: Measurements(name, entry, folder, model) for name, entry in entries.items()}
+        self.tasks = {name: opened(name, entry, folder, model) for name, entry in entries.items()}
         self.authors: dict[tuple[str, str], object] = {}  # By a claim's task and kind, once `claims` has been read.
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:
@@ -92,17 +88,14 @@ class RunResult:
     @cached_property
     def numbers(self) -> dict[str, dict[str, Any]]:
         """By task, with their `Estimate`s whole."""
-        return {
-            name: self.studies.merged("numbers", task, into=task_numbers(task)) for name, task in self.tasks.items()
-        }
+        return {name: self.studies.merged("numbers", task, into=task._numbers()) for name, task in self.tasks.items()}
 
     @cached_property
     def _cautions(self) -> list[str]:
         return [
             *self.manifest.notices,
             *self.manifest.ignored,
-            *([] if all(entry.halves for entry in self.manifest.tasks.values()) else [_NO_HALVES]),
-            *(f"{name}: {text}" for name, task in self.tasks.items() for text in recording_warnings(task)),
+            *dict.fromkeys(text for task in self.tasks.values() for text in task._warnings()),
             *(str(text) for task in self.tasks.values() for text in self.studies.listed("warnings", task)),
         ]
 

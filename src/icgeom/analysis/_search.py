@@ -1,4 +1,4 @@
-"""The fit at every context, layer and plane, and the test that corrects for such a search."""
+"""The fit at every context, layer and plane."""
 
 import itertools
 
@@ -11,16 +11,6 @@ from icgeom.analysis._measures import View, plane_name
 from icgeom.graphs import Graph
 
 _PERMUTATIONS_PER_CELL = 999
-
-
-def best_layer_p_value(task: Measurements) -> float:
-    """For the best layer's fit on all samples, corrected for having searched the layers."""
-    layouts = task.view(layer_index=slice(None)).layout
-    layouts = layouts[np.isfinite(layouts).all(axis=(1, 2))]
-    if not len(layouts):
-        return np.nan
-    test = geometry.permutation_test(geometry.procrustes_fit, layouts, task.graph, seed=task.entry.seed, search=True)
-    return float(test.p_value)
 
 
 def metric_arrays(task: Measurements) -> xr.Dataset:

@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from icgeom.analysis._estimates import Estimate, known_mean
+from icgeom import geometry
+from icgeom.analysis._estimates import Estimate
+from icgeom.analysis._verdicts import LEAST_SAMPLES
+from icgeom.graphs import Graph
 
 # A share is a part of a whole. One that lies this far outside 0 to 1 is only the noise of its denominator.
 _FARTHEST_OUTSIDE = 0.1
+# If the halves disagree in more of the samples, those that are left are the lucky ones.
+_MOST_DISAGREEING = 0.25
 
 
 def possible(shares: Float[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch"]:
@@ -22,18 +27,18 @@ def best_of(merits: Float[np.ndarray, "*batch choice"]) -> Any:
 
 
 def chosen_earlier(merits: Float[np.ndarray, "sample choice"]) -> Int[np.ndarray, " sample"]:
-    """For each sample, the choice that is best on those before it, or the last where they say nothing.
+    """For each sample, the choice (a layer, say) whose `merits` are best on the samples before it.
 
-    If all the other samples chose, the scores would depend on each other, and a t interval would be too narrow.
+    The first sample gets the last choice. If all the other samples chose, the scores would depend on each other, and
+    a t interval would be too narrow.
+
+    Example:
+        >>> chosen_earlier(np.array([[0.9, 0.1], [0.8, 0.2], [0.0, 0.3]])).tolist()
+        [1, 0, 0]
     """
     counts = np.isfinite(merits).cumsum(axis=0)
     so_far = np.where(counts > 0, np.nancumsum(merits, axis=0) / np.maximum(counts, 1), -np.inf)
     return np.append(merits.shape[1] - 1, best_of(so_far[:-1]))
-
-
-def chosen_earlier_of_any(merits: Float[np.ndarray, "sample layer eigenspace"]) -> tuple[np.ndarray, ...]:
-    """Each sample's layer and eigenspace."""
-    return np.unravel_index(chosen_earlier(merits.reshape(len(merits), -1)), merits.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -81,14 +86,34 @@ class Shares:
     @property
     def gain(self) -> Estimate:
         """The held-out gain."""
-        return known_mean(self.gains)
+        return Estimate.of(self.gains)
 
     @property
     def task(self) -> Estimate:
         """The condition's held-out share."""
-        return known_mean(np.where(np.isfinite(self.gains), self.at(self.task_by_layer), np.nan))
+        return Estimate.of(np.where(np.isfinite(self.gains), self.at(self.task_by_layer), np.nan))
 
     @property
     def control(self) -> Estimate:
         """The control's share, at the same layers."""
-        return known_mean(np.where(np.isfinite(self.gains), self.at(self.control_by_layer), np.nan))
+        return Estimate.of(np.where(np.isfinite(self.gains), self.at(self.control_by_layer), np.nan))
+
+
+def lost_samples(shares: Shares, graph: Graph, advice: str) -> tuple[str, bool]:
+    """Why some samples have no gain, if any has none, and whether that leaves too little to judge."""
+    if (chance := geometry.chance_share(graph)) >= 1:
+        return f"the shape of {graph.name} spans every arrangement of its nodes, so the share says nothing", True
+    lost, has_enough_words = np.isnan(shares.gains), shares.kept * graph.n_nodes - 1.5 > chance * (graph.n_nodes - 1)
+    disagreeing, lacking = np.sum(lost & has_enough_words), np.sum(lost & ~has_enough_words)
+    causes = [
+        f"in {count} of {len(lost)} samples {cause}"
+        for count, cause in (
+            (disagreeing, "the word means of the window's two halves barely agree"),
+            (lacking, "too many words are missing from the window"),
+        )
+        if count
+    ]
+    if not causes:
+        return "", False
+    is_decisive = shares.n_samples < LEAST_SAMPLES or disagreeing > _MOST_DISAGREEING * len(lost)
+    return f"{' and '.join(causes)}, so they have no gain: {advice}", is_decisive

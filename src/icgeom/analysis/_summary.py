@@ -1,15 +1,17 @@
 """What the summary says of every task, whichever studies there are."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from icgeom.analysis._estimates import Estimate
-from icgeom.analysis._measurements import EARLIEST, Measurements
-from icgeom.analysis._pooling import FIRST_FORMAT_DRAWS, FIRST_FORMAT_PROMPTS
+from icgeom.analysis._shares import lost_samples
 
-LEAST_KEPT = 0.6
+if TYPE_CHECKING:
+    from icgeom.analysis._measurements import Measurements
+
+_LEAST_KEPT = 0.6
 
 
 def with_intervals(entries: dict[str, Any]) -> dict[str, Any]:
@@ -23,7 +25,7 @@ def with_intervals(entries: dict[str, Any]) -> dict[str, Any]:
     return written
 
 
-def task_numbers(task: Measurements) -> dict[str, Any]:
+def task_numbers(task: "Measurements") -> dict[str, Any]:
     entry, main = task.entry, task.conditions["task"]
     numbers = {
         "graph": task.graph.name,
@@ -33,7 +35,7 @@ def task_numbers(task: Measurements) -> dict[str, Any]:
         "prompts": len(main.units),
         "draws": len(main.draws),
         "layer": task.layer,
-        "held_out_layers": [entry.layers[index] for index in task.held_out_layers()[: None if entry.halves else 2]],
+        "held_out_layers": [entry.layers[index] for index in task.held_out_layers()],
         "components": task.components,
         "chance": task.chance,
         **task.scores(),
@@ -44,7 +46,7 @@ def task_numbers(task: Measurements) -> dict[str, Any]:
     return numbers
 
 
-def recording_warnings(task: Measurements) -> Iterator[str]:
+def recording_warnings(task: "Measurements") -> Iterator[str]:
     entry = task.entry
     yield from entry.skipped
     if entry.split_words:
@@ -55,17 +57,18 @@ def recording_warnings(task: Measurements) -> Iterator[str]:
         )
     yield from _missing_words(task)
     yield from _lost_evidence(task)
-    behaviour = task.behaviour()
-    if behaviour.outsized.any():
-        worst = int(behaviour.outsized.argmax())
+    units = [task.folder.read(key, "outsized", "counts") for key in task.conditions["task"].units]
+    outsized, counts = (np.sum([unit[name][-1] for unit in units], axis=0) for name in ("outsized", "counts"))
+    if np.any(outsized):
+        worst = int(np.argmax(outsized))
         yield (
-            f"{behaviour.outsized[worst]:,} of the last window's {behaviour.averaged:,} activations at layer "
+            f"{outsized[worst]:,} of the last window's {np.sum(counts):,} activations at layer "
             f"{entry.layers[worst]} have over 5 times the median norm, and may own PC1 "
-            f"({behaviour.outsized[task.layer_index]:,} at the task's layer). Fits at such layers may be too low."
+            f"({outsized[task.layer_index]:,} at the task's layer). Fits at such layers may be too low."
         )
 
 
-def _lost_evidence(task: Measurements) -> Iterator[str]:
+def _lost_evidence(task: "Measurements") -> Iterator[str]:
     pool, n_prompts = task.pool(), len(task.conditions["task"].units)
     if copies := n_prompts - sum(map(len, pool.prompts)):
         yield (
@@ -73,29 +76,25 @@ def _lost_evidence(task: Measurements) -> Iterator[str]:
             f"they are left out, which leaves {pool.n_samples} sample{'s' * (pool.n_samples > 1)}."
         )
     shares = task.shares(task.judged)
-    if (kept := shares.kept.mean()) < LEAST_KEPT:
+    if (kept := shares.kept.mean()) < _LEAST_KEPT:
         yield (
             f"only {kept:.0%} of the nodes are in both halves of the window, so the gain is noisy and rests on part "
             f"of the graph: {task._more_words}."
         )
-    if cause := task._lost_samples(shares, task.judged)[1]:
+    if cause := lost_samples(shares, task.graph, task._more_words)[0]:
         yield f"{cause}."
 
 
-def _missing_words(task: Measurements) -> Iterator[str]:
+def _missing_words(task: "Measurements") -> Iterator[str]:
     for name, condition in task.conditions.items():
         pool, windows = task.pool(name), condition.windows
         counts = np.array([task.folder.read(key, "counts")["counts"] for key in condition.units])
         by_sample = np.stack([counts[sample].sum(axis=0) for sample in pool.prompts])
-        present = by_sample.min(axis=2) > 0 if task.entry.halves else by_sample > 0
-        for place in range(EARLIEST if name == "task" else len(windows) - 1, len(windows)):
-            where, has = f"words {windows[place][0] + 1}–{windows[place][1]} of condition {name!r}", present[:, place]
-            if task.entry.halves and (missing := int((~has.any(axis=0)).sum())):
+        is_in_all_halves = by_sample.reshape(pool.n_samples, len(windows), -1, task.graph.n_nodes).min(axis=2) > 0
+        for place in range(1, len(windows)) if name == "task" else [-1]:
+            if missing := int((~is_in_all_halves[:, place].any(axis=0)).sum()):
                 yield (
-                    f"{missing} of {task.graph.n_nodes} words are never in both halves of {where}, so fits leave "
-                    f"them out and other scores have a gap: {task._more_words}."
+                    f"{missing} of {task.graph.n_nodes} words are never in both halves of words "
+                    f"{windows[place][0] + 1}–{windows[place][1]} of condition {name!r}, so fits leave them out and "
+                    f"other scores have a gap: {task._more_words}."
                 )
-            elif pool.rule is FIRST_FORMAT_DRAWS and (left_out := int((~has.all(axis=1)).sum())):
-                yield f"a word is missing from {where} in {left_out} of {len(has)} draws, which its fits leave out."
-            elif pool.rule is FIRST_FORMAT_PROMPTS and not (has[::2].any(axis=0) & has[1::2].any(axis=0)).all():
-                yield f"a word is missing from {where} in half of the prompts, so scores have a gap. Widen `window`."

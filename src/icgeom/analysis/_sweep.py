@@ -71,7 +71,7 @@ class Cell:
             while not name or name in row:
                 name += "_"
             row[name] = value
-        for name, value in self.run.studies.merged("columns", self.run.summary, task.name).items():
+        for name, value in self.run.studies.merged("sweep_columns", task).items():
             row.setdefault(name, value)
         return plain(row)
 

@@ -7,14 +7,10 @@ import numpy as np
 from scipy.special import stdtrit
 
 from icgeom._engine.hooks import as_list
-from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife
+from icgeom.analysis._estimates import Estimate
 
-# A shape "appears" above this fit. Random layouts average 0.25 on a 7-ring and 0.10 on the 4×4 grid.
-FIT_BAR = 0.5
-# The least differences worth the name. Without them, no effect could ever be shown to be absent.
-FIT_MARGIN = 0.1
+# The least difference worth the name. Without it, no effect could ever be shown to be absent.
 MARGIN = 0.05
-SHARE_MARGIN = 0.02
 # With fewer samples, even a perfect sign-flip test stays above p = 0.05.
 LEAST_SAMPLES = 5
 # A value that would take more to decide lies at the bar.
@@ -214,15 +210,7 @@ class Comparison:
     obstacle: str | None = None
 
     def claim(self, id: str, text: str, measure: str, *, bar: float = MARGIN, figure: str = "") -> Claim:
-        """The `Claim` that the difference exceeds `bar`. The other arguments are its fields."""
+        """The `Claim` that the difference exceeds `bar`. `id`, `text`, `measure` and `figure` are its fields."""
         rule = Requirement(f"{measure} − {self.control_label}", self.difference, bar)
         shown = (measure, self.value, self.control_label, self.control.value)
         return Claim(id, text, figure, *shown, (rule,), self.n_samples, obstacle=self.obstacle)
-
-
-def above(measure: str, difference: Replicates, bar: float) -> Requirement:
-    return Requirement(measure, jackknife(difference), bar)
-
-
-def appears(fits: Replicates) -> Requirement:
-    return Requirement("fit", jackknife(fits, UNIT_RANGE), FIT_BAR)

@@ -53,7 +53,7 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
     for sentence in graphs_read(tasks):
         print(sentence)
     print_table(Table(["task", "words a prompt", "prompts, with controls", "tokens", "disk"], rows))
-    cautions = [text for task in tasks for text in studies.listed("cautions", task)]
+    cautions = [text for task in tasks for text in studies.listed("dry_run_warnings", task)]
     for text in (*ignored_options(tasks, studies, engine), *cautions):
         warn(f"warning: {text}")
     for task, cost in zip(tasks, costs, strict=True):

@@ -29,7 +29,7 @@ class ShareGain:
 
 
 def _bases(graph: Graph, by_eigenspace: bool) -> list[Float[np.ndarray, "n _"]]:
-    return graph._spectrum.eigenspaces if by_eigenspace else [graph._shape_basis]
+    return graph._spectrum.eigenspaces if by_eigenspace else [graph.shape_basis]
 
 
 def _cut(basis: Float[np.ndarray, "n k"], kept: Kept) -> Float[np.ndarray, "*batch n k"]:

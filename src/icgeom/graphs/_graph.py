@@ -149,8 +149,9 @@ class Graph:
         return laplacian_spectrum((self.weights + self.weights.T) / 2)
 
     @cached_property
-    def _shape_basis(self) -> Float[np.ndarray, "n rank"]:
-        return self._spectrum.holding(self.positions)
+    def shape_basis(self) -> Float[np.ndarray, "n rank"]:
+        """[node, rank], orthonormal: the Laplacian's eigenspaces that hold the positions, where `share` looks."""
+        return _read_only(self._spectrum.holding(self.positions))
 
     def __eq__(self, other: object) -> bool:
         return (

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
+from icgeom._recordings import Recording
 from icgeom.model._info import FULLY_CACHED, ModelInfo
-from icgeom.model._interface import Recording, Request
+from icgeom.model._interface import Request
 from icgeom.model._layout import Layout
 from icgeom.model._lens import Past
 from icgeom.model._packing import longest

@@ -11,10 +11,11 @@ from jaxtyping import Int
 
 from icgeom import causal
 from icgeom._errors import InputError
+from icgeom._recordings import Recording
 from icgeom.model._devices import emulates_bfloat16
 from icgeom.model._float32 import InFloat32, can_widen
 from icgeom.model._info import ModelInfo, not_causal
-from icgeom.model._interface import Backend, Recording, Request, every_edit
+from icgeom.model._interface import Backend, Request, every_edit
 from icgeom.model._packing import Line
 from icgeom.model._patches import Span, Text, lay_out
 from icgeom.model._probing import Branches

@@ -11,6 +11,7 @@ from jaxtyping import Float32, Int
 from numpy.typing import ArrayLike
 
 from icgeom._errors import InputError
+from icgeom._recordings import Recording
 from icgeom.causal import Edit, HeadAblation
 from icgeom.causal._arrays import frozen, whole_numbers
 from icgeom.causal._edits import known_site
@@ -112,6 +113,7 @@ class Request:
         whole_vocabulary: Whether to unembed every token, so as to give the candidates' total probability.
         cuts: Probes that branch off the prompt.
         predictions: For each word, the token after which the next is predicted. Default: `positions`.
+        head_scores: To score every head, as `Model.head_scores` does: how many tokens `ids` repeats after its BOS.
 
     Raises:
         ValueError: A position, label, window or cut does not fit the prompt, or a candidate begins another.
@@ -134,6 +136,7 @@ class Request:
     whole_vocabulary: bool
     cuts: tuple[Cut, ...]
     predictions: Int[np.ndarray, " word"] | None
+    head_scores: int | None
 
     def __init__(
         self,
@@ -150,6 +153,7 @@ class Request:
         whole_vocabulary: bool = False,
         cuts: Iterable[Cut] = (),
         predictions: Integers | None = None,
+        head_scores: int | None = None,
     ) -> None:
         vars(self).update(
             ids=as_token_ids(ids, "A prompt"),
@@ -164,7 +168,10 @@ class Request:
             whole_vocabulary=bool(whole_vocabulary),
             cuts=tuple(cuts),
             predictions=None if predictions is None else as_integers(predictions, "Predictions"),
+            head_scores=None if head_scores is None else whole_numbers([head_scores], "The repeated length")[0],
         )
+        if self.head_scores is not None and self.edits:
+            raise InputError("Heads are scored in the intact model, so `head_scores` cannot go with `edits`.")
         n_words = len(self.positions)
         if len(self.labels) != n_words:
             raise InputError(f"There are {n_words} positions but {len(self.labels)} labels: give one per word.")
@@ -195,45 +202,9 @@ class Request:
             for cut in self.cuts
         ]
         moved = () if np.array_equal(self._predicted_after, self.positions) else self._predicted_after.tolist()
-        content = (self.site, self.whole_vocabulary, cuts, *moved)
+        scored = [] if self.head_scores is None else [f"head scores {self.head_scores}"]
+        content = (self.site, self.whole_vocabulary, cuts, *moved, *scored)
         return "" if content == ("resid_post", False, []) else hashlib.sha256(repr(content).encode()).hexdigest()
-
-
-@dataclass(frozen=True, eq=False)
-class Probed:
-    """What the probes of one `Cut` yield.
-
-    Attributes:
-        means: The mean activation at the last token of each class's probes, at the request's layers and site.
-        probabilities: What follows each probe, renormalised over the candidates.
-        mass: The candidates' total probability after each probe. None without `whole_vocabulary`.
-    """
-
-    means: Float32[np.ndarray, "layer class d"]
-    probabilities: Float32[np.ndarray, "probe candidate"]
-    mass: Float32[np.ndarray, " probe"] | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    """What one pass over a prompt yields.
-
-    Attributes:
-        sums: The activations of each class's words in each window, added up.
-        counts: How many words each sum holds.
-        probabilities: What follows each word, renormalised over the candidates.
-        outsized: How many averaged words have over five times the median norm of those in their window.
-        mass: The candidates' total probability after each word, so that `probabilities * mass[:, None]`
-            is not renormalised. None without `whole_vocabulary`.
-        cuts: One result for each of the request's cuts.
-    """
-
-    sums: Float32[np.ndarray, "window layer class d"]
-    counts: Int[np.ndarray, "window class"]
-    probabilities: Float32[np.ndarray, "word candidate"]
-    outsized: Int[np.ndarray, "window layer"]
-    mass: Float32[np.ndarray, " word"] | None = None
-    cuts: tuple[Probed, ...] = ()
 
 
 class Backend(Protocol):

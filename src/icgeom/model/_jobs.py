@@ -6,9 +6,9 @@ from typing import Any, Literal
 import torch
 from jaxtyping import Int
 
+from icgeom._recordings import Recording
 from icgeom.model import _packing
 from icgeom.model._info import ModelInfo
-from icgeom.model._interface import Recording
 from icgeom.model._layout import Layout
 from icgeom.model._patches import Span, Text, lay_out
 

@@ -5,7 +5,8 @@ import torch
 from einops import rearrange
 from jaxtyping import Bool, Float, Int
 
-from icgeom.model._interface import Probe, Probed, Recording, Request
+from icgeom._recordings import Probed, Recording
+from icgeom.model._interface import Probe, Request
 from icgeom.model._packing import Line
 from icgeom.model._patches import Text, local_edits
 from icgeom.model._spelling import Spelling

@@ -1,5 +1,6 @@
 """The TransformerLens wrapper."""
 
+import dataclasses
 import gc
 import os
 import threading
@@ -14,6 +15,7 @@ import torch
 from jaxtyping import Float, Float32
 
 from icgeom._errors import InputError
+from icgeom._recordings import Recording
 from icgeom.model import _validate
 from icgeom.model._batch import LastPrompt, record_batch
 from icgeom.model._devices import choose_device, device_notices, is_out_of_memory
@@ -26,7 +28,6 @@ from icgeom.model._interface import (
     Candidates,
     Integers,
     Probe,
-    Recording,
     Request,
     as_edits,
     as_token_ids,
@@ -216,7 +217,12 @@ class Model:
                 even in the smallest chunks.
         """
         self._check(requests)
-        return self._record(requests)
+        recordings = self._record(requests)
+        for number, request in enumerate(requests):
+            if request.head_scores is not None:
+                scores = self.head_scores(request.ids, request.head_scores)
+                recordings[number] = dataclasses.replace(recordings[number], head_scores=scores)
+        return recordings
 
     def _check(self, requests: Sequence[Request]) -> None:
         for request in requests:

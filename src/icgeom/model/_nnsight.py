@@ -14,6 +14,7 @@ import torch
 from jaxtyping import Float32
 
 from icgeom._errors import InputError
+from icgeom._recordings import Recording
 from icgeom.causal import HeadAblation, _affine
 from icgeom.model import _ndif, _packing, _remote, _tensors, _validate
 from icgeom.model._devices import choose_device, choose_dtype, device_notices, is_out_of_memory
@@ -21,7 +22,7 @@ from icgeom.model._fast_dtype import load_in
 from icgeom.model._fast_paths import SiteCheck, relative_difference, tolerance, trial_lines
 from icgeom.model._fidelity import plain_outputs, rounding_warning
 from icgeom.model._info import ModelInfo, describe_source
-from icgeom.model._interface import Candidates, Cut, Integers, Probe, Recording, Request, every_edit, probe_by_recording
+from icgeom.model._interface import Candidates, Cut, Integers, Probe, Request, every_edit, probe_by_recording
 from icgeom.model._jobs import Plan, Sharing, jobs
 from icgeom.model._layout import Layout
 from icgeom.model._loading import load_weights
@@ -159,6 +160,8 @@ class NnsightModel:
             _validate.check_request(self.info, request)
             if any(isinstance(edit, HeadAblation) for edit in every_edit(request)):
                 raise InputError(f"Ablating heads {_NO_HEADS}")
+            if request.head_scores is not None:
+                raise InputError(f"Scoring heads {_NO_HEADS}")
         self._sites.before(self, requests, self._record)
         return self._record(requests)
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import torch
 from jaxtyping import Float, Int
 
+from icgeom._recordings import Recording
 from icgeom.model import _tensors
-from icgeom.model._interface import Recording
 from icgeom.model._layout import Layout
 
 Unembed = Callable[[Float[torch.Tensor, "row d"]], Float[torch.Tensor, "row token"]]

@@ -1,64 +1,55 @@
-"""The questions that icgeom asks, one study each, and what a study of your own may do.
+"""What a study is, and what it may use beside `icgeom.analysis` and `icgeom.plots`. The built-in ones use no more.
 
 A study is any object or module with some of the methods of `Study`. Pass it as `icgeom.run(config, studies=[...])`.
+`WORD_SETS` holds the built-in words, by the names that the option `words` takes.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
 from typing import Any, Protocol
 
+from icgeom._engine.config.options import Options, option
 from icgeom._engine.hooks import Studies, study_name
 from icgeom._engine.recording.lab import Lab
 from icgeom._errors import InputError
-from icgeom._report.canvas import Figures
+from icgeom._files.arrays import read_arrays
+from icgeom._word_sets import BUILT_IN as WORD_SETS
 from icgeom.analysis import Claim, Condition, Measurements, Task
-from icgeom.studies import (
-    corners,
-    divergence,
-    heads,
-    learning,
-    mixing,
-    patching,
-    priors,
-    rivals,
-    sequences,
-    shape,
-    structure,
-    switch,
-    transition,
-    transplant,
-    unseen,
-)
+from icgeom.plots import Chart
+from icgeom.studies.learning import learns
 
-__all__ = ["Lab", "Study"]
+__all__ = ["WORD_SETS", "InputError", "Lab", "Options", "Study", "learns", "option", "read_arrays"]
 
-BUILT_IN = (
-    learning,
-    sequences,
-    divergence,
-    unseen,
-    switch,
-    structure,
-    shape,
-    priors,
-    mixing,
-    corners,
-    rivals,
-    transplant,
-    patching,
-    heads,
-    transition,
+# In the order of the report's sections.
+_BUILT_IN = (
+    "learning",
+    "sequences",
+    "divergence",
+    "unseen",
+    "switch",
+    "structure",
+    "shape",
+    "priors",
+    "mixing",
+    "corners",
+    "rivals",
+    "transplant",
+    "patching",
+    "heads",
+    "transition",
 )
 
 
 class Study(Protocol):
     """A question, with all that answers it. Every method is optional, and is called once for each task.
 
-    A study may also have a `name` (default: its class's), and `options`: a pydantic model whose fields become
-    keys of each task's table, and are read as `task.options.<key>`. If a method raises, the other studies are
-    recorded and reported all the same, and `Results.failures` names the study.
+    A study may also have a `name` (default: its class's), and `options`: a pydantic model, such as `Options`, whose
+    fields become keys of each task's table, and are read as `task.options.<key>`. If a method raises, the other
+    studies are recorded and reported all the same, and `Results.failures` names the study.
 
     Its docstring may open with its question, which heads its section of the report. `terms`, a dictionary from a
-    word to its meaning, is shown where each word first appears.
+    word to its meaning, is shown where each word first appears. `report_rank`, a number, puts a built-in study's
+    findings on the first screen, the lowest first. Yours come before them.
 
     Example:
         >>> class Length:
@@ -67,18 +58,21 @@ class Study(Protocol):
     """
 
     def conditions(self, task: Task) -> Mapping[str, Condition] | None:
-        """Further prompts to record for `task`, by name. `Task.variant` makes them."""
+        """Further prompts to record for `task`, by name. `Task.variant` makes them.
+
+        Under the name `"task"` or `"control"` it may also return that condition with something changed.
+        """
 
     def interventions(self, lab: Lab) -> None:
-        """Ask `lab` for work that depends on what has been measured, such as conditions with edits."""
+        """Ask `lab` for work that depends on what has been measured, such as requests with edits."""
 
     def numbers(self, task: Measurements) -> Mapping[str, Any]:
-        """Entries for `tasks.<name>` in the summary. An `Estimate` under `x` is written as `x` and `x_interval`."""
+        """Entries of `task` for the summary and a sweep's table. An `Estimate` under `x` adds `x_interval`."""
 
     def claims(self, task: Measurements) -> Iterable[Claim]:
-        """Rows for the claims table. A claim with the id `x` is reported as `x.<task>`."""
+        """The claims about `task`. One with the id `x` is reported as `x.<task>`."""
 
-    def figures(self, task: Measurements) -> Figures:
+    def figures(self, task: Measurements) -> Mapping[str, Callable[[Measurements], Chart]]:
         """Functions from `task` to an `icgeom.plots.Chart`, by kind. Each is named `<task>_<kind>`."""
 
     def findings(self, task: Measurements) -> Iterable[str]:
@@ -87,9 +81,34 @@ class Study(Protocol):
     def warnings(self, task: Measurements) -> Iterable[str]:
         """Sentences on what a reader of the results of `task` must know."""
 
+    def run_numbers(self, tasks: Sequence[Measurements]) -> Mapping[str, Any]:
+        """Entries for the top of the summary, from all of a run's `tasks`. It is called once."""
+
+    def run_figures(self, tasks: Sequence[Measurements]) -> Mapping[str, Callable[[], Chart]]:
+        """Functions that each draw a figure of all of a run's `tasks`, by name. It is called once."""
+
+    def sweep_columns(self, task: Measurements) -> Mapping[str, float | None]:
+        """Further numbers of `task` for a sweep's table, beside those of `numbers`."""
+
+    def paper_figures(self, task: Measurements) -> Mapping[str, int]:
+        """The kinds of figure of `task` that stand for one in the paper, each with its number there."""
+
+    def check_config(self, config: Any) -> None:
+        """Raise `InputError` if the whole `config` cannot be run. It is called once, before any model is looked up."""
+
+    def ignored_options(self, task: Task) -> Iterable[str]:
+        """A sentence for each option of `task` that was given and can have no effect."""
+
+    def extra_work(self, task: Task) -> Iterable[tuple[int, int, int]]:
+        """For `--dry-run`: the (prompts, stored windows, probes) that `interventions` will add to `task`."""
+
+    def dry_run_warnings(self, task: Task) -> Iterable[str]:
+        """Sentences on what the prompts of `task` show before any model runs."""
+
 
 def _with_built_ins(outside: Sequence[object]) -> Studies:
-    names = [study_name(study) for study in BUILT_IN]
+    built_in = [import_module(f"icgeom.studies.{name}") for name in _BUILT_IN]
+    names = list(_BUILT_IN)
     hooks = [hook for hook in vars(Study) if not hook.startswith("_")]
     if not isinstance(outside, list | tuple):
         raise InputError("`studies` takes a list, as in `studies=[MyStudy()]`.")
@@ -101,4 +120,4 @@ def _with_built_ins(outside: Sequence[object]) -> Studies:
             raise InputError(f"{study!r} is no study: it has none of the methods {', '.join(hooks)}.")
         if names.count(name) > 1:
             raise InputError(f"Two studies are called {name!r}. Give one another `name`.")
-    return Studies(BUILT_IN, tuple(outside))
+    return Studies(built_in, tuple(outside))

@@ -7,16 +7,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from icgeom import geometry, graphs
-from icgeom._engine.config.options import Options, option
-from icgeom._errors import InputError
-from icgeom._report.canvas import BLUE, VERMILION, Canvas, Chart, Figures
-from icgeom._report.layouts import draw_view
-from icgeom.analysis import Claim, Condition, Measurements, Requirement, Task
-from icgeom.analysis._estimates import Replicates, band, jackknife, number
-from icgeom.analysis._measures import Leading, Values, View
-from icgeom.analysis._verdicts import MARGIN, above, appears
+from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task, View
 from icgeom.graphs import Graph
+from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.samplers import Balanced
+from icgeom.studies import InputError, Options, option
+from icgeom.studies._common import MARGIN, Replicates, above, appears, number
+from icgeom.studies._drawing import BLUE, VERMILION, Figures
 from icgeom.studies.structure import has_structure, resting_on_the_gain
 
 
@@ -51,7 +48,7 @@ def lattice(task: Measurements) -> Graph:
     return graphs.from_adjacency(graph.adjacency, positions=np.column_stack([along, hops[first] - along]))
 
 
-def collapse(view: View, corner: Bool[np.ndarray, " node"]) -> Values:
+def collapse(view: View, corner: Bool[np.ndarray, " node"]) -> Float[np.ndarray, "*batch"]:
     """1 − how far out the corners reach, relative to the other nodes. A true grid gives 0.
 
     Reach is measured along each node's true direction, so noise alone does not look like collapse.
@@ -59,7 +56,7 @@ def collapse(view: View, corner: Bool[np.ndarray, " node"]) -> Values:
     positions = view.graph.positions - view.graph.positions.mean(axis=0)
     along = (view.aligned[..., : positions.shape[1]] * positions).sum(axis=-1)
 
-    def reach(nodes: Bool[np.ndarray, " node"]) -> Values:
+    def reach(nodes: Bool[np.ndarray, " node"]) -> np.ndarray:
         return along[..., nodes].sum(axis=-1) / (positions[nodes] ** 2).sum()
 
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -67,13 +64,14 @@ def collapse(view: View, corner: Bool[np.ndarray, " node"]) -> Values:
 
 
 def collapses(task: Measurements, condition: str = "task") -> Replicates:
-    return collapse(task._replicate_view(condition, graph=task.once(lattice)), corners(task)).mean(axis=1)
+    graph = task.once(lattice)
+    return task.held_out(lambda grams: collapse(View.of(grams, graph, task.components), corners(task)), condition)
 
 
 def spectral_collapse(graph: Graph, corner: Bool[np.ndarray, " node"]) -> float:
     """The collapse of the Laplacian's own layout, which knows nothing of visits."""
     return geometry.spectral_ceiling(
-        lambda layout, _: collapse(View(Leading(layout, np.zeros(())), graph, (1, 2)), corner), graph
+        lambda layout, _: collapse(View.of(geometry.gram(layout), graph, (1, 2)), corner), graph
     )
 
 
@@ -97,7 +95,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
             text=text,
             figure="visits",
             measure="collapse",
-            value=jackknife(walked),
+            value=Estimate.jackknife(walked),
             control_label=label,
             control=control,
             requirements=(has_structure(task), fit, *requirements),
@@ -144,9 +142,9 @@ def visits_chart(task: Measurements) -> Chart:
     for row, (condition, name) in enumerate(
         (("task", task.entry.sampler), ("balanced", "equal visits"))[: 1 + balanced]
     ):
-        counts = band(visits(task, condition))
+        counts = Estimate.band(visits(task, condition))
         panel = canvas.panel(row, 0, name).axes("node, row by row", "visits per prompt")
-        panel.y["range"] = [0, 1.08 * band(visits(task)).max()]
+        panel.y["range"] = [0, 1.08 * Estimate.band(visits(task)).max()]
         panel.points(nodes[corner] + 1, counts[:, corner], "corner", VERMILION, symbol="square", size=10)
         panel.points(nodes[~corner] + 1, counts[:, ~corner], "other", BLUE)
         panel.level(nodes + 1, (task.behaviour().nodes >= 0).sum(axis=1).mean() / len(nodes), "equal share")
@@ -158,8 +156,8 @@ def visits_chart(task: Measurements) -> Chart:
     caption = (
         f"A corner is visited {counts[corner].mean():.0f} times a prompt, and another node "
         f"{counts[~corner].mean():.0f} times. The corners' collapse (0 for a true grid) is "
-        f"{jackknife(collapses(task))}."
+        f"{Estimate.jackknife(collapses(task))}."
     )
     if balanced:
-        caption += f" When all nodes are visited equally, it is {jackknife(collapses(task, 'balanced'))}."
+        caption += f" When all nodes are visited equally, it is {Estimate.jackknife(collapses(task, 'balanced'))}."
     return canvas.chart(f"{task.name}: visits and corners", caption)

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import rel_entr
 
-from icgeom._report.canvas import BLUE, GREEN, GREY, INK, Canvas, Chart, Figures
-from icgeom.analysis import Measurements
-from icgeom.analysis._behaviour import Curves, bigram_counter, divergence, late, late_words, readings
-from icgeom.analysis._estimates import UNIT_RANGE, Estimate, band, mean, number
+from icgeom.analysis import Estimate, Measurements
+from icgeom.plots import Canvas, Chart
+from icgeom.studies._common import UNIT_RANGE, Curves, bigram_counter, is_complete, number
+from icgeom.studies._drawing import BLUE, GREEN, GREY, INK, Figures
 
 _LEVELS = 10
 
-lead = 0
+report_rank = 0
 terms = {"nats": "The unit of divergence between two distributions. 0 means that they are the same."}
 
 
@@ -27,28 +28,28 @@ def _has_a_rule_of_its_own(task: Measurements) -> bool:
 
 def rivals(task: Measurements) -> dict[str, Curves]:
     """The divergence of a bigram counter, and of the same probability for every word."""
-    behaviour, rule = task.behaviour(), task.conditions["task"].rule
-    assert rule is not None
-    bigram, uniform = np.full((2, *behaviour.accuracy.shape), np.nan)
-    for prompt, (nodes, places) in enumerate(behaviour.prompts()):
-        truth = rule.next_chances(task.graph, nodes)[places]
-        bigram[prompt, : len(places)] = divergence(truth, bigram_counter(nodes, places, task.graph.n_nodes))
-        uniform[prompt, : len(places)] = divergence(truth, 1 / task.graph.n_nodes)
+    bigram, uniform = np.full((2, *task.behaviour().accuracy.shape), np.nan)
+    for row, prompt in enumerate(task.prompts()):
+        truth, n_nodes = prompt.chances, task.graph.n_nodes
+        for curves, predicted in (
+            (bigram, bigram_counter(prompt.nodes, prompt.scored, n_nodes)),
+            (uniform, 1 / n_nodes),
+        ):
+            curves[row, : len(prompt.scored)] = rel_entr(truth, predicted).sum(axis=-1)
     return {"bigram": bigram, "uniform": uniform}
 
 
 def _late(task: Measurements, curves: Curves | None) -> Estimate:
     assert curves is not None
-    return mean(task.by_sample(late(curves)), (0, np.inf))
+    return Estimate.of(task.late(curves), (0, np.inf))
 
 
 def calibration(task: Measurements) -> Float[np.ndarray, "2 sample level"]:
     """The true chance and the model's probability of late steps, grouped by true chance: none, then by tenths."""
-    condition, by_prompt = task.conditions["task"], []
-    assert condition.rule is not None
-    for nodes, places, unit in readings(task.folder, task.entry, condition):
-        places = places[-late_words(len(places)) :]
-        truth, given = condition.rule.next_chances(task.graph, nodes)[places], unit["probabilities"][places]
+    by_prompt = []
+    for prompt in task.prompts():
+        assert prompt.chances is not None
+        truth, given = prompt.chances[prompt.late], prompt.probabilities[prompt.late]
         levels = np.ceil(truth * _LEVELS - 1e-9).astype(int).ravel()
         by_prompt.append([np.bincount(levels, each.ravel(), _LEVELS + 1) for each in (truth**0, truth, given)])
     counts, *sums = task.by_sample(np.array(by_prompt)).swapaxes(0, 1)
@@ -77,12 +78,12 @@ def findings(task: Measurements) -> Iterator[str]:
     )
     yield (
         f"The likeliest steps of {task.name} have a true chance of {number(truth[:, -1].mean())}, and the model "
-        f"gives them {mean(given[:, -1], UNIT_RANGE)}."
+        f"gives them {Estimate.of(given[:, -1], UNIT_RANGE)}."
     )
 
 
 def warnings(task: Measurements) -> Iterator[str]:
-    if task.graph._is_complete:
+    if is_complete(task.graph):
         yield (
             f"{task.name}: every node neighbours every other, so accuracy only says how seldom the model repeats a "
             "word, and there is no neighbour-distance correlation. The weights give the shape."
@@ -101,14 +102,14 @@ def divergence_chart(task: Measurements) -> Chart:
         curves = task.behaviour(name).divergence
         assert curves is not None
         lengths, binned = task.binned(curves)
-        left.band(lengths, band(binned, (0, np.inf)), label, colour)
+        left.band(lengths, Estimate.band(binned, (0, np.inf)), label, colour)
     for name, label, colour, dash in (("bigram", "bigram counter", GREEN, "dash"), ("uniform", "chance", INK, "dot")):
-        left.line(lengths, band(task.binned(task.once(rivals)[name])[1])[0], label, colour, dash)
+        left.line(lengths, Estimate.band(task.binned(task.once(rivals)[name])[1])[0], label, colour, dash)
 
     truth, given = task.once(calibration)
     right = canvas.panel(0, 1, "late in the context").axes("true chance of a step", "the model's probability")
     right.line([0, truth.max()], [0, truth.max()], "the true rule", INK, width=1)
-    right.points(truth.mean(axis=0), band(given, UNIT_RANGE), "in context", BLUE)
+    right.points(truth.mean(axis=0), Estimate.band(given, UNIT_RANGE), "in context", BLUE)
     caption = (
         "The Kullback–Leibler divergence of the model's prediction, among the task's words, from the distribution "
         "that the sampler draws the next word from: 0 is perfect. Right: steps in the last fifth of the context, "

@@ -7,14 +7,13 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom._report.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Canvas, Chart, Figures
-from icgeom.analysis import Claim, Measurements, Requirement
-from icgeom.analysis._behaviour import Behaviour, Curves, bigram_counter, early, late, neighbour_mass
-from icgeom.analysis._estimates import UNIT_RANGE, Estimate, mean, number
-from icgeom.analysis._verdicts import MARGIN
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement
 from icgeom.graphs import Graph
+from icgeom.plots import Canvas, Chart
+from icgeom.studies._common import MARGIN, UNIT_RANGE, Curves, bigram_counter, early, number
+from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Figures
 
-lead = 1
+report_rank = 1
 
 _RIVALS = {
     "bigram": ("bigram counter", GREEN, "dash"),
@@ -23,19 +22,18 @@ _RIVALS = {
 }
 
 
-def accuracy_rivals(behaviour: Behaviour, graph: Graph) -> dict[str, Curves]:
+def accuracy_rivals(task: Measurements) -> dict[str, Curves]:
     """A bigram counter with one pseudo-count spread over all words, and whether a word was seen before."""
+    behaviour, graph = task.behaviour(), task.graph
     bigram, times = np.full((2, *behaviour.accuracy.shape), np.nan)
     for prompt, (nodes, places) in enumerate(behaviour.prompts()):
         read = nodes[places]
-        bigram[prompt, : len(read)] = neighbour_mass(bigram_counter(nodes, places, graph.n_nodes), read, graph)
+        bigram[prompt, : len(read)] = np.sum(
+            bigram_counter(nodes, places, graph.n_nodes), axis=1, where=graph.weights[read] > 0
+        )
         for node in np.unique(read):
             times[prompt, np.flatnonzero(read == node)] = np.arange(np.sum(read == node))
     return {"bigram": bigram, "seen_once": np.clip(times, 0, 1), "seen_twice": np.clip(times - 1, 0, 1)}
-
-
-def _rivals(task: Measurements) -> dict[str, Curves]:
-    return accuracy_rivals(task.behaviour(), task.graph)
 
 
 def _unnormalised(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
@@ -43,7 +41,7 @@ def _unnormalised(task: Measurements, condition: str = "task") -> dict[str, Esti
     if behaviour.mass is None:
         return {}
     curves = {"whole_vocabulary_accuracy": behaviour.accuracy * behaviour.mass, "word_mass": behaviour.mass}
-    return {name: mean(task.by_sample(late(each), condition), UNIT_RANGE) for name, each in curves.items()}
+    return {name: Estimate.of(task.late(each, condition), UNIT_RANGE) for name, each in curves.items()}
 
 
 def _by_edges(predictions: Float[np.ndarray, "cut first second next"], graph: Graph) -> tuple[float, float]:
@@ -66,16 +64,20 @@ def _from_context_alone(task: Measurements, condition: str) -> Float[np.ndarray,
 
 def _context_alone_accuracy(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
     found = task.once(_from_context_alone, condition)
-    return {} if found is None else {"context_alone_accuracy": mean(found[0], UNIT_RANGE)}
+    return {} if found is None else {"context_alone_accuracy": Estimate.of(found[0], UNIT_RANGE)}
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    rivals = {name: {"accuracy": late(each).mean()} for name, each in task.once(_rivals).items()}
+    if not task.entry.has_predictions:
+        return {}
+    rivals = {name: {"accuracy": task.late(each).mean()} for name, each in task.once(accuracy_rivals).items()}
     own, control = (_unnormalised(task, name) | _context_alone_accuracy(task, name) for name in ("task", "control"))
     return {"rivals": rivals, **own, "control": control}
 
 
 def findings(task: Measurements) -> Iterator[str]:
+    if not task.entry.has_predictions:
+        return
     yield (
         f"On {task.name}, the model predicts a valid next word with an accuracy of {task.accuracy()}, against "
         f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
@@ -118,19 +120,21 @@ def _learns(task: Measurements) -> Claim:
     else:
         measure = "accuracy from context alone"
         (own, chance), (shuffled, _) = (task.once(_from_context_alone, name) for name in ("task", "control"))  # type: ignore[misc]
-    if not (can_tell := np.isfinite(own).all()):
+    if not task.entry.has_predictions:
+        can_tell, obstacle = False, "the activations came without the model's predictions"
+    elif not (can_tell := bool(np.isfinite(own).all())):
         obstacle = "every node neighbours every other, so every prediction is of a neighbour"
     return Claim(
         id="learns",
         text=f"The model learns {task.name}",
         figure="accuracy",
         measure=measure,
-        value=mean(own, UNIT_RANGE),
+        value=Estimate.of(own, UNIT_RANGE),
         control_label="shuffled",
         control=float(shuffled.mean()),
         requirements=(
-            Requirement(f"{measure} − shuffled", mean(own - shuffled), MARGIN),
-            Requirement(f"{measure} − chance", mean(own - chance), MARGIN),
+            Requirement(f"{measure} − shuffled", Estimate.of(own - shuffled), MARGIN),
+            Requirement(f"{measure} − chance", Estimate.of(own - chance), MARGIN),
         ),
         n_samples=len(own),
         p_value=float(geometry.paired_test(own, shuffled).p_value) if can_tell and len(own) > 1 else np.nan,
@@ -139,11 +143,11 @@ def _learns(task: Measurements) -> Claim:
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [learns(task)]
+    return [learns(task)] if task.entry.has_predictions else []
 
 
 def figures(task: Measurements) -> Figures:
-    return {"accuracy": accuracy_chart}
+    return {"accuracy": accuracy_chart} if task.entry.has_predictions else {}
 
 
 def accuracy_chart(task: Measurements) -> Chart:
@@ -161,16 +165,16 @@ def accuracy_chart(task: Measurements) -> Chart:
         panel.band(*task.curve(behaviour.semantic), "semantic", VERMILION)
         panel.level(lengths, 1 / task.graph.n_nodes, "semantic chance", "dash")
         caption += (
-            f" The prior's successor goes from {mean(early(behaviour.semantic), UNIT_RANGE)} at the start to "
-            f"{mean(late(behaviour.semantic), UNIT_RANGE)}."
+            f" The prior's successor goes from {Estimate.of(early(behaviour.semantic), UNIT_RANGE)} at the start to "
+            f"{Estimate.of(task.late(behaviour.semantic), UNIT_RANGE)}."
         )
     if behaviour.mass is not None:
         panel.band(*task.curve(behaviour.accuracy * behaviour.mass), "whole vocabulary", SKY)
         caption += f" With no renormalising it is {_unnormalised(task)['whole_vocabulary_accuracy']}."
     panel.band(*task.curve(task.behaviour("control").accuracy), "shuffled control", GREY)
-    rivals = task.once(_rivals)
+    rivals = task.once(accuracy_rivals)
     for name, (label, colour, dash) in _RIVALS.items():
         panel.line(lengths, task.curve(rivals[name])[1][0], label, colour, dash)
     panel.level(lengths, task.chance, "chance")
-    caption += f" A bigram counter reaches {number(late(rivals['bigram']).mean())}."
+    caption += f" A bigram counter reaches {number(task.late(rivals['bigram']).mean())}."
     return canvas.chart(f"Accuracy on {task.name}", caption)

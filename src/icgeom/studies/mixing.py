@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from icgeom._report.canvas import BLUE, VERMILION, Canvas, Chart, Figures
-from icgeom._report.layouts import draw_view
 from icgeom.analysis import Claim, Estimate, Measurements
-from icgeom.analysis._estimates import known_band, number
-from icgeom.analysis._pooling import CROSSED
+from icgeom.plots import Canvas, Chart, draw_view
+from icgeom.studies._common import CROSSED, number
+from icgeom.studies._drawing import BLUE, VERMILION, Figures
 from icgeom.studies.learning import learns
 from icgeom.studies.structure import gain_claim, gain_panel
 
-lead = 3
+report_rank = 3
 terms = {
     "context alone": "Each word's mean when every word is read after the same words, so that mixing cannot count.",
     "mixing": "Taking in the word before. In a walk that is a neighbour, so this alone can draw the graph.",
@@ -51,15 +50,6 @@ def findings(task: Measurements) -> Iterator[str]:
         )
 
 
-def warnings(task: Measurements) -> Iterator[str]:
-    if not task.entry.halves and not task.entry.in_pairs:
-        yield f"The claim beyond_mixing.{task.name} needs a new recording, so mixing is not ruled out."
-
-
-def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
-    return {"context_alone_gain": summary["tasks"][task]["context_alone_gain"]}
-
-
 def figures(task: Measurements) -> Figures:
     return {"context_alone": context_alone_chart} if _is_recorded(task) else {}
 
@@ -72,8 +62,8 @@ def context_alone_chart(task: Measurements) -> Chart:
     draw_view(canvas, 0, 1, "context alone", task.view(own, window=CROSSED), task.words(own))
     draw_view(canvas, 1, 0, "context alone, shuffled", task.view(control, window=CROSSED), task.words(own))
     panel = gain_panel(canvas.panel(1, 1), task)
-    panel.band(task.entry.layers, known_band(read.gains_by_layer), "as read", BLUE)
-    panel.band(task.entry.layers, known_band(alone.gains_by_layer), "context alone", VERMILION)
+    panel.band(task.entry.layers, Estimate.band(read.gains_by_layer), "as read", BLUE)
+    panel.band(task.entry.layers, Estimate.band(alone.gains_by_layer), "context alone", VERMILION)
     caption = (
         "In a walk, the word before is always a neighbour, and mixing with it can draw the graph. For context alone, "
         f"every word is read after the same words, at two cuts of each prompt. Held out, the gain is {read.gain} as "

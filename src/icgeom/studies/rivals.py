@@ -1,7 +1,7 @@
 """Would vectors with no learning do as well? Each is mixed once with those of the words before it (Arditi, 2026)."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -9,14 +9,11 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from icgeom._engine.tasks import averaged_words, generator
-from icgeom._engine.tasks.lengths import halves_of
-from icgeom._report.canvas import Canvas, Chart, Figures
-from icgeom._report.layouts import draw_view
-from icgeom.analysis import Measurements
-from icgeom.analysis._estimates import UNIT_RANGE, Estimate, jackknife, number
-from icgeom.analysis._measures import Grams, View, squared_between
-from icgeom.analysis._pooling import ACROSS_HALVES, FIRST_FORMAT_DRAWS, Totals, stored_totals
+from icgeom.analysis import Estimate, Measurements, View
+from icgeom.plots import Canvas, Chart, draw_view
+from icgeom.samplers import generator
+from icgeom.studies._common import UNIT_RANGE, Grams, number
+from icgeom.studies._drawing import Figures
 
 _RANDOM_WIDTH = 512
 
@@ -43,7 +40,7 @@ def shared_variance(one: Grams, other: Grams) -> Float[np.ndarray, "*batch"]:
     rows, columns = np.triu_indices(one.shape[-1], 1)
 
     def standardised(grams: Grams) -> np.ndarray:
-        squared = squared_between(grams, rows, columns)
+        squared = grams[..., rows, rows] + grams[..., columns, columns] - 2 * grams[..., rows, columns]
         squared = squared - squared.mean(axis=-1, keepdims=True)
         with np.errstate(invalid="ignore"):
             return squared / np.linalg.norm(squared, axis=-1, keepdims=True)
@@ -51,53 +48,39 @@ def shared_variance(one: Grams, other: Grams) -> Float[np.ndarray, "*batch"]:
     return np.clip((standardised(one) * standardised(other)).sum(axis=-1), 0, 1) ** 2
 
 
-def _steps(task: Measurements, sample: int) -> list[Int[np.ndarray, "2 step"]]:
-    """For each half of the last window, the sample's averaged words and the word before each."""
-    entry, (start, end) = task.entry, task.conditions["task"].windows[-1]
-    halves = halves_of(start, end) if entry.halves else [(start, end)]
-    steps: list[list[np.ndarray]] = [[] for _ in halves]
-    for padded in task.behaviour().nodes[list(task.pool().prompts[sample])]:
-        nodes = padded[padded >= 0]
-        places = np.flatnonzero(averaged_words(entry.average, len(nodes)))
-        from_the_end = places + end - len(nodes)  # A shorter prompt's window ends where it does.
-        for found, (first, last) in zip(steps, halves, strict=True):
-            own = places[(places >= 1) & (first <= from_the_end) & (from_the_end < last)]
-            found.append(np.stack([nodes[own], nodes[own - 1]]))
-    return [np.hstack(each) for each in steps]
+def _steps(task: Measurements) -> list[list[Int[np.ndarray, "2 step"]]]:
+    """For each sample and each half of the last window, its averaged words and the word before each."""
+    by_prompt = [[prompt.nodes[own[own > 0] - [[0], [1]]] for own in prompt.averaged] for prompt in task.prompts()]
+    samples = ([by_prompt[prompt] for prompt in sample] for sample in task.pool().prompts)
+    return [[np.hstack(half) for half in zip(*sample, strict=True)] for sample in samples]
 
 
 def geometry_rivals(task: Measurements) -> dict[str, Rival]:
-    entry, pool, n_nodes = task.entry, task.pool(), task.graph.n_nodes
-    n_halves, layer = 1 + entry.halves, f"layer {entry.layers[0]}"
+    entry, pool, steps, layers = task.entry, task.pool(), _steps(task), task.held_out_layers()
+    layer = f"layer {entry.layers[0]}"
 
     @lru_cache(maxsize=1)
-    def of_draw(draw: int) -> Float[np.ndarray, "half node d_model"]:
-        prompts = pool.prompts[draw] if pool.over_draws else np.concatenate(pool.prompts)
-        units = [task.conditions["task"].units[prompt] for prompt in prompts]
-        return stored_totals(task.folder, units, -1, slice(1)).means[0]
+    def first(draw: int) -> Float[np.ndarray, "half node d_model"]:
+        return task.means("task", draw if pool.over_draws else range(pool.n_samples), entry.layers[0], halves=True)
 
-    def first(sample: int) -> Float[np.ndarray, "half node d_model"]:
-        return of_draw(sample if pool.over_draws else 0)
-
-    def random(sample: int) -> Float[np.ndarray, "half node d_model"]:
-        rng = generator(entry.seed, "rival", sample if pool.over_draws else 0)
-        return np.stack([rng.normal(size=(n_nodes, _RANDOM_WIDTH))] * n_halves)
+    def random(draw: int) -> Float[np.ndarray, "half node d_model"]:
+        vectors = generator(entry.seed, "rival", draw).normal(size=(task.graph.n_nodes, _RANDOM_WIDTH))
+        return np.stack([vectors] * len(steps[0]))
 
     def rival(label: str, vectors: Callable[[int], np.ndarray], is_mixed: bool) -> Rival:
-        def totals(sample: int, *_: object) -> Totals:
-            means = vectors(sample)
-            if is_mixed:
-                means = np.stack(
-                    [mixed(half, *steps) for half, steps in zip(means, task.once(_steps, sample), strict=True)]
-                )
-            return Totals(means[None], np.ones((n_halves, n_nodes), dtype=int))
+        def means(sample: int) -> Float[np.ndarray, "half node d_model"]:
+            own = vectors(sample if pool.over_draws else 0)
+            return (
+                np.stack([mixed(half, *each) for half, each in zip(own, steps[sample], strict=True)])
+                if is_mixed
+                else own
+            )
 
-        own = replace(pool, totals=totals, rule=ACROSS_HALVES if entry.halves else FIRST_FORMAT_DRAWS)
-        layers, fits, shared = task.held_out_layers(), [], []
-        for grams, model in zip(own.replicates(-1, layers), task._replicates("task"), strict=True):
+        own, fits, shared = pool.with_means(means), [], []
+        for grams, model in zip(own.replicates(-1, layers), pool.replicates(-1, layers), strict=True):
             fits.append(View.of(grams, task.graph, task.components).fit)
             shared.append(shared_variance(grams, model))
-        fit, explained = (jackknife(np.concatenate(each).mean(axis=1), UNIT_RANGE) for each in (fits, shared))
+        fit, explained = (Estimate.jackknife(np.concatenate(each).mean(axis=1), UNIT_RANGE) for each in (fits, shared))
         return Rival(label, View.of(own.grams(-1, layers)[0], task.graph, task.components), fit, explained)
 
     return {

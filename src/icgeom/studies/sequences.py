@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from icgeom._engine.tasks.sequences import Given
 from icgeom.analysis import Measurements
+from icgeom.studies._common import with_loops
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    if task.entry.sampler != Given.name:
+    if task.entry.sampler != "sequences":
         return {}
     sequences = [nodes for nodes, _ in task.behaviour().prompts()]
-    weights = np.concatenate([task.graph._matrix[nodes[:-1], nodes[1:]] for nodes in sequences])
+    weights = np.concatenate([with_loops(task.graph)[nodes[:-1], nodes[1:]] for nodes in sequences])
     lengths = [len(nodes) for nodes in sequences]
     return {"sequences": {"lengths": lengths, "steps": len(weights), "off_graph_steps": int(np.sum(weights == 0))}}
 

@@ -1,5 +1,6 @@
 """Does teaching write the graph into the activations? The share of the variance in its shape, against the control's."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,13 +9,12 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom._engine.tasks.lengths import halves_of
-from icgeom._report.canvas import BLUE, GREY, Canvas, Chart, Figures, Panel
-from icgeom.analysis import Claim, Measurements, Requirement, Shares, Task
-from icgeom.analysis._estimates import known_band, number
-from icgeom.analysis._shares import chosen_earlier, chosen_earlier_of_any
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task, chosen_earlier
+from icgeom.plots import Canvas, Chart, Panel
+from icgeom.studies._common import is_complete, number
+from icgeom.studies._drawing import BLUE, GREY, Figures
 
-lead = 2
+report_rank = 2
 
 _LEAST_KEPT = 0.6
 _PROMPTS_TRIED = 4
@@ -59,30 +59,35 @@ def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Sh
     )
 
 
+def chosen_in_any_eigenspace(gains: Float[np.ndarray, "sample layer eigenspace"]) -> tuple[np.ndarray, ...]:
+    """Each sample's layer and eigenspace."""
+    return np.unravel_index(chosen_earlier(gains.reshape(len(gains), -1)), gains.shape[1:])
+
+
 def hop_profiles(task: Measurements) -> Float[np.ndarray, "sample hop"]:
     """Against a prior, at the layers where teaching does most, in whichever eigenspace."""
     rows, layers = [], task.held_out_layers()
     if task.judged != "task":
-        layers = chosen_earlier_of_any(task._eigenspace_shares(task.judged).gains_by_layer)[0]
-    for sample, layer in enumerate(layers):
-        (own, halves), (control, _) = (
-            task.pool(name).totals(sample, -1, slice(layer, layer + 1)).points
-            for name in (task.judged, task.control_of(task.judged))
+        layers, _ = chosen_in_any_eigenspace(task.shares(task.judged, by_eigenspace=True).gains_by_layer)
+    for sample, layer in enumerate(np.take(task.entry.layers, layers)):
+        own, control = (
+            task.means(name, sample, layer, halves=True) for name in (task.judged, task.control_of(task.judged))
         )
-        rows.append(geometry.hop_profile(own[0], control[0], task.graph, halves=halves))
+        rows.append(geometry.hop_profile(own[[0, -1]], control[[0, -1]], task.graph, halves=True))
     return np.array(rows)
 
 
-def cautions(task: Task) -> Iterator[str]:
+def dry_run_warnings(task: Task) -> Iterator[str]:
     """What the prompts alone show of the nodes that will be kept."""
     kept = []
     for index in range(min(_PROMPTS_TRIED, task.options.prompts)):
         there = set(range(task.graph.n_nodes))
         for condition in (task.conditions["task"], task.conditions["control"]):
             # Prompts that share one of several draws pool their words.
-            step = task.options.draws if (task.options.draws or 1) > 1 else condition.prompts
+            step = draws if (draws := task.options.draws or 1) > 1 else condition.prompts
             labels = [task.prompt(condition, each).labels for each in range(index, condition.prompts, step)]
-            for start, end in halves_of(*condition.windows[-1]):
+            first, last = condition.windows[-1]
+            for start, end in itertools.pairwise((first, (first + last) // 2, last)):
                 there &= {label for row in labels for label in row[start:end].tolist()}
         kept.append(len(there) / task.graph.n_nodes)
     if np.mean(kept) < _LEAST_KEPT:
@@ -93,7 +98,7 @@ def cautions(task: Task) -> Iterator[str]:
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    shares, (profile, *ends) = shares_of(task), known_band(task.once(hop_profiles))
+    shares, (profile, *ends) = shares_of(task), Estimate.band(task.once(hop_profiles))
     return {
         "share": shares.task,
         "control": {"share": shares.control},
@@ -134,14 +139,8 @@ def findings(task: Measurements) -> Iterator[str]:
         )
 
 
-def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
-    own = summary["tasks"][task]
-    gains = dict(zip(("share_gain_low", "share_gain_high"), own["share_gain_interval"], strict=True))
-    return {"share": own["share"], "control_share": own["control"]["share"], "share_gain": own["share_gain"], **gains}
-
-
 def figures(task: Measurements) -> Figures:
-    return {"share": share_chart} | ({} if task.graph._is_complete else {"hops": hops_chart})
+    return {"share": share_chart} | ({} if is_complete(task.graph) else {"hops": hops_chart})
 
 
 def gain_panel(panel: Panel, task: Measurements) -> Panel:
@@ -161,11 +160,11 @@ def share_chart(task: Measurements) -> Chart:
     canvas = Canvas(1, 2, size=(330, 260), gap=(80, 0), right=175, top=12)
     left = canvas.panel(0, 0).axes("layer", "share of the variance")
     left.y["rangemode"] = "tozero"
-    left.band(layers, known_band(shares.task_by_layer), "taught", BLUE)
-    left.band(layers, known_band(shares.control_by_layer), "shuffled control", GREY)
+    left.band(layers, Estimate.band(shares.task_by_layer), "taught", BLUE)
+    left.band(layers, Estimate.band(shares.control_by_layer), "shuffled control", GREY)
     left.level(layers, geometry.chance_share(task.graph), "chance", "dashdot")
     right = gain_panel(canvas.panel(0, 1), task)
-    right.band(layers, known_band(shares.gains_by_layer), "taught", BLUE)
+    right.band(layers, Estimate.band(shares.gains_by_layer), "taught", BLUE)
     marker = {"color": "black", "size": 6, "symbol": "circle-open"}
     right.add("one sample, held out", x=np.take(layers, shares.layers), y=shares.gains, mode="markers", marker=marker)
     caption = (
@@ -177,7 +176,7 @@ def share_chart(task: Measurements) -> Chart:
 
 
 def hops_chart(task: Measurements) -> Chart:
-    profile, canvas = known_band(task.once(hop_profiles)), Canvas(size=(420, 260), right=175, top=12)
+    profile, canvas = Estimate.band(task.once(hop_profiles)), Canvas(size=(420, 260), right=175, top=12)
     hops = np.arange(profile.shape[1]) + 1
     panel = canvas.panel().axes("hops apart", "squared distance, taught − shuffled")
     panel.x["dtick"] = -(-len(hops) // 12)

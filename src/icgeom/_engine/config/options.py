@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -37,7 +37,15 @@ PromptCount = Annotated[int, Field(ge=2, le=MAX_PROMPTS)]
 
 
 def option(default: Any, description: str, example: Any = None, *, paths: bool = False, **limits: Any) -> Any:
-    """With `paths`, the value may name files, which are found beside the config."""
+    """A field of `Options`.
+
+    Args:
+        default: Its value where a config does not give one.
+        description: One or two sentences, for `icgeom init` and `help(icgeom.run)`.
+        example: A value to show there, if the default says little.
+        paths: Whether the value may name files, which are then found beside the config.
+        **limits: pydantic's, such as `ge=1`.
+    """
     examples = None if example is None else [example]
     return Field(default, description=description, examples=examples, json_schema_extra={"paths": paths}, **limits)
 
@@ -47,6 +55,11 @@ def sampler_name(sampler: Sampler) -> str:
 
 
 class Options(BaseModel):
+    """A base for a study's `options`, and for tables within them. It refuses unknown keys, and is frozen.
+
+    A study that needs one draw with several prompts, as patching does, gives it a property `needs_one_draw`.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
 
@@ -191,6 +204,11 @@ class TaskOptions(Options):
                 "with `sequences`, `words` must list each node's word, or be left out for the graph's names"
             )
         return self
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """The studies add options of their own."""
 
     @property
     def graph_reading(self) -> dict[str, Any]:

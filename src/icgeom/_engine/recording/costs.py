@@ -7,7 +7,6 @@ from pathlib import Path
 from icgeom._engine.hooks import Studies
 from icgeom._engine.store import RunFolder
 from icgeom._engine.tasks import Task
-from icgeom._engine.tasks.crossing import first_words
 from icgeom._errors import InputError
 from icgeom.analysis._measures import AT_ONCE
 from icgeom.model._devices import memory_limit
@@ -39,9 +38,9 @@ def task_cost(task: Task, studies: Studies) -> Cost:
     prompt_bytes = 4 * task.length * (nodes + 4) + _FILE_OVERHEAD
 
     own = [(each.prompts, each.prompts * len(each.windows), 0) for each in task.conditions.values()]
-    prompts, windows, probes = map(sum, zip(*own, *studies.listed("costs", task), strict=True))
+    prompts, windows, probes = map(sum, zip(*own, *studies.listed("extra_work", task), strict=True))
     crossed = sum(each.prompts for each in task.conditions.values() if each.crossed)
-    probes += crossed * 2 * len(first_words(task)) * nodes
+    probes += crossed * 2 * len(task.first_words()) * nodes
     disk = (windows + crossed) * window_bytes + prompts * prompt_bytes + 4 * probes * nodes
     unit = (len(main.windows) + main.crossed) * window_bytes + prompt_bytes
     # A unit is held as arrays and as a file while the next is recorded. Its probabilities are scored in float64,

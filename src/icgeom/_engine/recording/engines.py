@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import xarray as xr
 
 from icgeom._engine.config import ModelOptions
-from icgeom._engine.recording.units import Job, Reading, Unit, run_units
+from icgeom._engine.recording.units import Job, Unit, run_units
 from icgeom._errors import InputError
 from icgeom.model import Model, ModelInfo, NnsightModel, describe
 from icgeom.model._devices import choose_device
@@ -151,7 +151,7 @@ class LocalEngine:
         for job, following in zip(jobs, [*jobs[1:], None], strict=True):
             unit = job.make()
             batch.append((job, unit))
-            has_company = isinstance(unit, Reading) and following and following.label == job.label
+            has_company = following and following.label == job.label
             if len(batch) >= model.batch or not has_company:
                 results = run_units(model, [unit for _, unit in batch])
                 self._announce(model.info.name, model.device, model.dtype, model.notices)

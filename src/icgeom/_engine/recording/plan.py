@@ -1,14 +1,16 @@
 """The work that is still to be done."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from icgeom._engine.config import sampler_name
-from icgeom._engine.recording.units import Job, Reading, Unit, reading, unit_key
+from icgeom._engine.recording.units import Job, Unit, reading, request_content, unit_key
 from icgeom._engine.store import ConditionEntry, GraphEntry, RuleEntry, TaskEntry
 from icgeom._engine.tasks import Condition, Task, chance
 from icgeom._errors import InputError
+from icgeom.model import Cut, Probe, Request
 
 
 class Plan:
@@ -26,18 +28,30 @@ class Plan:
 
     def add(self, label: str, make: Callable[[], Any]) -> str:
         unit = make()
-        if isinstance(unit, Reading) and len(unit.request.ids) > self._context:
+        if isinstance(unit, Unit) and len(unit.request.ids) > self._context:
             raise InputError(
                 f"A prompt of {label} takes {len(unit.request.ids):,} tokens, and the model's context "
                 f"is {self._context:,}. Lower `length`."
             )
-        return self.add_recipe(label, make, type(unit).__name__, unit.content())
+        return self._add_keyed(label, make, type(unit).__name__, unit.content())
 
-    def add_recipe(self, label: str, make: Callable[[], Unit], kind: str, content: Iterable[object]) -> str:
-        """`content` must hold everything that decides the unit's numbers."""
+    def _add_keyed(self, label: str, make: Callable[[], Unit], kind: str, content: Iterable[object]) -> str:
         key = unit_key(self._model_key, kind, content)
         self.jobs.setdefault(key, Job(key, make, label))
         return key
+
+    def add_request(self, label: str, request: Request, edits_key: str | None) -> str:
+        """`edits_key` stands in for the edits, whose last bits may vary with the BLAS and its threads."""
+        if not isinstance(request, Request):
+            raise InputError(f"`lab.record` takes values of `icgeom.model.Request`, not {type(request).__name__}.")
+        if edits_key is None:
+            return self.add(label, partial(Unit, request))
+        cuts = [Cut(cut.at, [Probe(probe.ids) for probe in cut.probes], cut.labels) for cut in request.cuts]
+        unedited = request_content(replace(request, edits=(), cuts=tuple(cuts)))
+        return self._add_keyed(label, partial(Unit, request), "Unit", (edits_key, *unedited))
+
+    def request(self, task: Task, condition: Condition, index: int) -> Request:
+        return reading(task, condition, index).request
 
     def add_condition(self, task: Task, name: str, condition: Condition) -> ConditionEntry:
         indices = range(condition.prompts)

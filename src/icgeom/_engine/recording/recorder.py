@@ -35,7 +35,7 @@ def check_backend(config: Config, studies: Studies, runs_here: bool = True) -> N
     backend = config.model.backend
     if runs_here and backend != "ndif":
         choose_device(config.model.device)
-    studies.listed("check", config)
+    studies.listed("check_config", config)
     if runs_here and backend != "transformer-lens":
         require_nnsight(backend == "ndif")
 

@@ -1,18 +1,18 @@
 """Units of work: small values that a model turns into labelled arrays."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import xarray as xr
 from einops import rearrange
 from jaxtyping import Int
 
+from icgeom._engine.store.recordings import recording_arrays
 from icgeom._engine.tasks import Condition, Prompt, Task
-from icgeom._engine.tasks.crossing import crossed_pairs, cut_places, first_words
 from icgeom._engine.tasks.lengths import halves_of
 from icgeom.model import Cut, Probe, Recording, Request
 from icgeom.model._interface import Backend
@@ -27,15 +27,26 @@ def request_content(request: Request) -> Iterator[object]:
     yield from filter(None, [request.additions])
 
 
-class Unit(Protocol):
-    def run(self, model: Backend) -> xr.Dataset: ...
+@dataclass(frozen=True)
+class Unit:
+    """A study's own request, whose recording is stored as it is."""
+
+    request: Request
+
+    def content(self) -> Iterator[object]:
+        return request_content(self.request)
+
+    def labelled(self, recording: Recording) -> xr.Dataset:
+        return recording_arrays(recording)
+
+    def run(self, model: Backend) -> xr.Dataset:
+        return run_units(model, [self])[0]
 
 
 @dataclass(frozen=True)
-class Reading:
+class Reading(Unit):
     """One prompt: its word sums in each half of each window, and the probabilities of the task's words."""
 
-    request: Request
     nodes: Int[np.ndarray, " word"]
     # At each cut, the nodes that the crossed probes begin with.
     first_words: Sequence[Sequence[int]] = ()
@@ -77,9 +88,6 @@ class Reading:
             "crossed_probabilities": (("cut", "first", "second", "node"), predictions),
         }
 
-    def run(self, model: Backend) -> xr.Dataset:
-        return self.labelled(model.record([self.request])[0])
-
 
 @dataclass(frozen=True)
 class Job:
@@ -98,15 +106,12 @@ def unit_key(model_key: str, kind: str, content: Iterable[object]) -> str:
 
 
 def run_units(model: Backend, units: Sequence[Unit]) -> list[xr.Dataset]:
-    readings = [unit for unit in units if isinstance(unit, Reading)]
-    if len(readings) < len(units):
-        return [unit.run(model) for unit in units]
-    recordings = model.record([reading.request for reading in readings])
-    return [reading.labelled(recording) for reading, recording in zip(readings, recordings, strict=True)]
+    recordings = model.record([unit.request for unit in units])
+    return [unit.labelled(recording) for unit, recording in zip(units, recordings, strict=True)]
 
 
 def _crossed_cut(task: Task, prompt: Prompt, place: int, firsts: Sequence[int]) -> Cut:
-    pairs = crossed_pairs(firsts, task.graph.n_nodes)
+    pairs = list(itertools.product(firsts, range(task.graph.n_nodes)))
     probes, labels = [Probe(task.continuation(prompt, place, pair)) for pair in pairs], [node for _, node in pairs]
     if between := task.format.between.ids:
         # A word is read at its own last token, and the next is predicted after the text between them.
@@ -117,8 +122,8 @@ def _crossed_cut(task: Task, prompt: Prompt, place: int, firsts: Sequence[int]) 
 
 def reading(task: Task, condition: Condition, index: int) -> Reading:
     prompt = task.prompt(condition, index)
-    places = cut_places(task, prompt) if condition.crossed else ()
-    firsts = [first_words(task, index, number) for number in range(len(places))]
+    places = task.cut_places(prompt) if condition.crossed else ()
+    firsts = [task.first_words(index, number) for number in range(len(places))]
     request = Request(
         ids=prompt.ids,
         positions=prompt.positions,

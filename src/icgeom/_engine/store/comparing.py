@@ -45,7 +45,7 @@ def _labels(places: Sequence[Path], manifests: Sequence[Manifest]) -> list[str]:
 def _variants(manifest: Manifest) -> dict[str, Variant]:
     def variant(name: str, seed: int) -> Variant:
         task, *swept = name.split("+")  # A sweep's run calls its tasks <task>+<word set>+<seed>.
-        words = swept[0] if swept else manifest.config["tasks"][task]["words"]
+        words = swept[0] if swept else manifest.config["tasks"].get(task, {}).get("words")
         return Variant(task=task, word_set=Path(words).stem if isinstance(words, str) else "list", seed=seed)
 
     return {name: variant(name, task.seed) for name, task in manifest.tasks.items()}

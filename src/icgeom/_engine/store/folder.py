@@ -202,8 +202,9 @@ class RunFolder:
         return path
 
     def read(self, key: str, *names: str, at: Mapping[str, Any] = {}) -> dict[str, np.ndarray]:
-        """Whole arrays, or the part of each that `at` indexes."""
+        """Whole arrays, or the part of each that `at` indexes. With no names, all but the axes."""
         # A netCDF file is HDF5, and h5py reads it many times faster than xarray works out its axes.
         # Given a stream it takes no lock, and so cannot clash with one that xarray holds on the same file.
         with self.verified(key).open("rb") as stream, h5py.File(stream) as file:
+            names = names or tuple(name for name in file if not file[name].is_scale)
             return {name: file[name][at.get(name, ())] for name in names}

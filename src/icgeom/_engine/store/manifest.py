@@ -11,7 +11,8 @@ from jaxtyping import Float, Int
 from pydantic import BaseModel, model_validator
 from pydantic_core import to_json
 
-from icgeom._engine.tasks import Role, chance, stated_transitions
+from icgeom._engine.store import older
+from icgeom._engine.tasks import Role, stated_transitions
 from icgeom.graphs import Graph
 from icgeom.samplers import BUILT_IN
 
@@ -100,45 +101,31 @@ class TaskEntry(BaseModel):
     whole_vocabulary: bool = False
     # Whether each window is stored as two halves, as it is from format 2 on.
     halves: bool = False
+    # Activations that a user brought come with none.
+    has_predictions: bool = True
     skipped: list[str] = []
     # What studies noted of their interventions.
     notes: dict[str, Any] = {}
+    # The units of each `Lab.record`, by its name.
+    recordings: dict[str, list[str]] = {}
 
     @model_validator(mode="before")
     @classmethod
     def _translate(cls, stored: Any) -> Any:
-        return stored if not isinstance(stored, dict) or "in_pairs" in stored else _from_the_first_release(stored)
+        if not isinstance(stored, dict) or "recordings" in stored:
+            return stored
+        try:
+            if "in_pairs" not in stored:
+                stored = older.with_roles(stored, GraphEntry(**stored["conditions"]["task"]["graph"]).built)
+            if switch := stored.get("notes", {}).get("switch"):
+                switch["graph"]["matrix"] = GraphEntry(**switch["graph"]).built._matrix.tolist()
+            return stored | {"recordings": older.recordings_in(stored.get("notes", {}))}
+        except (LookupError, TypeError) as error:
+            raise ValueError(f"a task cannot be read: {error!r}") from None
 
     @property
     def graph(self) -> Graph:
         return self.conditions["task"].graph.built
-
-
-def _from_the_first_release(task: dict[str, Any]) -> dict[str, Any]:
-    """It stored no roles, so they are read from the names that it gave, here and nowhere else."""
-
-    def described(name: str) -> dict[str, str]:
-        if name in ("control", "example-control"):
-            return {"role": "control", "controls": "task" if name == "control" else "example"}
-        if order := re.fullmatch(r"order\d+|(irregular)(\d+)", name):
-            return {"role": "order", "label": f"{order[1]} {order[2]}" if order[1] else ""}
-        return {"role": name if name in ("task", "example") else "variant"}
-
-    try:
-        sampler, graph = BUILT_IN[task["sampler"]], GraphEntry(**task["conditions"]["task"]["graph"]).built
-        rule = {"rule": {"sampler": sampler.name}}
-        conditions = {name: each | described(name) | rule for name, each in task["conditions"].items()}
-        if "balanced" in conditions:
-            conditions["balanced"]["rule"] = {"sampler": "balanced"}
-        return task | {
-            "sampling": sampler.description,
-            "in_pairs": sampler.in_pairs,
-            "chance": chance(sampler, graph),
-            "conditions": conditions,
-            "notes": {key: task[key] for key in ("no_task_units", "causal", "mechanism") if task[key]},
-        }
-    except (LookupError, TypeError) as error:
-        raise ValueError(f"a task cannot be read: {error!r}") from None
 
 
 class ModelEntry(BaseModel):
@@ -181,7 +168,7 @@ class Manifest(BaseModel):
 
     @property
     def units(self) -> list[str]:
-        return re.findall(r'"([0-9a-f]{32})"', self.model_dump_json(include={"tasks"}))
+        return list(dict.fromkeys(re.findall(r'"([0-9a-f]{32})"', self.model_dump_json(include={"tasks"}))))
 
     def has_same_results(self, other: Self) -> bool:
         return self.model_dump(include={"model", "tasks"}) == other.model_dump(include={"model", "tasks"})

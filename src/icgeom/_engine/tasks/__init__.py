@@ -1,8 +1,8 @@
 """A task's words and prompts."""
 
 from icgeom._engine.tasks.prompts import Condition, Prompt, Role, Task, Window, overrides
-from icgeom._engine.tasks.resolving import load_graph, recorded_layers, resolve_task
-from icgeom._engine.tasks.sampling import averaged_words, chance, generator, stated_transitions
+from icgeom._engine.tasks.resolving import resolve_task
+from icgeom._engine.tasks.sampling import averaged_words, chance, stated_transitions
 from icgeom._engine.tasks.words import has_unrelated_words
 
 __all__ = [
@@ -13,11 +13,8 @@ __all__ = [
     "Window",
     "averaged_words",
     "chance",
-    "generator",
     "has_unrelated_words",
-    "load_graph",
     "overrides",
-    "recorded_layers",
     "resolve_task",
     "stated_transitions",
 ]

@@ -2,20 +2,27 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from jaxtyping import Int
 
-from icgeom._engine.config import sampler_name
+from icgeom._engine.config import TaskOptions, sampler_name
 from icgeom._engine.tasks.formats import Format
-from icgeom._engine.tasks.sampling import averaged_words, drawn_nodes, generator
+from icgeom._engine.tasks.sampling import averaged_words, drawn_nodes
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom.graphs import Graph, ring
-from icgeom.samplers import Sampler
+from icgeom.samplers import Sampler, generator
+
+if TYPE_CHECKING:
+    from icgeom.model import ModelInfo
 
 Window = tuple[int, int]
 Role = Literal["task", "example", "order", "variant", "placements", "control"]
+
+_WORDS_BETWEEN_CUTS = 100
+_MOST_CROSSED_PAIRS = 400
+_LEAST_FIRST_WORDS = 4
 
 
 @dataclass(frozen=True)
@@ -88,6 +95,10 @@ class Task:
     Attributes:
         name: Its name in the config.
         options: Its config table, with the studies' options.
+        model: The model's description, with its tokenizer, `n_layers`, `n_heads` and `d_model`.
+        seed: The run's seed, for `icgeom.samplers.generator`.
+        vocabulary: Its `word(word)` and `sentence(text)` give token ids.
+        layers: The recorded layers.
         graph: The graph that it teaches.
         prior: The nodes in the words' own cyclic order, if they have one.
         length: Words per prompt. The user's own sequences may be shorter.
@@ -95,8 +106,8 @@ class Task:
     """
 
     name: str
-    options: Any
-    model: Any
+    options: TaskOptions
+    model: "ModelInfo"
     seed: int
     vocabulary: Vocabulary
     format: Format
@@ -158,11 +169,13 @@ class Task:
         return sentences
 
     def draw(self, condition: Condition, index: int) -> int:
+        """Which draw of words prompt `index` of `condition` uses."""
         if condition.places:
             return index
         return 0 if condition.words else index % (self.options.draws or condition.prompts)
 
     def words(self, condition: Condition, index: int) -> tuple[str, ...]:
+        """Each node's word in prompt `index` of `condition`."""
         draw, n_nodes = self.draw(condition, index), self.graph.n_nodes
         words = condition.words or draw_words(self.pool, self.usable, n_nodes, self.seed, draw)
         if condition.places:
@@ -170,6 +183,8 @@ class Task:
         return words
 
     def prompt(self, condition: Condition, index: int) -> Prompt:
+        """Prompt `index` of `condition`: its `words`, `nodes` and token `ids`, each node's `word_ids`, and the token
+        at which each word of it begins (`starts`) and ends (`positions`)."""
         words, graph, sampler = self.words(condition, index), condition.graph, sampler_name(condition.sampler)
         purpose = (graph.edges.tolist(), sampler, bool(condition.words), index, *["placed"] * condition.places)
         nodes = drawn_nodes(condition.sampler, index, graph, self.length, generator(self.seed, "nodes", *purpose))
@@ -195,14 +210,32 @@ class Task:
     def continuation(self, prompt: Prompt, place: int, nodes: Sequence[int]) -> tuple[int, ...]:
         """The token ids of `nodes`, read as the words from `place` on.
 
-        They follow `prompt.ids[: prompt.starts[place]]`, and end on the last word's last token.
+        In `prompt`, they follow `prompt.ids[: prompt.starts[place]]`, and end on the last word's last token.
         """
         ids = prompt.word_ids[nodes[0]]
         for later, node in enumerate(nodes[1:], place + 1):
             ids += self.joint(later) + prompt.word_ids[node]
         return ids
 
+    def first_words(self, *purpose: object) -> list[int]:
+        """The nodes after which every word is read for context alone. Of a large graph, a sample for this `purpose`."""
+        n_nodes = self.graph.n_nodes
+        order = generator(self.seed, "first words", *purpose).permutation(n_nodes)
+        return sorted(order[: max(_LEAST_FIRST_WORDS, _MOST_CROSSED_PAIRS // n_nodes)].tolist())
+
+    def cut_places(self, prompt: Prompt) -> tuple[int, int]:
+        """Two late words of `prompt`, from which on two words of any kind fit. In pairs, the second opens a pair."""
+        longest = int(np.argmax([len(ids) for ids in prompt.word_ids]))
+        room = self.model.context - self.vocabulary.lookahead(prompt.words) - len(self.format.between.ids)
+        places = range(len(prompt.nodes) - 1)[1 :: 1 + self.options.in_pairs]
+        fitting = (
+            at for at in places[::-1] if prompt.starts[at] + len(self.continuation(prompt, at, [longest] * 2)) <= room
+        )
+        last = next(fitting, 1)
+        return last - 2 * (min(_WORDS_BETWEEN_CUTS, last // 2) // 2), last
+
     def text(self, prompt: Prompt) -> str:
+        """The `prompt` as the model reads it."""
         joints = [self.format.joint(2).text, self.format.joint(1).text]
         words = (f"{joints[at % 2] if at else ''} {prompt.words[node]}" for at, node in enumerate(prompt.nodes))
         return self.format.opening.text + "".join(words)

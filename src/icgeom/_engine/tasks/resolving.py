@@ -20,6 +20,8 @@ from icgeom._errors import InputError
 from icgeom.graphs import Graph
 from icgeom.graphs._matching import in_node_order
 
+_OWN = {"task", "control", "example", "example-control"}
+
 
 def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies: Studies) -> Task:
     """`model` is the model's description, which needs no weights."""
@@ -30,7 +32,7 @@ def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies
                 made = _checked(task, conditions(task) or {})
                 task.conditions.update(made)
                 if studies.is_outside(study):
-                    task._outside_authors.update(dict.fromkeys(made, study))
+                    task._outside_authors.update(dict.fromkeys(made.keys() - _OWN, study))
         return task
     except InputError as error:
         raise InputError(f"Task {name!r}: {error}") from None
@@ -38,10 +40,13 @@ def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies
 
 def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Condition]:
     for name, condition in conditions.items():
-        if name in task.conditions:
+        # A study may return the task, its example or their controls with something changed.
+        if name in task.conditions and (condition.role != task.conditions[name].role or name not in _OWN):
             raise InputError(f"There is a condition {name!r} already.")
         if condition.graph.n_nodes != task.graph.n_nodes:
             raise InputError(f"{condition.graph.name} has {condition.graph.n_nodes} nodes, not {task.graph.n_nodes}.")
+        if condition.role == "order":
+            require_a_shape(condition.graph, weights_suffice=False)
         if getattr(condition.sampler, "in_pairs", False) != task.options.in_pairs:
             raise InputError(f"Either both or neither of condition {name!r} and its task must come in pairs.")
         if not np.array_equal(task.prompt(condition, 0).nodes, task.prompt(condition, 0).nodes):
@@ -53,7 +58,8 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
 
 def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     vocabulary = Vocabulary(model.tokenizer, model._bos)
-    graph = load_graph(options.graph, weights_suffice=True, **options.graph_reading)
+    graph = graphs.parse(options.graph, **options.graph_reading)
+    require_a_shape(graph, weights_suffice=True)
     model.require_site(options.site)
     form = prompt_format(options, vocabulary, model)
     pool, usable = word_pool(options, graph, vocabulary)
@@ -109,22 +115,23 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     return task
 
 
-def load_graph(source: Any, weights_suffice: bool = False, **reading: Any) -> Graph:
-    """`graphs.parse`, for a graph that has a shape to learn. With `weights_suffice`, its weights may give it."""
-    graph = graphs.parse(source, **reading)
+def require_a_shape(graph: Graph, weights_suffice: bool) -> None:
     both_ways = (graph.weights + graph.weights.T)[tuple(graph.edges.T)]
     if graph._is_complete and (not weights_suffice or np.allclose(both_ways / both_ways[0], 1)):
         raise InputError(f"In {graph.name} every node neighbours every other, so there is no shape to learn.")
     graph.hop_distances  # noqa: B018 (raises for a disconnected graph now, not after the recording)
-    return graph
+
+
+def default_components(graph: Graph, overrides_prior: bool = False) -> tuple[int, ...]:
+    rank, dimensions = graph.n_nodes - 1, max(2, graph.positions.shape[1])
+    first = 3 if overrides_prior and dimensions + 2 <= rank else 1
+    return tuple(range(first, min(first + dimensions, rank + 1)))
 
 
 def _components(options: TaskOptions, graph: Graph, overrides_prior: bool) -> tuple[int, ...]:
-    rank, dimensions = graph.n_nodes - 1, max(2, graph.positions.shape[1])
     if options.components is None:
-        first = 3 if overrides_prior and dimensions + 2 <= rank else 1
-        return tuple(range(first, min(first + dimensions, rank + 1)))
-    if max(options.components) > rank:
+        return default_components(graph, overrides_prior)
+    if max(options.components) > (rank := graph.n_nodes - 1):
         raise InputError(f"{graph.n_nodes} words have {rank} components, so there is no PC{max(options.components)}.")
     if len(set(options.components)) < len(options.components):
         raise InputError(f"`components` repeats a component: {options.components}.")

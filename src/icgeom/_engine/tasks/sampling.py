@@ -1,6 +1,5 @@
-"""Seeded generators, and what the engine asks of any sampler."""
+"""What the engine asks of any sampler."""
 
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -10,12 +9,6 @@ from icgeom._engine.config import sampler_name
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
 from icgeom.samplers import Sampler
-
-
-def generator(seed: int, *purpose: object) -> np.random.Generator:
-    """A stream of its own for each purpose, so that adding one thing to a config moves no other."""
-    digest = hashlib.sha256("|".join(map(str, (seed, *purpose))).encode()).digest()
-    return np.random.default_rng(int.from_bytes(digest))
 
 
 def chance(sampler: Sampler, graph: Graph) -> float | None:

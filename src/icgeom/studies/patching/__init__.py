@@ -6,39 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from icgeom._engine.recording.lab import Lab
-from icgeom._engine.tasks import recorded_layers
-from icgeom._errors import InputError
-from icgeom._report.canvas import Figures
-from icgeom.analysis import Claim, Measurements, Task
-from icgeom.analysis._estimates import jackknife
-from icgeom.analysis._verdicts import MARGIN, above
-from icgeom.studies.patching import _bases, _charts
-from icgeom.studies.patching._effects import Patching, patchings
-from icgeom.studies.patching._options import (
+from icgeom.analysis import Claim, Estimate, Measurements, Task
+from icgeom.studies import InputError, Lab
+from icgeom.studies._causal import (
     CausalOptions,
     PatchingOptions,
     after_the_last_block,
-    best_patchable,
     patchable,
     patched_layers,
     patched_prompts,
 )
+from icgeom.studies._common import MARGIN, above, is_complete
+from icgeom.studies._drawing import Figures
+from icgeom.studies.patching import _bases, _charts
+from icgeom.studies.patching._effects import Patching, patchings
 
 _SUBSPACES = 8
 
 options = PatchingOptions
-lead = 6
+report_rank = 6
 
 
 def conditions(task: Task) -> None:
-    if task.options.causal and task.graph._is_complete:
+    if task.options.causal and is_complete(task.graph):
         raise InputError(f"`causal` sets neighbours against other words, and {task.graph.name} has only neighbours.")
     if task.options.causal and task.format.between.ids:
         raise InputError("`causal` patches a word where it predicts the next, so it cannot go with `between`.")
     layers = task.options.causal and task.options.causal.layers
-    if layers and not set(recorded_layers(layers, task.model.n_layers)) <= set(task.layers):
-        raise InputError("Subspaces are fitted on recorded layers. Add `causal.layers` to `layers`.")
+    if missing := sorted(set(layers or ()) - set(task.layers)):
+        raise InputError(
+            f"Subspaces are fitted on recorded layers, and there is no layer {missing[-1]} among `layers`."
+        )
     if task.options.causal:
         layer, bases = task.options.causal.bases_layer, _bases.read_bases(task)
         if layer is not None and not (bases and layer in task.layers):
@@ -53,7 +51,7 @@ def ignored_options(task: Task) -> Iterator[str]:
                 yield f"`causal.{key}` is {asked}, but there are only {count} such prompts. Raise `{limit}` too."
 
 
-def costs(task: Task) -> Iterator[tuple[int, int, int]]:
+def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
     for patched, ablated in patched_prompts(task).values():
         pairs = min(task.options.causal.pairs, task.graph.n_nodes * (task.graph.n_nodes - 1))
         layers = len(patched_layers(task, patchable(task)[-1]))
@@ -62,18 +60,15 @@ def costs(task: Task) -> Iterator[tuple[int, int, int]]:
 
 
 def interventions(lab: Lab) -> None:
-    from icgeom.studies.patching._work import plan_patching
+    if not lab.task.options.causal:
+        return
+    from icgeom.studies.patching._work import record_patching
 
-    planned = {}
+    layer, entries = lab.measurements.best_layer(patchable(lab.task)), {}
     for name in patched_prompts(lab.task):
-        layer = best_patchable(lab.measurements, lab.task)
-        entry = "no layer has a gain" if layer is None else plan_patching(lab, name, layer)
-        if isinstance(entry, str):
-            lab.measurements.entry.skipped.append(f"condition {name!r} was not patched, because {entry}.")
-        else:
-            planned[name] = entry.model_dump()
-    if planned:
-        lab.note("causal", planned)
+        entries[name] = "no layer has a gain" if layer is None else record_patching(lab, name, layer)
+    lab.note("causal", {name: each.model_dump() for name, each in entries.items() if not isinstance(each, str)})
+    lab.note("not patched", {name: each for name, each in entries.items() if isinstance(each, str)})
 
 
 def run_numbers(tasks: Sequence[Measurements]) -> dict[str, Any]:
@@ -120,7 +115,7 @@ def _claims(study: Patching) -> Iterator[Claim]:
             text=f"{plane} of {study.name} is causal beyond {rival}",
             figure=f"patching{study.part}",
             measure=measure,
-            value=jackknife(own),
+            value=Estimate.jackknife(own),
             control_label=label,
             control=control[0],
             requirements=(above(f"{measure} − {label}", own - control, MARGIN),),
@@ -136,7 +131,7 @@ def figures(task: Measurements) -> Figures:
         for kind, draw, is_wanted in (
             ("patching", _charts.patching_chart, True),
             ("rotation", _charts.rotation_chart, study.entry.rotated_words),
-            ("ablation", _charts.ablation_chart, study.entry.ablation_units),
+            ("ablation", _charts.ablation_chart, study.ablated),
         )
         if is_wanted
     }
@@ -148,10 +143,12 @@ def findings(task: Measurements) -> list[str]:
     return own + [f"{study.name}: {study.sentence}" for study in defined]
 
 
-def warnings(task: Measurements) -> list[str]:
-    return [f"{study.name}: {study.sentence}" for study in task.once(patchings) if study.undefined]
+def warnings(task: Measurements) -> Iterator[str]:
+    for name, reason in task.notes.get("not patched", {}).items():
+        yield f"{task.name}: condition {name!r} was not patched, because {reason}."
+    yield from (f"{study.name}: {study.sentence}" for study in task.once(patchings) if study.undefined)
 
 
-def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
-    effects = summary["causal"].get(task, {}).get("effects", {})
+def sweep_columns(task: Measurements) -> dict[str, float | None]:
+    effects = {name: study.effect(name).value for study in task.once(patchings)[:1] for name in study.entry.subspaces}
     return {f"effect_{name}": effects.get(name) for name in ("pc12", "pc34", "pc56", "full", "random")}

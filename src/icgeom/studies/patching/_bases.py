@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from icgeom._errors import InputError
-from icgeom._files import text
-from icgeom._files.arrays import READERS, read_arrays
-from icgeom.analysis import Claim, Task
-from icgeom.analysis._estimates import jackknife, number
-from icgeom.analysis._verdicts import MARGIN, above
+from icgeom.analysis import Claim, Estimate, Task
+from icgeom.studies import InputError, read_arrays
+from icgeom.studies._causal import after_the_last_block
+from icgeom.studies._common import MARGIN, above, number
 from icgeom.studies.patching._effects import BASIS, PLACEBO, Patching
-from icgeom.studies.patching._options import after_the_last_block
 
 _MOST_BASES = 8
 _PYVENE = 'From pyvene, save `torch.save(intervention.rotate_layer.weight.detach(), "das.pt")`.'
@@ -26,9 +23,9 @@ def read_bases(task: Task) -> dict[str, Float[np.ndarray, "rank d_model"]]:
     if (source := task.options.causal.bases) is None:
         return {}
     path, width = os.path.expanduser(source), task.model.d_model
-    if text.extension(path) not in READERS:
+    if path.endswith(".bin"):
         raise InputError(f"`causal.bases` must be arrays, as in .npy, .npz, .safetensors or .pt, not {path}. {_PYVENE}")
-    arrays, bases = read_arrays(path, text.TABLE_LIMIT), {}
+    arrays, bases = read_arrays(path), {}
     if raw := [key for key in arrays if "parametrizations." in key]:
         raise InputError(f"{path}: {raw[0]!r} is what a rotation is computed from, and not the rotation. {_PYVENE}")
     if not 1 <= len(arrays) <= _MOST_BASES:
@@ -63,7 +60,7 @@ def numbers(study: Patching) -> dict[str, Any]:
     found = {
         name: {
             "layer": _layer(study),
-            **dict(zip(("effect", "placebo"), map(jackknife, _effects(study, name)), strict=True)),
+            **dict(zip(("effect", "placebo"), map(Estimate.jackknife, _effects(study, name)), strict=True)),
         }
         for name in _names(study)
     }
@@ -78,7 +75,7 @@ def claims(study: Patching) -> Iterator[Claim]:
             text=f"The basis “{name}” is causal in {study.name} beyond a placebo",
             figure=f"patching{study.part}",
             measure="effect",
-            value=jackknife(own),
+            value=Estimate.jackknife(own),
             control_label="placebo",
             control=placebo[0],
             requirements=(above("effect − placebo", own - placebo, MARGIN),),
@@ -91,6 +88,6 @@ def findings(study: Patching) -> Iterator[str]:
     for name in _names(study):
         own, placebo = _effects(study, name)
         yield (
-            f"In {study.name}, swapping “{name}” at layer {_layer(study)} moves the prediction {jackknife(own)} of the "
-            f"way to the target word's, and a placebo moves it {number(placebo[0])}."
+            f"In {study.name}, swapping “{name}” at layer {_layer(study)} moves the prediction "
+            f"{Estimate.jackknife(own)} of the way to the target word's, and a placebo moves it {number(placebo[0])}."
         )

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from icgeom._report.canvas import BLUE, GREEN, GREY, ORANGE, VERMILION, Canvas, Chart, literal
-from icgeom.analysis._estimates import UNIT_RANGE, band, mean, number
+from icgeom.analysis import Estimate
+from icgeom.plots import Canvas, Chart
+from icgeom.studies._common import UNIT_RANGE, number
+from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, VERMILION
 from icgeom.studies.patching._effects import Patching
 from icgeom.studies.priors._measures import order_label
 
@@ -22,7 +24,7 @@ def patching_chart(study: Patching) -> Chart:
     whole = bands["full"][0]
     for place, subspace in enumerate(entry.subspaces):
         row, column = divmod(place, 4)
-        panel = canvas.panel(row, column, literal(study.label(subspace)))
+        panel = canvas.panel(row, column, study.label(subspace))
         panel.axes("layer", "" if column else "patch effect", y_range=limits)
         panel.line([entry.layer] * 2, limits, "the layer judged", GREEN, "dot", 1.2)
         panel.level(entry.layers, 0, "no effect")
@@ -56,7 +58,7 @@ def rotation_chart(study: Patching) -> Chart:
 
     canvas = Canvas(1, 2, size=(340, 300), gap=(165, 0), left=100, right=190)
     ticks = {"tickvals": [0, 90, 180, 270, 360]}
-    left = canvas.panel(0, 0, f"next word after {literal(words[0])}").axes("rotation (degrees)")
+    left = canvas.panel(0, 0, f"next word after {words[0]}").axes("rotation (degrees)")
     first = turned[0, :, 0].mean(axis=0)[:, order].T
     left.heat(first, "probability", top=float(first.max()))
     canvas.traces[-1]["x"], canvas.traces[-1]["colorbar"]["x"] = degrees.tolist(), left.x["domain"][1] + 0.005
@@ -72,7 +74,7 @@ def rotation_chart(study: Patching) -> Chart:
         ("rotated-to neighbours", turned[0] * (graph.weights > 0)[reached], VERMILION, "solid"),
         ("rotated-to, placebo", turned[1] * (graph.weights > 0)[reached], VERMILION, "dash"),
     )
-    bands = [band(mass.sum(axis=-1).mean(axis=1), UNIT_RANGE) for _, mass, *_ in curves]
+    bands = [Estimate.band(mass.sum(axis=-1).mean(axis=1), UNIT_RANGE) for _, mass, *_ in curves]
     for (name, _, *style), curve in zip(curves, bands, strict=True):
         right.band([*degrees, 360], np.hstack([curve, curve[:, :1]]), name, *style)
     right.level([0, 360], own.mean(), "chance")
@@ -87,7 +89,7 @@ def rotation_chart(study: Patching) -> Chart:
 
 
 def ablation_chart(study: Patching) -> Chart:
-    estimates = {name: mean(values, UNIT_RANGE) for name, values in study.ablated.items()}
+    estimates = {name: Estimate.of(values, UNIT_RANGE) for name, values in study.ablated.items()}
     special = {"none": "nothing", "full": "all of the means' span"}
     canvas = Canvas(size=(560, 280), right=100, top=12, bottom=115)
     panel = canvas.panel().axes(y="accuracy", y_range=(0, 1.02))

@@ -8,11 +8,9 @@ from einops import rearrange
 from jaxtyping import Float
 from pydantic import BaseModel
 
-from icgeom.analysis import Measurements
-from icgeom.analysis._behaviour import late, neighbour_mass, successors
-from icgeom.analysis._estimates import Estimate, Replicates, jackknife, mean_replicates, number
-from icgeom.analysis._measures import plane_label, plane_name
+from icgeom.analysis import Estimate, Measurements, plane_label
 from icgeom.graphs import Graph
+from icgeom.studies._common import Replicates, mean_replicates, number
 
 # Reading the target instead of the probe must move at least this much mass for a ratio to mean anything.
 LEAST_DENOMINATOR = 0.1
@@ -30,9 +28,11 @@ class CausalEntry(BaseModel):
     lookup: list[list[list[float]]]
     rotated_words: int
     angles: list[float]
-    probe_units: list[str]
-    ablation_units: list[str]
     bases_layer: int | None = None
+
+
+def plane_name(components: Sequence[int]) -> str:
+    return "pc" + ("" if max(components) < 10 else "_").join(map(str, components))
 
 
 def lookup_effect(
@@ -62,7 +62,7 @@ class Patching:
         self.part = f".{condition}" if task.conditions[condition].role == "order" else ""
         self.name = task.name + self.part
 
-        stored = np.stack([task.folder.read(key, "probabilities")["probabilities"] for key in entry.probe_units])
+        stored = np.stack([recording.cuts[0].probabilities for recording in task.recorded(f"patch {condition}")])
         n_nodes, n_swaps = self.graph.n_nodes, len(entry.layers) * len(entry.subspaces) * len(entry.pairs[0])
         self._plain, swapped, self._turned = np.split(stored.astype(float), [n_nodes, n_nodes + n_swaps], axis=1)
         self._swapped = rearrange(
@@ -78,7 +78,7 @@ class Patching:
     @property
     def n_prompts(self) -> int:
         """Without copies, which format 2 patched too."""
-        return len(set(self.task.conditions[self.condition].units[: len(self.entry.probe_units)]))
+        return len(set(self.task.conditions[self.condition].units[: len(self.entry.pairs)]))
 
     def label(self, subspace: str) -> str:
         if subspace.startswith((BASIS, PLACEBO)):
@@ -110,9 +110,10 @@ class Patching:
     def undefined(self) -> str | None:
         if self._denominator[0] >= LEAST_DENOMINATOR:
             return None
+        moved = f"{round(self._denominator[0], 3) + 0.0:.3f}".replace("-", "−")
         return (
             "the model has not learnt enough: reading the target instead of the probe changes the margin "
-            f"between their neighbours by {number(self._denominator[0], 3)}, under {LEAST_DENOMINATOR}"
+            f"between their neighbours by {moved}, under {LEAST_DENOMINATOR}"
         )
 
     def effects(self, subspace: str, layer: int | None = None) -> Replicates:
@@ -120,7 +121,7 @@ class Patching:
         return moved * np.nan if self.undefined else moved / self._denominator
 
     def effect(self, subspace: str, layer: int | None = None) -> Estimate:
-        return jackknife(self.effects(subspace, layer))
+        return Estimate.jackknife(self.effects(subspace, layer))
 
     def lookup(self, subspace: str, layer: int | None = None) -> Replicates:
         place = self.entry.layers.index(self.entry.layer if layer is None else layer)
@@ -145,7 +146,8 @@ class Patching:
         """The probability of the word that follows the target in the prior."""
         if not self.task.entry.prior:
             return None
-        following = successors(self.task.entry.prior)[self._targets][..., None]
+        prior = self.task.entry.prior
+        following = np.roll(prior, -1)[np.argsort(prior)][self._targets][..., None]
         cases = {"unpatched": self._at_source, "target_read": self._at_target}
         cases |= {subspace: self._patched(subspace) for subspace in self.entry.subspaces}
         return {name: float(np.take_along_axis(case, following, -1).mean()) for name, case in cases.items()}
@@ -158,21 +160,23 @@ class Patching:
     @cached_property
     def ablated(self) -> dict[str, Float[np.ndarray, " prompt"]]:
         """Accuracy at the end of the context with each subspace ablated, and with "none"."""
-        behaviour, rows = self.task.behaviour(self.condition), []
-        for (nodes, places), key in zip(behaviour.prompts(), self.entry.ablation_units, strict=False):
-            probabilities = self.task.folder.read(key, "probabilities")["probabilities"]
-            rows.append(late(neighbour_mass(probabilities, nodes, self.graph)[:, places]))
-        if not rows:
-            return {}
-        intact = late(behaviour.accuracy)[: len(rows)]
-        return {"none": intact, **dict(zip(self.entry.subspaces, np.array(rows).T, strict=True))}
+        name, subspaces, rows = f"ablate {self.condition}", self.entry.subspaces, []
+        recordings = self.task.recorded(name) if name in self.task.entry.recordings else []
+        for start, prompt in zip(
+            range(0, len(recordings), len(subspaces)), self.task.prompts(self.condition), strict=False
+        ):
+            late = prompt.scored[prompt.late]
+            cases = [each.probabilities[late] for each in recordings[start : start + len(subspaces)]]
+            is_neighbour = self.graph.weights[prompt.nodes[late]] > 0
+            rows.append(np.sum([prompt.probabilities[prompt.late], *cases], axis=-1, where=is_neighbour).mean(axis=-1))
+        return dict(zip(["none", *subspaces], np.transpose(rows), strict=False))
 
     @property
     def sentence(self) -> str:
         plane, layer = self.label(self.plane), self.entry.layer
         if self.undefined:
             return f"The effect of {plane} is undefined, because {self.undefined}."
-        beyond = jackknife(self.relative - self.lookup(self.plane))
+        beyond = Estimate.jackknife(self.relative - self.lookup(self.plane))
         comparison = "more than" if beyond.low > 0 else "less than" if beyond.high < 0 else "not told apart from"
         return (
             f"At layer {layer}, swapping {plane} moves the prediction {self.effect(self.plane)} of the way to "

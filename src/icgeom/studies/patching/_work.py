@@ -1,57 +1,28 @@
 """The word swap's work: probes with patched subspaces, and prompts with ablated ones."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
-import xarray as xr
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from icgeom import causal, geometry
-from icgeom._engine.recording.lab import Lab
-from icgeom._engine.recording.units import Unit, reading
-from icgeom._engine.tasks import generator
 from icgeom.analysis import Condition, Task
-from icgeom.analysis._measures import plane_name
-from icgeom.analysis._pooling import pooled_means
 from icgeom.causal import Edit, Subspace
-from icgeom.causal._edits import Site
 from icgeom.graphs import Graph
-from icgeom.model import Probe, Request
-from icgeom.model._interface import Backend
+from icgeom.model import Cut, Probe, Request
+from icgeom.samplers import generator
+from icgeom.studies import Lab
+from icgeom.studies._causal import CausalOptions, patched_layers, patched_prompts
 from icgeom.studies.patching._bases import read_bases
-from icgeom.studies.patching._effects import BASIS, PLACEBO, CausalEntry, lookup_effect
-from icgeom.studies.patching._options import CausalOptions, patched_layers, patched_prompts
+from icgeom.studies.patching._effects import BASIS, PLACEBO, CausalEntry, lookup_effect, plane_name
 
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 _MOST_ROTATED_WORDS = 16
-
-
-@dataclass(frozen=True)
-class Ablating:
-    """One prompt, read once with each subspace ablated."""
-
-    requests: tuple[Request, ...]
-
-    def run(self, model: Backend) -> xr.Dataset:
-        probabilities = np.stack([recording.probabilities for recording in model.record(self.requests)])
-        return xr.Dataset({"probabilities": (("subspace", "word", "node"), probabilities)})
-
-
-@dataclass(frozen=True)
-class Probing:
-    """One prompt, continued by many patched probe words."""
-
-    prefix: Int[np.ndarray, " token"]
-    probes: tuple[Probe, ...]
-    candidates: tuple[tuple[int, ...], ...]
-
-    def run(self, model: Backend) -> xr.Dataset:
-        probabilities = model.probe(self.prefix, self.probes, self.candidates)
-        return xr.Dataset({"probabilities": (("probe", "node"), probabilities)})
 
 
 def rank_of(means: Float[np.ndarray, "node d_model"]) -> int:
@@ -66,7 +37,7 @@ class Fitted:
     graph: Graph
     components: tuple[int, ...]
     layer: int
-    site: Site
+    site: Any
     bases: Mapping[str, Float[np.ndarray, "rank d_model"]]
     # The components that every patched layer has, so that all have the same planes.
     common_rank: int = 6
@@ -178,18 +149,18 @@ class Patcher:
         by_pair = [self.fitted(index)[layer].swaps(*pair, rng) for pair in self.pairs(index)]
         return {name: [edits[name] for edits in by_pair] for name in by_pair[0]}
 
-    def lookup(self, index: int, layer: int) -> list[float]:
+    def lookup(self, index: int, layer: int, swaps: dict[str, list[Edit]]) -> list[float]:
         means, pairs = self.fitted(index)[layer].means, self.pairs(index)
         origin = torch.zeros(1, means.shape[1], dtype=torch.float64)
-        moves = [[edit.apply(origin)[0].numpy() for edit in row] for row in self.swaps(index, layer).values()]
+        moves = [[edit.apply(origin)[0].numpy() for edit in row] for row in swaps.values()]
         return lookup_effect(np.array(moves), pairs, means, self.condition.graph).round(6).tolist()
 
-    def probing(self, index: int) -> Probing:
+    def probing(self, index: int, swaps: Iterable[dict[str, list[Edit]]]) -> Request:
         prompt = self.task.prompt(self.condition, index)
         probes = [Probe(ids) for ids in prompt.word_ids]
         sources = [prompt.word_ids[source] for source, _ in self.pairs(index)]
-        for layer in self.fitted(index):
-            for edits in self.swaps(index, layer).values():
+        for of_layer in swaps:
+            for edits in of_layer.values():
                 probes += [Probe(ids, (edit,)) for ids, edit in zip(sources, edits, strict=True)]
         if self.rotated_words:
             for turns in self.fitted(index)[self.layer].turns(self._rng("turn", index)):
@@ -197,22 +168,20 @@ class Patcher:
         # The probe takes the place of the last pair, or of an earlier one if the longest word needs room.
         room = len(prompt.ids) - max(map(len, prompt.word_ids))
         end = max(start for start in prompt.starts[:-1:2] if start <= room)
-        return Probing(prompt.ids[:end], tuple(probes), prompt.word_ids)
+        return Request(prompt.ids[: max(end, 1)], [], [], 1, [], prompt.word_ids, [], cuts=[Cut(end, probes)])
 
-    def ablating(self, index: int) -> Ablating:
-        request = reading(self.task, replace(self.condition, windows=(), crossed=False), index).request
-        edits = self.fitted(index)[self.layer].ablations(self._rng("ablate", index))
-        return Ablating(tuple(replace(request, edits=(edit,)) for edit in edits.values()))
+    def ablations(self, index: int) -> Iterable[Edit]:
+        return self.fitted(index)[self.layer].ablations(self._rng("ablate", index)).values()
 
 
-def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | str:
+def record_patching(lab: Lab, name: str, layer: int) -> CausalEntry | str:
     """The entry, or why nothing can be patched."""
-    task, plan = lab.task, lab.plan
+    task = lab.task
     options, condition, (patched, ablated) = task.options.causal, task.conditions[name], patched_prompts(task)[name]
     units = lab.measurements.conditions[name].units[:patched]
     if len(set(units)) < len(units):
         return "some of its prompts are copies, so one would be patched with subspaces that were fitted on itself"
-    means = [pooled_means(lab.measurements.folder, units[half::2]) for half in (0, 1)]
+    means = [lab.measurements.means(name, range(half, patched, 2)) for half in (0, 1)]
     if np.isnan(means).any():
         return "a word is missing from the last window of half its prompts. Longer windows would have it"
     bases = read_bases(task)
@@ -224,25 +193,25 @@ def plan_patching(lab: Lab, name: str, layer: int) -> CausalEntry | str:
         Fitted, graph=condition.graph, components=task.components, site=task.options.site, bases=bases, common_rank=rank
     )
     halves = [{each: fitted(half[task.layers.index(each)], layer=each) for each in layers} for half in means]
-    study, indices = Patcher(task, condition, options, layer, halves), range(len(units))
-
-    def add(kind: str, make: Callable[[int], Unit], index: int, *choices: object) -> str:
-        # Keyed by what the subspaces are fitted from: their last bits vary with the BLAS and its threads.
-        graph = (condition.graph.edges, condition.graph.positions.round(6) + 0.0)
-        recipe = (units[index], units[1 - index % 2 :: 2], index, task.seed, task.components, layer, *graph)
-        return plan.add_recipe(
-            f"{task.name}: {kind} {name}", partial(make, index), kind, (*recipe, *choices, *bases.values())
-        )
-
-    return CausalEntry(
+    study, indices = Patcher(task, condition, options, layer, halves), range(patched)
+    swaps = [{each: study.swaps(index, each) for each in layers} for index in indices]
+    entry = CausalEntry(
         layer=layer,
         layers=layers,
-        subspaces=list(study.swaps(0, layer)),
+        subspaces=list(swaps[0][layer]),
         pairs=[study.pairs(index) for index in indices],
-        lookup=[[study.lookup(index, each) for each in layers] for index in indices],
+        lookup=[[study.lookup(index, each, swaps[index][each]) for each in layers] for index in indices],
         rotated_words=study.rotated_words,
         bases_layer=options.bases_layer,
         angles=_ANGLES.tolist(),
-        probe_units=[add("patch", study.probing, index, layers, study.pairs(index)) for index in indices],
-        ablation_units=[add("ablate", study.ablating, index) for index in range(ablated)],
     )
+    graph = condition.graph
+    made_from = [units, task.seed, task.components, layer, rank, graph.edges, graph.positions.round(6) + 0.0, bases]
+    probing = [study.probing(index, swaps[index].values()) for index in indices]
+    lab.record(f"patch {name}", probing, edits_key=[made_from, layers, entry.pairs])
+    ablating = []
+    for index in range(ablated):
+        request = lab.request(replace(condition, windows=(), crossed=False), index)
+        ablating += [replace(request, edits=(edit,)) for edit in study.ablations(index)]
+    lab.record(f"ablate {name}", ablating, edits_key=made_from)
+    return entry

@@ -6,16 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from icgeom._engine.config.options import Options, PromptCount, option
-from icgeom._engine.recording.lab import Lab
-from icgeom._engine.tasks import load_graph
-from icgeom._errors import InputError
-from icgeom._report.canvas import Figures
-from icgeom.analysis import Condition, Measurements, Task
-from icgeom.analysis._behaviour import late
-from icgeom.analysis._estimates import UNIT_RANGE, jackknife, mean, number
-from icgeom.analysis._measurements import EARLIEST
-from icgeom.analysis._measures import plane_label
+from icgeom import graphs
+from icgeom.analysis import Condition, Estimate, Measurements, Task, plane_label
+from icgeom.studies import InputError, Lab, Options, option
+from icgeom.studies._common import EARLIEST, UNIT_RANGE, number
+from icgeom.studies._drawing import Figures
 from icgeom.studies.priors import _charts, _imprint, _planes
 from icgeom.studies.priors._claims import claims
 from icgeom.studies.priors._measures import (
@@ -30,7 +25,10 @@ from icgeom.studies.priors._orders import irregular_rings
 
 __all__ = ["claims"]
 
-lead = 4
+# Read with no task, each word ends these sentences (Figure 8).
+NEUTRAL_SENTENCES = ("The word is", "She wrote down", "I was thinking about", "Here is one more:")
+
+report_rank = 4
 terms = {"eigenspace": "One of a graph's patterns of variation, from the smoothest, its own shape, to the roughest."}
 
 
@@ -43,8 +41,12 @@ class PriorOptions(Options):
         ge=0,
         le=20,
     )
-    random_orders: PromptCount | None = option(
-        None, "Against a prior: prompts that each teach a fresh random order. Unset: as many as `prompts`.", 12
+    random_orders: int | None = option(
+        None,
+        "Against a prior: prompts that each teach a fresh random order. Unset: as many as `prompts`.",
+        12,
+        ge=2,
+        le=100_000,
     )
 
 
@@ -66,7 +68,7 @@ def conditions(task: Task) -> dict[str, Condition]:
         made |= task.variant("random-orders", role="placements", places=True, prompts=prompts, crossed=main.crossed)
     order = partial(task.variant, controlled=False, role="order", windows=task.conditions["task"].windows[EARLIEST:])
     for place, spec in enumerate(task.options.other_orders, 1):
-        made |= order(f"order{place}", graph=load_graph(spec))
+        made |= order(f"order{place}", graph=graphs.parse(spec))
     usual = 2 if task.overrides_prior and task.options.sequences is None else 0
     rings = irregular_rings(task.prior, usual if asked is None else asked, task.seed)
     if len(rings) < (asked or 0):
@@ -77,10 +79,15 @@ def conditions(task: Task) -> dict[str, Condition]:
 
 
 def interventions(lab: Lab) -> None:
-    if lab.task.prior:
-        from icgeom.studies.priors._work import plan_sentences
+    if (task := lab.task).prior:
+        from icgeom.model import Cut, Probe, Request
 
-        lab.note("no_task_units", plan_sentences(lab))
+        probes = [Probe(task.vocabulary.word(word)) for word in task.words(task.conditions["task"], 0)]
+        requests = []
+        for ids in map(task.vocabulary.sentence, NEUTRAL_SENTENCES):
+            ends = Cut(len(ids), probes, range(len(probes)))
+            requests.append(Request(ids, [], [], 1, [], [], task.layers, site=task.options.site, cuts=[ends]))
+        lab.record("no task", requests)
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
@@ -92,8 +99,8 @@ def numbers(task: Measurements) -> dict[str, Any]:
     return _imprint.numbers(task) | {
         "planes": _planes.numbers(task),
         "prior": {
-            "procrustes_fit": jackknife(prior_fits(task), UNIT_RANGE),
-            "semantic_accuracy": mean(task.by_sample(late(semantic)), UNIT_RANGE),
+            "procrustes_fit": Estimate.jackknife(prior_fits(task), UNIT_RANGE),
+            "semantic_accuracy": Estimate.of(task.late(semantic), UNIT_RANGE),
             "control": {"procrustes_fit": prior_fits(task, "control")[0]},
         },
         "orders": {
@@ -140,17 +147,9 @@ def findings(task: Measurements) -> Iterator[str]:
         yield from _planes.findings(task)
 
 
-def warnings(task: Measurements) -> Iterator[str]:
-    if task.overrides_prior and task.judged == "task":
-        yield (
-            f"The claims structure.{task.name} and imprint.{task.name} need a new recording, with random orders. "
-            "Without them, orders are judged at the layers that fit best, where teaching may do nothing."
-        )
-
-
 def paper_figures(task: Measurements) -> Mapping[str, int]:
     return {"layout": 3, "no_task": 8, "depth": 9, "accuracy": 10} if task.overrides_prior else {}
 
 
-def columns(summary: dict[str, Any], task: str) -> dict[str, float | None]:
-    return {"prior_procrustes_fit": summary["tasks"][task].get("prior", {}).get("procrustes_fit")}
+def sweep_columns(task: Measurements) -> dict[str, None]:
+    return {} if task.prior else {"prior_procrustes_fit": None}

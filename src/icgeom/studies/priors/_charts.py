@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from icgeom._report.canvas import BLUE, GREY, Canvas, Chart, literal
-from icgeom._report.layouts import draw_view, row_name, small_grid
-from icgeom.analysis import Measurements
-from icgeom.analysis._estimates import UNIT_RANGE, jackknife, number
-from icgeom.analysis._measures import View, first_eigenspace_share, plane_label, spaced
+from icgeom.analysis import Estimate, Measurements, View, plane_label
+from icgeom.plots import Canvas, Chart, draw_view
+from icgeom.studies._common import UNIT_RANGE, number
+from icgeom.studies._drawing import BLUE, GREY, small_grid, spaced
 from icgeom.studies.priors._measures import (
+    first_eigenspace_share,
     irregular_contrasts,
     irregular_orders,
-    no_task_view,
+    no_task_grams,
     order_label,
     order_matrix,
     prior_fits,
@@ -25,11 +25,12 @@ def planes_chart(task: Measurements) -> Chart:
     canvas, plane = Canvas(2, 2, size=(340, 340), gap=(30, 80), left=45, top=45, bottom=32), task.components
     for row, (condition, name) in enumerate((("task", "the task"), ("control", "shuffled control"))):
         prior = task.view(condition, graph=task.prior, components=(1, 2))
-        row_name(draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.words()), name)
+        draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.words()).name_row(name)
         draw_view(canvas, row, 1, f"{plane_label(plane)}, with the taught edges", task.view(condition), task.words())
     caption = (
         f"{task.protocol}, {task.where}. Held out, the prior fits PC1–2 at "
-        f"{jackknife(prior_fits(task), UNIT_RANGE)} (shuffled control: {number(prior_fits(task, 'control')[0])}), and "
+        f"{Estimate.jackknife(prior_fits(task), UNIT_RANGE)} (shuffled control: "
+        f"{number(prior_fits(task, 'control')[0])}), and "
         f"the taught order fits {plane_label(plane)} at {task.fit()} (shuffled control: {task.fit('control')})."
     )
     if "task" not in irregular_orders(task):
@@ -39,18 +40,20 @@ def planes_chart(task: Measurements) -> Chart:
 
 
 def no_task_chart(task: Measurements) -> Chart:
-    view = no_task_view(task)
+    assert task.prior is not None
+    grams = no_task_grams(task)
+    view = View.of(grams, task.prior, (1, 2))
     layers = spaced(len(task.entry.layers), task.layer_index)
     canvas = small_grid(1, len(layers))
     for column, layer in enumerate(layers):
-        one = View(view.leading.at(layer), view.graph, view.components)
+        one = View.of(grams[layer], task.prior, (1, 2))
         draw_view(canvas, 0, column, f"layer {task.entry.layers[layer]}", one, task.words())
     caption = (
-        f"Each word read at the end of {len(task.notes['no_task_units'])} neutral sentences, averaged. The prior's "
-        f"ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, {task.layer}."
+        f"Each word read at the end of {len(task.entry.recordings['no task'])} neutral sentences, averaged. The "
+        f"prior's ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, {task.layer}."
     )
     if task.overrides_prior:
-        untaught = View(view.leading.at(task.layer_index), task.graph, task.components).fit
+        untaught = View.of(grams[task.layer_index], task.graph, task.components).fit
         caption += (
             f" The task's order, never shown here, fits {plane_label(task.components)} at {number(float(untaught))}."
         )
@@ -71,7 +74,7 @@ def planes_by_layer_chart(task: Measurements) -> Chart:
             title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
             panel = draw_view(canvas, row, column, title, view, task.words())
             if column == 0:
-                row_name(panel, name)
+                panel.name_row(name)
     own, control = (task.view(name, slice(None)).fit for name in ("task", "control"))
     caption = (
         f"{task.protocol}. Averaged over all {len(own)} layers, the taught order fits {plane} at "
@@ -92,7 +95,7 @@ def orders_chart(task: Measurements) -> Chart:
     if contrasts := irregular_contrasts(task):
         fit, _ = contrasts
         caption += (
-            f" An irregular order fits at {jackknife(fit.taught, UNIT_RANGE)} when it is taught, "
+            f" An irregular order fits at {Estimate.jackknife(fit.taught, UNIT_RANGE)} when it is taught, "
             f"{number(fit.other[0])} when another is, and {number(fit.shuffled[0])} when the context is shuffled."
         )
     return canvas.chart(f"Orders of {task.name} in {plane}", caption)
@@ -105,7 +108,7 @@ def eigenspaces_chart(task: Measurements) -> Chart:
     for column, order in enumerate(orders):
         label = order_label(task, order)
         chosen = sorted({task.entry.layers[index] for index in task.held_out_layers(order)})
-        title = f"{literal(label)}<br>layer {' and '.join(map(str, chosen))}"
+        title = f"{label}\nlayer {' and '.join(map(str, chosen))}"
         absolute, relative, by_layer = canvas.panel(0, column, title), canvas.panel(1, column), canvas.panel(2, column)
         absolute.axes(_EIGENSPACE, "" if column else "variance").y["rangemode"] = "tozero"
         relative.axes(_EIGENSPACE, "" if column else "share of variance", y_range=(0, 1))
@@ -121,7 +124,10 @@ def eigenspaces_chart(task: Measurements) -> Chart:
                 # Across halves, an eigenspace that holds only noise can come out below zero.
                 floors = np.where(replicates[0] < 0, -np.inf, 0)
                 estimates = np.transpose(
-                    [jackknife(each, (floor, np.inf)) for each, floor in zip(replicates.T, floors, strict=True)]
+                    [
+                        Estimate.jackknife(each, (floor, np.inf))
+                        for each, floor in zip(replicates.T, floors, strict=True)
+                    ]
                 )
                 panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
                 panel.x["dtick"] = 1
@@ -129,7 +135,7 @@ def eigenspaces_chart(task: Measurements) -> Chart:
             by_layer.line(task.entry.layers, every_layer, name, colour, width=2)
             firsts.append((variance[0, 0], share[0, 0]))
         (own, own_share), (control, control_share) = firsts
-        changes.append(f"{label}: ×{number(own / control, 1)}, {number(control_share)} → {number(own_share)}")
+        changes.append(f"{label}: ×{own / control:.1f}, {number(control_share)} → {number(own_share)}")
     caption = (
         "Variance of the word means in each Laplacian eigenspace of the taught order, held out. The first is the "
         f"ring's own plane. Teaching changes its variance and its share so: {'; '.join(changes)}. The last "

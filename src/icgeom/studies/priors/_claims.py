@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from icgeom.analysis import Claim, Measurements, Requirement
-from icgeom.analysis._behaviour import early, late
-from icgeom.analysis._estimates import UNIT_RANGE, jackknife, mean
-from icgeom.analysis._measures import plane_label
-from icgeom.analysis._verdicts import FIT_MARGIN, MARGIN, SHARE_MARGIN, above, appears
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label
+from icgeom.studies._common import MARGIN, UNIT_RANGE, above, appears, early
 from icgeom.studies.priors import _imprint
 from icgeom.studies.priors._measures import Contrast, irregular_contrasts, prior_fits
 from icgeom.studies.shape._claims import fit_claim
+
+_FIT_MARGIN, _SHARE_MARGIN = 0.1, 0.02
 
 
 def claims(task: Measurements) -> list[Claim]:
@@ -21,7 +20,7 @@ def claims(task: Measurements) -> list[Claim]:
 def _calendar_stays(task: Measurements) -> Claim:
     text, label = f"The prior of {task.name} stays in PC1–2", "taught order there"
     own, taught = prior_fits(task), task.fits(components=(1, 2))
-    rule = appears(own), above(f"fit − {label}", own - taught, FIT_MARGIN)
+    rule = appears(own), above(f"fit − {label}", own - taught, _FIT_MARGIN)
     return fit_claim(task, "calendar", text, "layout", own, label, taught, *rule)
 
 
@@ -33,13 +32,13 @@ def _ring_beside_prior(task: Measurements) -> Claim:
         text=f"An order taught on {task.name} is in {plane_label(task.components)}, beyond its controls",
         figure="orders",
         measure="fit of irregular orders",
-        value=jackknife(fit.taught, UNIT_RANGE),
+        value=Estimate.jackknife(fit.taught, UNIT_RANGE),
         control_label="shuffled",
         control=fit.shuffled[0],
         requirements=(
             appears(fit.taught),
-            above("eigenspace share − shuffled", share.taught - share.shuffled, SHARE_MARGIN),
-            above("eigenspace share − other orders", share.taught - share.other, SHARE_MARGIN),
+            above("eigenspace share − shuffled", share.taught - share.shuffled, _SHARE_MARGIN),
+            above("eigenspace share − other orders", share.taught - share.other, _SHARE_MARGIN),
         ),
         n_samples=task.n_samples,
         obstacle=None if contrasts else "it takes an irregular order and one more: set `irregular_orders`",
@@ -50,8 +49,8 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
     own, shuffled = task.behaviour(), task.behaviour("control")
     assert own.semantic is not None
     assert shuffled.semantic is not None
-    falls, control = (task.by_sample(early(curves) - late(curves)) for curves in (own.semantic, shuffled.semantic))
-    fall, beyond = mean(falls), task.by_sample(late(shuffled.semantic) - late(own.semantic))
+    falls, control = (task.by_sample(early(curves)) - task.late(curves) for curves in (own.semantic, shuffled.semantic))
+    fall, beyond = Estimate.of(falls), task.late(shuffled.semantic - own.semantic)
     return Claim(
         id="semantic",
         text=f"On {task.name}, semantic accuracy falls as in-context accuracy rises",
@@ -63,8 +62,10 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
         requirements=(
             Requirement("semantic fall", fall, MARGIN),
             # Both start alike, so their ends compare the falls, without the noise of the first few words.
-            Requirement("semantic fall − shuffled", mean(beyond), MARGIN),
-            Requirement("in-context rise", mean(task.by_sample(late(own.accuracy) - early(own.accuracy))), MARGIN),
+            Requirement("semantic fall − shuffled", Estimate.of(beyond), MARGIN),
+            Requirement(
+                "in-context rise", Estimate.of(task.accuracies() - task.by_sample(early(own.accuracy))), MARGIN
+            ),
         ),
         n_samples=len(falls),
     )

@@ -8,11 +8,9 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom import geometry
-from icgeom._report.canvas import COLOURS, Canvas, Chart
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement
-from icgeom.analysis._estimates import known_band, known_mean
-from icgeom.analysis._shares import chosen_earlier_of_any
-from icgeom.studies.structure import gain_panel
+from icgeom.plots import COLOURS, Canvas, Chart
+from icgeom.studies.structure import chosen_in_any_eigenspace, gain_panel
 
 
 @dataclass(frozen=True)
@@ -27,12 +25,12 @@ class Imprint:
     def of(
         cls, gains: Float[np.ndarray, "sample layer eigenspace"], control: Float[np.ndarray, "sample layer eigenspace"]
     ) -> "Imprint":
-        chosen = (np.arange(len(gains)), *chosen_earlier_of_any(gains))
+        chosen = (np.arange(len(gains)), *chosen_in_any_eigenspace(gains))
         return cls(gains[chosen][1:], control[chosen][1:], chosen[2][1:])
 
     @property
     def gain(self) -> Estimate:
-        return known_mean(self.gains)
+        return Estimate.of(self.gains)
 
     @property
     def eigenspace(self) -> int:
@@ -47,14 +45,14 @@ class Imprint:
             measure="share gained over shuffled",
             value=self.gain,
             control_label="the shuffled share itself",
-            control=known_mean(self.control).value,
+            control=Estimate.of(self.control).value,
             requirements=(Requirement("gain", self.gain, bar),),
             n_samples=int(np.isfinite(self.gains).sum()),
         )
 
 
 def imprint_of(task: Measurements) -> Imprint:
-    shares = task._eigenspace_shares(task.judged)
+    shares = task.shares(task.judged, by_eigenspace=True)
     return Imprint.of(shares.gains_by_layer, shares.control_by_layer)
 
 
@@ -67,15 +65,15 @@ def claims(task: Measurements) -> Iterator[Claim]:
 def numbers(task: Measurements) -> dict[str, Any]:
     if task.judged == "task":
         return {}
-    imprint, gains = imprint_of(task), task._eigenspace_shares(task.judged).gains_by_layer
+    imprint, gains = imprint_of(task), task.shares(task.judged, by_eigenspace=True).gains_by_layer
     found = {"gain": imprint.gain, "eigenspace": imprint.eigenspace, "accuracy": task.accuracy(task.judged)}
-    return {"imprint": found | {"gains_at_layer": known_band(gains[:, task.layer_index])[0]}}
+    return {"imprint": found | {"gains_at_layer": Estimate.band(gains[:, task.layer_index])[0]}}
 
 
 def imprint_chart(task: Measurements) -> Chart:
-    imprint, gains = imprint_of(task), task._eigenspace_shares(task.judged).gains_by_layer
+    imprint, gains = imprint_of(task), task.shares(task.judged, by_eigenspace=True).gains_by_layer
     canvas = Canvas(size=(520, 300), right=175, top=12)
-    panel, bands = gain_panel(canvas.panel(), task), known_band(gains)
+    panel, bands = gain_panel(canvas.panel(), task), Estimate.band(gains)
     strongest = np.argsort(-np.nan_to_num(np.abs(bands[0])).max(axis=0), kind="stable")[: len(COLOURS) - 1]
     for eigenspace, colour in zip(sorted(strongest), COLOURS, strict=False):
         panel.band(task.entry.layers, bands[..., eigenspace], f"eigenspace {eigenspace + 1}", colour)

@@ -1,14 +1,16 @@
 """What each taught order does to words that have a shape already."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from jaxtyping import Float
 
+from icgeom import geometry
 from icgeom.analysis import Measurements
-from icgeom.analysis._estimates import Replicates
-from icgeom.analysis._measures import Leading, View, eigenspace_variance, first_eigenspace_share, gram_of
+from icgeom.graphs import Graph
+from icgeom.studies._common import Grams, Replicates
 from icgeom.studies.priors._orders import is_irregular
 
 
@@ -31,13 +33,22 @@ def order_label(task: Measurements, condition: str) -> str:
     return f"+{steps.pop()} ring" if len(steps) == 1 and (graph.degrees == 2).all() else graph.name
 
 
-def no_task_view(task: Measurements) -> View:
-    """Every layer's PC1–2 of the words read at the end of neutral sentences."""
-    assert task.prior is not None
-    residuals = np.array(
-        [task.folder.read(key, "residuals")["residuals"] for key in task.notes["no_task_units"]], dtype=np.float64
-    )
-    return View(Leading.of([gram_of(residuals.mean(axis=0))], max(task.components)), task.prior, (1, 2))
+def no_task_grams(task: Measurements) -> Float[np.ndarray, "layer node node"]:
+    """Of the words read at the end of neutral sentences."""
+    means = np.mean([recording.cuts[0].means for recording in task.recorded("no task")], axis=0, dtype=float)
+    centred = means - means.mean(axis=1, keepdims=True)
+    return centred @ centred.mT
+
+
+def eigenspace_shares(grams: Grams, graph: Graph) -> Float[np.ndarray, "*batch eigenspace"]:
+    """NaN where a word is missing."""
+    halves = np.stack(np.broadcast_arrays(np.nan_to_num(grams), np.eye(graph.n_nodes)), axis=-3)  # G and I give G.
+    shares = geometry.share(halves, graph, halves=True, by_eigenspace=True, strict=False)
+    return np.where(np.isnan(grams).any(axis=(-2, -1))[..., None], np.nan, shares)
+
+
+def first_eigenspace_share(graph: Graph) -> Callable[[Grams], np.ndarray]:
+    return lambda grams: eigenspace_shares(grams, graph)[..., 0]
 
 
 def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
@@ -55,8 +66,12 @@ def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
 
 def spectrum(task: Measurements, sought: str, taught: str) -> Float[np.ndarray, "replicate eigenspace"]:
     """Held-out variance in each Laplacian eigenspace of one order, when another (or it) is taught."""
-    graph = task.taught(sought)
-    return task.held_out(lambda grams: eigenspace_variance(grams, graph), taught, layers=task.held_out_layers(sought))
+
+    def variance(grams: Grams) -> np.ndarray:
+        total = np.trace(grams, axis1=-2, axis2=-1)[..., None] / (task.graph.n_nodes - 1)
+        return total * eigenspace_shares(grams, task.taught(sought))
+
+    return task.held_out(variance, taught, layers=task.held_out_layers(sought))
 
 
 @dataclass(frozen=True)

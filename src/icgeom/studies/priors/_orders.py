@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from icgeom import graphs
-from icgeom._engine.tasks import generator
 from icgeom.graphs import Graph
+from icgeom.samplers import generator
 
 _CANDIDATES = 100
 # An order counts as irregular if no harmonic holds more than this share of its ring.

@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from icgeom._report.canvas import Canvas, Chart
-from icgeom.analysis import Measurements
-from icgeom.analysis._estimates import number
-from icgeom.analysis._measurements import EARLIEST
-from icgeom.analysis._measures import View, plane_label
-from icgeom.analysis._verdicts import FIT_BAR
+from icgeom.analysis import Measurements, View, plane_label
 from icgeom.graphs import Graph
+from icgeom.plots import Canvas, Chart
+from icgeom.studies._common import EARLIEST, FIT_BAR, number
 from icgeom.studies.priors._measures import order_label, taught_orders
 
 

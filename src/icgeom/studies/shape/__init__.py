@@ -6,15 +6,13 @@ from typing import Any
 import numpy as np
 
 from icgeom import geometry
-from icgeom._report.canvas import Figures
-from icgeom.analysis import Measurements
-from icgeom.analysis._estimates import number
-from icgeom.analysis._measures import plane_label
-from icgeom.analysis._search import best_layer_p_value
+from icgeom.analysis import Measurements, plane_label
+from icgeom.studies._common import number
+from icgeom.studies._drawing import Figures
 from icgeom.studies.shape import _charts
-from icgeom.studies.shape._claims import claims, share_of_draws
+from icgeom.studies.shape._claims import best_layer_p_value, claims, share_of_draws
 
-lead = 7  # The first screen has its picture already.
+report_rank = 7  # The first screen has its picture already.
 _PAPER_FIGURES = {"grid": {"layout": 1, "growth": 4, "visits": 5}, "ring": {"layout": 2, "depth": 6, "accuracy": 7}}
 
 

@@ -2,15 +2,11 @@
 
 import numpy as np
 
-from icgeom._report.canvas import BLUE, GREY, VERMILION, Canvas, Chart, Panel
-from icgeom._report.layouts import draw_view, row_name, small_grid
-from icgeom.analysis import Measurements
-from icgeom.analysis._estimates import number
-from icgeom.analysis._measurements import EARLIEST
-from icgeom.analysis._measures import plane_label, spaced
-from icgeom.analysis._search import best_layer_p_value
-from icgeom.analysis._verdicts import FIT_BAR
-from icgeom.studies.shape._claims import share_of_draws
+from icgeom.analysis import Measurements, plane_label
+from icgeom.plots import Canvas, Chart, Panel, draw_view
+from icgeom.studies._common import EARLIEST, FIT_BAR, number
+from icgeom.studies._drawing import BLUE, GREY, VERMILION, small_grid, spaced
+from icgeom.studies.shape._claims import best_layer_p_value, share_of_draws
 
 
 def layout_chart(task: Measurements) -> Chart:
@@ -25,11 +21,9 @@ def layout_chart(task: Measurements) -> Chart:
     canvas = Canvas(rows, columns, size=(340, 340), gap=(62, 80), left=35, top=45, bottom=45)
     for place, (title, condition) in enumerate(panels):
         draw_view(canvas, *divmod(place, columns), title, task.view(condition), task.words(condition))
-    in_sample = "" if task.entry.halves else " In this format, panels use all prompts and so are not held out."
     caption = (
-        f"{task.protocol}, {plane}, {task.where}.{in_sample} Held out, the fit is "
-        f"{task.fit()} against {task.fit('control')} for the shuffled control, and accuracy is "
-        f"{task.accuracy()} against {number(task.chance)} by chance."
+        f"{task.protocol}, {plane}, {task.where}. Held out, the fit is "
+        f"{task.fit()} against {task.fit('control')} for the shuffled control."
     )
     if pool.over_draws:
         _draw_spread(canvas.panel(*divmod(len(panels), columns), "single draws, each alone"), task)
@@ -71,7 +65,7 @@ def growth_chart(task: Measurements) -> Chart:
             title = f"layer {entry.layers[layer]}" if row == 0 else ""
             panel = draw_view(canvas, row, column, title, view, task.words())
             if column == 0:
-                row_name(panel, f"{entry.contexts[context]:,} words")
+                panel.name_row(f"{entry.contexts[context]:,} words")
     places = {(layer, EARLIEST + context): None for layer, context in ((0, 0), (task.layer_index, contexts[-1]))}
     fits = (
         f"{number(float(task.view('task', layer, window, whole=True).fit))} at layer {entry.layers[layer]} after "
@@ -101,7 +95,7 @@ def depth_chart(task: Measurements) -> Chart:
             title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
             panel = draw_view(canvas, row, column, title, task.view(condition, layer), task.words(condition))
             if column == 0:
-                row_name(panel, rows[condition])
+                panel.name_row(rows[condition])
     fits = (
         f"{number(float(task.view(layer_index=layer).fit))} at layer {task.entry.layers[layer]}"
         for layer in dict.fromkeys((0, task.layer_index))
@@ -128,6 +122,6 @@ def heatmap_chart(task: Measurements) -> Chart:
     caption = (
         f"The fit of {task.graph.name} in {plane} on all prompts; a blank is a window that misses too many words. "
         f"At the last context, layer {task.layer} has {number(fits[-1, task.layer_index])}. The best layer's fit has a "
-        f"permutation p of {number(task.once(best_layer_p_value), 4)}, corrected for the search over layers."
+        f"permutation p of {task.once(best_layer_p_value):.4f}, corrected for the search over layers."
     )
     return canvas.chart(f"{task.name}: the fit in {plane}", caption)

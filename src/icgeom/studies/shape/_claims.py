@@ -6,11 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import stats
 
-from icgeom.analysis import Claim, Measurements, Requirement
-from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates, jackknife, known_mean
-from icgeom.analysis._measurements import EARLIEST, LATE_MATCH
-from icgeom.analysis._measures import plane_label
-from icgeom.analysis._verdicts import FIT_BAR, appears
+from icgeom import geometry
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label
+from icgeom.studies._common import EARLIEST, FIT_BAR, LATE_MATCH, UNIT_RANGE, Replicates, appears
 from icgeom.studies.structure import has_structure, resting_on_the_gain
 
 
@@ -25,7 +23,9 @@ def fit_claim(
     *rule: Requirement,
 ) -> Claim:
     """It shows two fits, whatever its rule is."""
-    return Claim(kind, text, figure, "fit", jackknife(fits, UNIT_RANGE), label, control[0], rule, task.n_samples)
+    return Claim(
+        kind, text, figure, "fit", Estimate.jackknife(fits, UNIT_RANGE), label, control[0], rule, task.n_samples
+    )
 
 
 def claims(task: Measurements) -> list[Claim]:
@@ -55,17 +55,27 @@ def _claims(task: Measurements) -> Iterator[Claim]:
     if len(entry.layers) > 1:
         first, at = task.fits(layers=0 * task.held_out_layers()), f"at layer {entry.layers[0]}"
         rises = shares.gains - shares.gains_by_layer[:, 0]
-        rise = Requirement(f"gain − gain {at}", known_mean(rises), structure.bar)
+        rise = Requirement(f"gain − gain {at}", Estimate.of(rises), structure.bar)
         text = f"The shape of {name} sharpens with depth"
         claim = fit_claim(task, "depth", text, "heatmap", fits, f"fit {at}", first, rise)
         yield replace(claim, n_samples=int(np.isfinite(rises).sum()))
     if len(entry.contexts) > 1:
         windows, at = (LATE_MATCH, EARLIEST), f"at {entry.contexts[0]} words"
         late, early = (task.shares(window=window).gains for window in windows)
-        rise = Requirement(f"gain − gain {at}", known_mean(late - early), structure.bar)
+        rise = Requirement(f"gain − gain {at}", Estimate.of(late - early), structure.bar)
         text, (end, start) = f"The shape of {name} sharpens with context", (task.fits(window=each) for each in windows)
         claim = fit_claim(task, "context", text, "heatmap", end, f"fit {at}", start, rise)
         yield replace(claim, n_samples=int(np.isfinite(late - early).sum()))
+
+
+def best_layer_p_value(task: Measurements) -> float:
+    """For the best layer's fit on all samples, corrected for having searched the layers."""
+    layouts = task.view(layer_index=slice(None)).layout
+    layouts = layouts[np.isfinite(layouts).all(axis=(1, 2))]
+    if not len(layouts):
+        return np.nan
+    test = geometry.permutation_test(geometry.procrustes_fit, layouts, task.graph, seed=task.entry.seed, search=True)
+    return float(test.p_value)
 
 
 def share_of_draws(task: Measurements, condition: str = "task") -> Estimate:

@@ -6,31 +6,31 @@ from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
-from icgeom._engine.config.options import LEAST_WORDS, GraphSource, Options, option
-from icgeom._engine.recording.lab import Lab
-from icgeom._engine.store import GraphEntry
-from icgeom._engine.tasks import load_graph
-from icgeom._errors import InputError
-from icgeom._report.canvas import BLUE, INK, VERMILION, Canvas, Chart, Figures
+from icgeom import graphs
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
-from icgeom.analysis._estimates import known_mean, number
-from icgeom.analysis._verdicts import MARGIN
+from icgeom.plots import Canvas, Chart
+from icgeom.studies import InputError, Lab, Options, option
+from icgeom.studies._common import MARGIN, number, with_loops
+from icgeom.studies._drawing import BLUE, INK, VERMILION, Figures
 from icgeom.studies.learning import needs_context_alone
 from icgeom.studies.switch._sampling import Switching, choose_places
 from icgeom.studies.switch._tracks import Track, accuracy_track, from_context_alone, share_track
 
 _MOST_WINDOWS = 12
+_LEAST_WORDS = 4
 
-lead = 0
+report_rank = 0
 
 
 class Switch(Options):
-    at: Annotated[int, Field(ge=LEAST_WORDS)] | None = option(
+    at: Annotated[int, Field(ge=_LEAST_WORDS)] | None = option(
         None, "Words before the switch. Unset: half of them.", 600
     )
-    graph: GraphSource | None = option(None, "The graph after it. Unset: the task's own.", "ring:16", paths=True)
+    graph: Annotated[Any, PlainSerializer(lambda graph: getattr(graph, "name", graph))] = option(
+        None, "The graph after it. Unset: the task's own.", "ring:16", paths=True
+    )
 
 
 class SwitchOptions(Options):
@@ -46,14 +46,15 @@ def conditions(task: Task) -> dict[str, Condition]:
     if task.options.sequences is not None:
         raise InputError("The `sequences` are fixed, so they cannot go with `switch`.")
     main, length, at = task.conditions["task"], task.length, switch.at or task.length // 4 * 2
-    if at > length - LEAST_WORDS:
+    if at > length - _LEAST_WORDS:
         raise InputError(
             f"A switch at {at:,} of {length:,} words leaves too few after it. Lower it, or raise `length`."
         )
     if task.options.in_pairs and at % 2:
         raise InputError(f"`switch.at` counts words, so with pairs it must be even, not {at}.")
     reading = task.options.graph_reading if os.path.isfile(os.path.expanduser(str(switch.graph))) else {}
-    second = task.graph if switch.graph is None else load_graph(switch.graph, **reading)
+    second = task.graph if switch.graph is None else graphs.parse(switch.graph, **reading)
+    second.hop_distances  # noqa: B018 (raises for a disconnected graph)
     if second.n_nodes != task.graph.n_nodes:
         raise InputError(
             f"A switch keeps the words, so it cannot lead from {task.graph.n_nodes} nodes to the {second.n_nodes} "
@@ -72,9 +73,12 @@ def conditions(task: Task) -> dict[str, Condition]:
 def interventions(lab: Lab) -> None:
     if lab.task.options.switch:
         sampler: Any = lab.task.conditions["switch"].sampler
-        lab.note(
-            "switch", {"at": sampler.at, "graph": GraphEntry.of(sampler.second).model_dump(), "places": sampler.places}
-        )
+        second = {
+            "name": sampler.second.name,
+            "matrix": with_loops(sampler.second),
+            "positions": sampler.second.positions,
+        }
+        lab.note("switch", {"at": sampler.at, "graph": second, "places": sampler.places})
 
 
 def _tracks(task: Measurements) -> dict[str, Track]:
@@ -92,7 +96,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
     for name, track in _tracks(task).items():
         found[name] = {"crosses_after": task.once(_crossings)[name]}
         for when, points in (("before", track.before), ("end", track.end)):
-            found[name][when] = dict(zip(("old", "new"), map(known_mean, track.level(points).T), strict=True))
+            found[name][when] = dict(zip(("old", "new"), map(Estimate.of, track.level(points).T), strict=True))
     return {"switch": found}
 
 
@@ -112,12 +116,12 @@ def claims(task: Measurements) -> Iterator[Claim]:
         text=f"The model follows the switch in {task.name}",
         figure="switch",
         measure=measure,
-        value=known_mean(new),
+        value=Estimate.of(new),
         control_label="old steps",
-        control=known_mean(old).value,
+        control=Estimate.of(old).value,
         requirements=(
-            Requirement("new − old", known_mean(new - old), MARGIN),
-            Requirement("new − shuffled", known_mean(new - shuffled[:, 1]), MARGIN),
+            Requirement("new − old", Estimate.of(new - old), MARGIN),
+            Requirement("new − shuffled", Estimate.of(new - shuffled[:, 1]), MARGIN),
         ),
         n_samples=int(np.isfinite(new).sum()),
         obstacle=needs_context_alone(task, "switch"),
@@ -132,7 +136,7 @@ def _overtakes(crossing: Estimate | None) -> str:
 
 def findings(task: Measurements) -> Iterator[str]:
     for name, track in _tracks(task).items() if "switch" in task.notes else ():
-        old, new = (number(known_mean(each).value) for each in track.level(track.end).T)
+        old, new = (number(Estimate.of(each).value) for each in track.level(track.end).T)
         yield (
             f"In {name}, the new graph of {task.name} {_overtakes(task.once(_crossings)[name])}, and ends at {new} "
             f"against {old}."

@@ -2,22 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from icgeom._engine.config import sampler_name
-from icgeom._engine.tasks import generator
-from icgeom._errors import InputError
 from icgeom.graphs import Graph
+from icgeom.samplers import generator
+from icgeom.studies import InputError
+from icgeom.studies._common import Altered, with_loops
 
 _TRIES = 100
 
 
 def placed(graph: Graph, places: Sequence[int]) -> Graph:
     """The graph as the task's nodes see it, when node i stands at its node `places[i]`."""
-    return Graph(graph._matrix[np.ix_(places, places)], graph.positions[list(places)], graph.name, directed=True)
+    return Graph(with_loops(graph)[np.ix_(places, places)], graph.positions[list(places)], graph.name, directed=True)
 
 
 def own_steps(first: Graph, second: Graph) -> Bool[np.ndarray, "2 node next"]:
@@ -38,21 +37,14 @@ def choose_places(first: Graph, second: Graph, seed: int, index: int) -> list[in
 
 
 @dataclass(frozen=True)
-class Switching:
+class Switching(Altered):
     """The task's sampler, which from word `at` on teaches `second` with the words at `places[index]`."""
 
-    sampler: Any
     at: int
     second: Graph
     places: list[list[int]]
 
-    @property
-    def name(self) -> str:
-        return f"{sampler_name(self.sampler)} with a switch"
-
-    @property
-    def in_pairs(self) -> bool:
-        return getattr(self.sampler, "in_pairs", False)
+    change = "a switch"
 
     def for_prompt(self, index: int) -> "Switching":
         return replace(self, places=self.places[index : index + 1])

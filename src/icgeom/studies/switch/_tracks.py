@@ -6,14 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom._engine.store import GraphEntry
-from icgeom._engine.tasks import generator
 from icgeom.analysis import Estimate, Measurements
-from icgeom.analysis._behaviour import readings
-from icgeom.analysis._estimates import known_band, known_mean
-from icgeom.analysis._pooling import stored_totals
-from icgeom.analysis._shares import possible
 from icgeom.graphs import Graph
+from icgeom.samplers import generator
 from icgeom.studies.switch._sampling import own_steps, placed
 
 _BINS = 40
@@ -37,7 +32,7 @@ class Track:
 
     def lead(self, points: slice, shuffled: bool = False) -> Estimate:
         """Of the new graph over the old."""
-        return known_mean(np.diff(self.level(points, shuffled))[:, 0])
+        return Estimate.of(np.diff(self.level(points, shuffled))[:, 0])
 
     def crossing(self, at: int, seed: int) -> Estimate | None:
         """Words after the switch. None unless the old graph is shown to lead before it, and the new one at the end."""
@@ -50,7 +45,7 @@ class Track:
         return Estimate(value, *np.percentile(others, [2.5, 97.5]))
 
     def bands(self, shuffled: bool = False) -> Float[np.ndarray, "graph 3 point"]:
-        return known_band(self.shuffled if shuffled else self.own).swapaxes(0, 1)
+        return Estimate.band(self.shuffled if shuffled else self.own).swapaxes(0, 1)
 
 
 def _zero(middles: Float[np.ndarray, " point"], lead: Float[np.ndarray, " point"]) -> float:
@@ -60,7 +55,8 @@ def _zero(middles: Float[np.ndarray, " point"], lead: Float[np.ndarray, " point"
 
 
 def second_graphs(task: Measurements) -> list[Graph]:
-    second = GraphEntry(**task.notes["switch"]["graph"]).built
+    stored = task.notes["switch"]["graph"]
+    second = Graph(stored["matrix"], stored["positions"], stored["name"], directed=True)
     return [placed(second, places) for places in task.notes["switch"]["places"]]
 
 
@@ -72,9 +68,10 @@ def accuracy_track(task: Measurements) -> Track:
     sizes = np.diff(starts, append=len(places))
 
     def binned(condition: str) -> np.ndarray:
-        stored, curves = readings(task.folder, task.entry, task.conditions[condition]), []
-        for second, (nodes, _, unit) in zip(task.once(second_graphs), stored, strict=True):
-            curves.append((own_steps(task.graph, second)[:, nodes[places]] * unit["probabilities"][places]).sum(-1))
+        curves = [
+            (own_steps(task.graph, second)[:, prompt.nodes[places]] * prompt.probabilities).sum(axis=-1)
+            for second, prompt in zip(task.once(second_graphs), task.prompts(condition), strict=True)
+        ]
         return task.by_sample(np.add.reduceat(curves, starts, axis=-1) / sizes, condition)
 
     n_before = int(starts.searchsorted(first_after))
@@ -96,18 +93,14 @@ def share_track(task: Measurements) -> Track:
     """At the layers that the task without a switch holds out. A window stands at its middle."""
     windows, layers = task.conditions["switch"].windows, task.held_out_layers()
     shares = np.empty((len(task.conditions["switch"].units), 2, 2, len(windows)))
-    for prompt, second in enumerate(task.once(second_graphs)):
-        layer = layers[prompt % len(layers)]
+    prompts = zip(task.once(second_graphs), task.prompts("switch"), task.prompts("switch-control"), strict=True)
+    for index, (second, *pair) in enumerate(prompts):
         for window in range(len(windows)):
-            own, control = (
-                stored_totals(
-                    task.folder, [task.conditions[name].units[prompt]], window, slice(layer, layer + 1)
-                ).points[0]
-                for name in ("switch", "switch-control")
-            )
-            for number, graph in enumerate((task.graph, second)):
-                gain = geometry.share_gain(own[0], control[0], graph, halves=True, strict=False)
-                shares[prompt, :, number, window] = possible(np.array([gain.task, gain.control]))
+            own, control = (prompt.means(window, layers[index % len(layers)]) for prompt in pair)
+            for side, graph in enumerate((task.graph, second)):
+                gain = geometry.share_gain(own, control, graph, halves=True, strict=False)
+                shares[index, :, side, window] = gain.task, gain.control
+    shares[np.abs(shares - 0.5) > 0.6] = np.nan  # Only halves that barely agree give such a value.
     last = [end for _, end in windows].index(task.notes["switch"]["at"])
     own, control = task.by_sample(shares, "switch").swapaxes(0, 1)
     return Track(np.mean(windows, axis=1), own, control, slice(last, last + 1), slice(-1, None))

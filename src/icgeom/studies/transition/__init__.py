@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from icgeom._report.canvas import BLUE, GREEN, GREY, INK, LOG_TICKS, VERMILION, Canvas, Chart, Figures, literal
-from icgeom.analysis import Measurements
-from icgeom.analysis._estimates import Estimate, jackknife, number
-from icgeom.analysis._measurements import EARLIEST
-from icgeom.analysis._measures import energy_on
+from icgeom.analysis import Estimate, Measurements
+from icgeom.plots import Canvas, Chart
+from icgeom.studies._common import EARLIEST, number
+from icgeom.studies._drawing import BLUE, GREEN, GREY, INK, VERMILION, Figures
 from icgeom.studies.transition._fitting import Transition, find_transition, growth_exponent
 
 
@@ -60,11 +59,11 @@ def findings(task: Measurements) -> list[str]:
     if transition := task.once(transition_of):
         words, low, high = transition.words
         return [f"On {task.name}, accuracy starts to climb faster after {words:.0f} words [{low:.0f}, {high:.0f}]."]
-    return [f"On {task.name}, no point is found at which accuracy starts to climb faster."]
+    return [f"On {task.name}, no point is found at which accuracy starts to climb faster."] * task.entry.has_predictions
 
 
 def figures(task: Measurements) -> Figures:
-    return {"transition": transition_chart}
+    return {"transition": transition_chart} if task.entry.has_predictions else {}
 
 
 def run_figures(tasks: Sequence[Measurements]) -> dict[str, Callable[[], Chart]]:
@@ -78,9 +77,7 @@ def transition_chart(task: Measurements) -> Chart:
     lengths, accuracy = task.curve(task.behaviour().accuracy)
     panel.band(lengths, accuracy, "accuracy", BLUE)
     panel.level(lengths, task.chance, "chance")
-    energy = energy_on(task.graph)
-    own = [jackknife(task.held_out(energy, window=EARLIEST + place)) for place in range(len(contexts))]
-    control = jackknife(task.held_out(energy, "control"))
+    own, control = [task.energy(window=EARLIEST + place) for place in range(len(contexts))], task.energy("control")
     panel.points(contexts, np.transpose(own), "energy", VERMILION, joined=True)
     panel.points(contexts[-1:], np.transpose([control]), "energy, shuffled", GREY, symbol="diamond")
     found = "none found"
@@ -108,11 +105,11 @@ def scaling_chart(families: dict[str, list[Measurements]]) -> Chart:
     for column, (family, tasks) in enumerate(families.items()):
         found, exponent = _found(tasks), _exponent(tasks)
         sentences.append(f"{family}: {exponent}, from transitions found at {len(found)} of {len(tasks)} sizes")
-        panel = canvas.panel(0, column, f"{literal(family)}<br>exponent {exponent}")
+        panel = canvas.panel(0, column, f"{family}\nexponent {exponent}")
         panel.axes("nodes", "" if column else "transition (words)", y_range=(0, np.log10(longest)))
         sizes = np.array([task.graph.n_nodes for task in tasks])
         panel.x.update(type="log", tickvals=sizes, range=np.log10([sizes.min() / 1.25, sizes.max() * 1.25]))
-        panel.y.update(type="log", tickvals=LOG_TICKS)
+        panel.y.update(type="log", dtick="D2", tickformat=",d")
         nodes, words = np.array([size for size, _ in found]), np.reshape([each for _, each in found], (-1, 3)).T
         panel.points(nodes, words, "", BLUE)
         for size in set(sizes) - set(nodes):

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import stats
 
-from icgeom.analysis._estimates import Estimate
+from icgeom.analysis import Estimate
 
 _RESAMPLES = 400
 _LEAST_RISE = 0.1

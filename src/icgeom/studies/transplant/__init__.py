@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from icgeom._engine.recording.lab import Lab
-from icgeom._engine.tasks.crossing import first_words
-from icgeom._report.canvas import BLUE, GREY, ORANGE, Canvas, Chart, Figures
 from icgeom.analysis import Claim, Measurements, Task
-from icgeom.analysis._estimates import number
+from icgeom.plots import Canvas, Chart
+from icgeom.studies import Lab
+from icgeom.studies._causal import PatchingOptions, patchable, patched_layers
+from icgeom.studies._common import number
+from icgeom.studies._drawing import BLUE, GREY, ORANGE, Figures
 from icgeom.studies.learning import learns
-from icgeom.studies.patching._options import best_patchable, patchable, patched_layers
 from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, Transplant, transplant_of
 
-lead = 5
+options = PatchingOptions
+report_rank = 5
 terms = {
     "placebo": "An edit of the same size in a random direction.",
     "placement": "One way to put the same words on the graph's nodes.",
@@ -26,20 +27,20 @@ def _pairs(task: Task) -> int:
     return task.options.causal.placements if task.options.causal else 0
 
 
-def costs(task: Task) -> Iterator[tuple[int, int, int]]:
+def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
     if pairs := _pairs(task):
         n_nodes, layers = task.graph.n_nodes, patched_layers(task, patchable(task)[-1])
         patched = min(n_nodes, MOST_WORDS) * 2 * len(PARTS) * len(layers)
-        yield 3 * pairs, 0, pairs * (2 * len(first_words(task)) * n_nodes + patched)
+        yield 3 * pairs, 0, pairs * (2 * len(task.first_words()) * n_nodes + patched)
 
 
 def interventions(lab: Lab) -> None:
     if _pairs(lab.task):
-        from icgeom.studies.transplant._work import plan_transplant
+        from icgeom.studies.transplant._work import record_transplant
 
-        own = best_patchable(lab.measurements, lab.task)
+        own = lab.measurements.best_layer(patchable(lab.task))
         layers = patched_layers(lab.task, patchable(lab.task)[-1] if own is None else own)
-        lab.note("transplant", plan_transplant(lab, layers).model_dump())
+        lab.note("transplant", record_transplant(lab, layers).model_dump())
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
@@ -79,11 +80,6 @@ def findings(task: Measurements) -> Iterator[str]:
         for part in study.parts[1:]
     )
     yield f"Its parts' effects, with their shares of the squared norm: {'; '.join(parts)}."
-
-
-def warnings(task: Measurements) -> Iterator[str]:
-    if not task.entry.halves and "causal" in task.notes:
-        yield f"The claim causal_context.{task.name} needs a new recording, so only the word swap is tested."
 
 
 def figures(task: Measurements) -> Figures:

@@ -8,11 +8,9 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from pydantic import BaseModel
 
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement
-from icgeom.analysis._estimates import jackknife, mean, mean_replicates
-from icgeom.analysis._shares import chosen_earlier
-from icgeom.analysis._verdicts import MARGIN
-from icgeom.studies.patching._options import after_the_last_block
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, chosen_earlier
+from icgeom.studies._causal import after_the_last_block
+from icgeom.studies._common import MARGIN, mean_replicates
 
 PARTS = {"full": "the whole difference", "pc12": "PC1–2", "pc34": "PC3–4", "graph": "the graph's planes"}
 MOST_WORDS = 16
@@ -23,11 +21,8 @@ class PairEntry(BaseModel):
 
     node_under_b: list[int]
     words: list[int]
-    # B's crossed probes, and the rows among them that the patched prompt repeats.
-    unit_b: str
+    # Those of B's crossed probes that the patched prompt repeats.
     rows_b: list[int]
-    # A prompt of A. Its probes are the unpatched words, then [layer, part, edit or placebo, word].
-    unit: str
     norm_shares: list[list[float]]
 
 
@@ -56,7 +51,7 @@ class Transplant:
 
     @property
     def change(self) -> Estimate:
-        return mean(self.needed)
+        return Estimate.of(self.needed)
 
     @property
     def obstacle(self) -> str | None:
@@ -67,7 +62,7 @@ class Transplant:
     def _effect(self, moved: Float[np.ndarray, " pair"]) -> Estimate:
         if not self.change.low > MARGIN:
             return Estimate(np.nan)
-        return jackknife(mean_replicates(moved) / mean_replicates(self.needed))
+        return Estimate.jackknife(mean_replicates(moved) / mean_replicates(self.needed))
 
     def _at_chosen(self, by_layer: np.ndarray, part: str) -> np.ndarray:
         return by_layer[np.arange(len(by_layer)), self.chosen, self.parts.index(part)]
@@ -105,9 +100,12 @@ def transplant_of(task: Measurements) -> Transplant | None:
         return None
     entry, steps = TransplantEntry(**task.notes["transplant"]), (task.graph.weights > 0) * 1.0
     moved, needed = [], []
-    for pair in entry.pairs:
+    # A patched prompt's probes are the unpatched words, then [layer, part, edit or placebo, word].
+    for pair, *recordings in zip(
+        entry.pairs, *map(task.recorded, ("transplant patches", "transplant means b")), strict=True
+    ):
         contrast = (steps[np.ix_(pair.node_under_b, pair.node_under_b)] - steps)[pair.words]
-        own, under_b = (task.folder.read(key, "probabilities")["probabilities"] for key in (pair.unit, pair.unit_b))
+        own, under_b = (recording.cuts[0].probabilities for recording in recordings)
         rows = rearrange(
             np.vstack([under_b[pair.rows_b], own]), "(case word) next -> case word next", word=len(pair.words)
         )

@@ -1,39 +1,21 @@
 """The transplant's work. A pair of placements takes three prompts: one of each for the means, and one to patch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
-import xarray as xr
 from jaxtyping import Float, Int
 from scipy import linalg
 
 from icgeom import causal
-from icgeom._engine.recording.lab import Lab
-from icgeom._engine.recording.units import request_content
-from icgeom._engine.tasks import generator
-from icgeom._engine.tasks.crossing import crossed_pairs, cut_places, first_words
 from icgeom.analysis import Task
 from icgeom.graphs import Graph
 from icgeom.model import Cut, Probe, Request
-from icgeom.model._interface import Backend
+from icgeom.samplers import generator
+from icgeom.studies import Lab
 from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, PairEntry, TransplantEntry
-
-
-@dataclass(frozen=True)
-class Branching:
-    """One prompt, continued by two-word probes."""
-
-    request: Request
-
-    def content(self) -> Iterator[object]:
-        return request_content(self.request)
-
-    def run(self, model: Backend) -> xr.Dataset:
-        (cut,) = model.record([self.request])[0].cuts
-        means = {"means": (("layer", "word", "d_model"), cut.means)} if cut.means.size else {}
-        return xr.Dataset({"probabilities": (("probe", "word"), cut.probabilities), **means})
 
 
 def planes_of(
@@ -41,7 +23,7 @@ def planes_of(
 ) -> list[Float[np.ndarray, "_ d_model"]]:
     """The directions of one placement's PC1–2, PC3–4 and graph, as rows."""
     components = np.linalg.svd(centred, full_matrices=False)[2][: len(centred) - 1]
-    return [components[:2], components[2:4], graph._shape_basis[nodes].T @ centred]
+    return [components[:2], components[2:4], graph.shape_basis[nodes].T @ centred]
 
 
 @dataclass(frozen=True)
@@ -67,7 +49,7 @@ class Pair:
 
     @cached_property
     def crossed(self) -> list[tuple[int, int]]:
-        return crossed_pairs(first_words(self.task, "transplant", self.index), len(self.words))
+        return list(itertools.product(self.task.first_words("transplant", self.index), range(len(self.words))))
 
     @cached_property
     def rows(self) -> list[int]:
@@ -78,11 +60,11 @@ class Pair:
 
     def _branching(
         self, placement: str, index: int, probes: Sequence[tuple[tuple[int, int], tuple]], is_averaged: bool
-    ) -> Branching:
+    ) -> Request:
         task, nodes = self.task, self.nodes[placement]
         placed = replace(task.conditions["task"], words=tuple(self.words[word] for word in np.argsort(nodes)))
         prompt = task.prompt(placed, index)
-        place = cut_places(task, prompt)[-1]
+        place = task.cut_places(prompt)[-1]
         at, labels = prompt.starts[place], [pair[1] for pair, _ in probes] if is_averaged else None
         cut = Cut(
             at,
@@ -90,11 +72,9 @@ class Pair:
             labels,
         )
         candidates, layers = [prompt.word_ids[node] for node in nodes], self.layers if is_averaged else []
-        return Branching(
-            Request(prompt.ids[:at], [], [], 1, [], candidates, layers, site=task.options.site, cuts=[cut])
-        )
+        return Request(prompt.ids[:at], [], [], 1, [], candidates, layers, site=task.options.site, cuts=[cut])
 
-    def fitting(self, placement: str) -> Branching:
+    def fitting(self, placement: str) -> Request:
         return self._branching(placement, 2 * self.index, [(pair, ()) for pair in self.crossed], True)
 
     def differences(self, means: Sequence[np.ndarray]) -> Float[np.ndarray, "layer part word d_model"]:
@@ -106,7 +86,7 @@ class Pair:
             by_layer.append([b - a, *((b - a) @ basis @ basis.T for basis in bases)])
         return np.array(by_layer)
 
-    def patching(self, differences: Iterable[Float[np.ndarray, "part word d_model"]]) -> Branching:
+    def patching(self, differences: Iterable[Float[np.ndarray, "part word d_model"]]) -> Request:
         pairs, rng = [self.crossed[row] for row in self.rows], self._rng("placebo")
         probes: list[tuple[tuple[int, int], tuple]] = [(pair, ()) for pair in pairs]
         for layer, parts in zip(self.layers, differences, strict=False):
@@ -118,34 +98,28 @@ class Pair:
         return self._branching("a", 2 * self.index + 1, probes, False)
 
 
-def plan_transplant(lab: Lab, layers: list[int]) -> TransplantEntry:
-    task, plan, label = lab.task, lab.plan, f"{lab.task.name}: transplant"
+def record_transplant(lab: Lab, layers: list[int]) -> TransplantEntry:
+    task, entries, requests = lab.task, [], []
     pairs = [Pair(task, index, layers) for index in range(task.options.causal.placements)]
-    fitted = [[plan.add(f"{label} means", partial(pair.fitting, each)) for each in "ab"] for pair in pairs]
-    plan.run()
-
-    def differences(pair: Pair) -> np.ndarray:
-        return pair.differences([lab.measurements.folder.read(key, "means")["means"] for key in fitted[pair.index]])
-
-    def entry(pair: Pair) -> PairEntry:
-        norms = (differences(pair) ** 2).sum(axis=(2, 3))
-        # Keyed by what the edits are made from: their last bits vary with the BLAS and its threads.
-        prompt = pair.patching(()).content()
-        recipe = (
-            fitted[pair.index],
-            task.seed,
-            pair.index,
-            task.graph.edges,
-            task.graph.positions.round(6) + 0.0,
-            *prompt,
+    names = {placement: f"transplant means {placement}" for placement in "ab"}
+    for placement, name in names.items():
+        lab.record(name, [pair.fitting(placement) for pair in pairs])
+    for pair, *fitted in zip(pairs, *map(lab.measurements.recorded, names.values()), strict=True):
+        differences = pair.differences([recording.cuts[0].means for recording in fitted])
+        norms = (differences**2).sum(axis=(2, 3))
+        requests.append(pair.patching(differences))
+        entries.append(
+            PairEntry(
+                node_under_b=pair.nodes["b"].tolist(),
+                words=[pair.crossed[row][1] for row in pair.rows],
+                rows_b=pair.rows,
+                norm_shares=(norms / np.where(norms[:, :1] > 0, norms[:, :1], np.inf)).round(4).tolist(),
+            )
         )
-        return PairEntry(
-            node_under_b=pair.nodes["b"].tolist(),
-            words=[pair.crossed[row][1] for row in pair.rows],
-            unit_b=fitted[pair.index][1],
-            rows_b=pair.rows,
-            unit=plan.add_recipe(f"{label} patches", lambda: pair.patching(differences(pair)), "transplant", recipe),
-            norm_shares=(norms / np.where(norms[:, :1] > 0, norms[:, :1], np.inf)).round(4).tolist(),
-        )
-
-    return TransplantEntry(layers=layers, parts=list(PARTS), pairs=list(map(entry, pairs)))
+    units = [lab.measurements.entry.recordings[name] for name in names.values()]
+    lab.record(
+        "transplant patches",
+        requests,
+        edits_key=[units, task.seed, task.graph.edges, task.graph.positions.round(6) + 0.0],
+    )
+    return TransplantEntry(layers=layers, parts=list(PARTS), pairs=entries)

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from pydantic import NonNegativeInt
 
-from icgeom._engine.config.options import Index, Options, option
-from icgeom._engine.recording.lab import Lab
-from icgeom._errors import InputError
-from icgeom._report.canvas import BLUE, GREEN, GREY, VERMILION, Canvas, Chart, Figures
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
-from icgeom.analysis._estimates import known_band, known_mean, number
-from icgeom.analysis._verdicts import MARGIN
+from icgeom.plots import Canvas, Chart
+from icgeom.studies import InputError, Lab, Options, option
+from icgeom.studies._common import MARGIN, number
+from icgeom.studies._drawing import BLUE, GREEN, GREY, VERMILION, Figures
 from icgeom.studies.unseen._advantage import log_chances
 from icgeom.studies.unseen._hiding import Hiding, choose_hidden
 
-lead = 0
+report_rank = 0
 terms = {
     "advantage": "The log of how many times more probability a hidden neighbour gets than a matched non-neighbour.",
     "diffusion": "Probability that spreads, step by step, along the pairs that the prompt showed.",
@@ -23,7 +22,7 @@ terms = {
 
 
 class UnseenOptions(Options):
-    hidden_edges: Index = option(
+    hidden_edges: NonNegativeInt = option(
         0, "Adds prompts that each leave out so many edges, to test whether they are inferred.", 3
     )
 
@@ -59,7 +58,7 @@ def _by_sample(task: Measurements) -> dict[str, np.ndarray]:
 
 
 def _estimates(task: Measurements) -> dict[str, Estimate]:
-    return {name: known_mean(values) for name, values in _by_sample(task).items()}
+    return {name: Estimate.of(values) for name, values in _by_sample(task).items()}
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
@@ -109,7 +108,7 @@ def unseen_chart(task: Measurements) -> Chart:
         ("hidden-control", "shuffled", GREY, 0.08),
     ):
         logs = np.transpose(task.once(log_chances, name)[:3])
-        left.points(np.arange(3) + shift, np.exp(known_band(logs)), label, colour)
+        left.points(np.arange(3) + shift, np.exp(Estimate.band(logs)), label, colour)
 
     right = canvas.panel(0, 1, "hidden neighbour against its matches").axes("", "advantage (log ratio)")
     labels, found = ["the model", "shuffled", "diffusion", "excess"], _estimates(task)

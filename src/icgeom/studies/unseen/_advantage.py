@@ -8,7 +8,6 @@ from scipy.optimize import least_squares
 from scipy.sparse import csr_array
 
 from icgeom.analysis import Measurements
-from icgeom.analysis._behaviour import readings
 from icgeom.studies.unseen._hiding import matches, without
 
 Table = Float[np.ndarray, "node next"]
@@ -68,10 +67,10 @@ def beside_diffusion(pairs: Table, log_table: Table, fitted: Bool[np.ndarray, "n
 def log_chances(task: Measurements, condition: str) -> LogChances:
     """Over the second half of each prompt. A sample that read no word with a matched hidden edge is NaN."""
     graph, by_prompt = task.graph, []
-    stored = readings(task.folder, task.entry, task.conditions[condition])
-    for hidden, (nodes, places, unit) in zip(task.notes["hidden_edges"], stored, strict=True):
-        late, followed = places[len(places) // 2 :], places[places + 1 < len(nodes)]
-        table, pairs = _log_table(nodes[late], unit["probabilities"][late]), np.zeros_like(graph.weights)
+    for hidden, prompt in zip(task.notes["hidden_edges"], task.prompts(condition), strict=True):
+        nodes, places = prompt.nodes, prompt.scored
+        late, followed = slice(len(places) // 2, None), places[places + 1 < len(nodes)]
+        table, pairs = _log_table(nodes[places[late]], prompt.probabilities[late]), np.zeros_like(graph.weights)
         np.add.at(pairs, (nodes[followed], nodes[followed + 1]), 1)
         unrelated = (graph.hop_distances > 1) & np.isfinite(table)
         steps = [step for step in matches(graph, hidden) if np.isfinite(table[step[:2]])]

@@ -9,10 +9,10 @@ import numpy as np
 from jaxtyping import Int
 from scipy.sparse.csgraph import connected_components
 
-from icgeom._engine.config import sampler_name
-from icgeom._engine.tasks import generator
-from icgeom._errors import InputError
 from icgeom.graphs import Graph
+from icgeom.samplers import generator
+from icgeom.studies import InputError
+from icgeom.studies._common import Altered, with_loops
 
 Edges = list[tuple[int, int]]
 
@@ -20,7 +20,7 @@ _TRIES = 50
 
 
 def without(graph: Graph, edges: Edges) -> Graph:
-    weights, ends = graph._matrix, np.array(edges)
+    weights, ends = with_loops(graph), np.array(edges)
     weights[ends, ends[:, ::-1]] = 0
     return Graph(weights, graph.positions, graph.name, graph.labels, directed=True)
 
@@ -35,19 +35,12 @@ def matches(graph: Graph, hidden: Edges) -> Iterator[tuple[int, int, Int[np.ndar
 
 
 @dataclass(frozen=True)
-class Hiding:
+class Hiding(Altered):
     """The task's sampler, on the graph less the edges `hidden[index]`."""
 
-    sampler: Any
     hidden: list[Edges]
 
-    @property
-    def name(self) -> str:
-        return f"{sampler_name(self.sampler)} with hidden edges"
-
-    @property
-    def in_pairs(self) -> bool:
-        return getattr(self.sampler, "in_pairs", False)
+    change = "hidden edges"
 
     def for_prompt(self, index: int) -> "Hiding":
         return Hiding(self.sampler, self.hidden[index : index + 1])

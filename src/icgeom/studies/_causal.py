@@ -1,22 +1,25 @@
-"""What is patched, which is known before any weights load."""
+"""What the word swap and the transplant patch, which is known before any weights load."""
 
-from icgeom._engine.config.options import Index, Options, Positive, PromptCount, option
+from pydantic import NonNegativeInt, PositiveInt
+
 from icgeom.analysis import Measurements, Task
-from icgeom.analysis._measures import spaced
-from icgeom.analysis._shares import best_of
+from icgeom.studies import Options, option
+from icgeom.studies._drawing import spaced
 from icgeom.studies.priors._orders import is_irregular
 
 
 class CausalOptions(Options):
-    prompts: PromptCount = option(6, "Prompts to patch. Each half is patched with the other's subspaces.")
-    layers: list[Index] | None = option(
+    prompts: int = option(6, "Prompts to patch. Each half is patched with the other's subspaces.", ge=2)
+    layers: list[NonNegativeInt] | None = option(
         None, "Layers to patch beside the task's own. Unset: four, spread over the depth.", [4, 12, 20]
     )
-    pairs: Positive = option(42, "Ordered word pairs per prompt. A graph with more is sampled.")
-    ablation_prompts: Index = option(4, "Of those prompts, how many to run with each subspace ablated.")
-    placements: Index = option(6, "Pairs of placements for the context transplant.")
+    pairs: PositiveInt = option(42, "Ordered word pairs per prompt. A graph with more is sampled.")
+    ablation_prompts: NonNegativeInt = option(4, "Of those prompts, how many to run with each subspace ablated.")
+    placements: NonNegativeInt = option(6, "Pairs of placements for the context transplant.")
     bases: str | None = option(None, "A file of your own subspaces, to patch beside placebos.", "das.pt", paths=True)
-    bases_layer: Index | None = option(None, "The layer at which `bases` are judged. Unset: the task's own.", 20)
+    bases_layer: NonNegativeInt | None = option(
+        None, "The layer at which `bases` are judged. Unset: the task's own.", 20
+    )
 
 
 class PatchingOptions(Options):
@@ -46,11 +49,6 @@ def patchable(task: Task) -> list[int]:
     return [layer for layer in task.layers if layer < task.model.n_layers - 1] or list(task.layers)
 
 
-def best_patchable(measurements: Measurements, task: Task) -> int | None:
-    merits = measurements._layer_merits[: len(patchable(task))]
-    return None if measurements.layer is None else task.layers[best_of(merits)]
-
-
 def patched_layers(task: Task, own_layer: int) -> list[int]:
     if task.options.causal.layers is not None:
         return sorted({*task.options.causal.layers, own_layer})
@@ -59,6 +57,6 @@ def patched_layers(task: Task, own_layer: int) -> list[int]:
 
 
 def after_the_last_block(task: Measurements, layer: int) -> str | None:
-    if layer < task._model.n_layers - 1:
+    if layer < task.model.n_layers - 1:
         return None
     return f"layer {layer} follows the last block, where a patch only edits the logits"

@@ -1,23 +1,31 @@
 """Which heads does the task need? Ablate the previous-token heads, the induction heads and random ones."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from jaxtyping import Float
+from pydantic import PositiveInt
 
-from icgeom._engine.config.options import Options, Positive, option
-from icgeom._engine.recording.lab import Lab
-from icgeom._errors import InputError
-from icgeom._report.canvas import BLUE, GREY, INK, VERMILION, Canvas, Chart, Figures
 from icgeom.analysis import Estimate, Measurements, Task
-from icgeom.analysis._estimates import number
-from icgeom.studies.heads._scores import HEAD_KINDS, head_scores, top_heads
+from icgeom.plots import Canvas, Chart
+from icgeom.samplers import generator
+from icgeom.studies import WORD_SETS, InputError, Lab, Options, option
+from icgeom.studies._common import number
+from icgeom.studies._drawing import BLUE, GREY, INK, VERMILION, Figures
 
+if TYPE_CHECKING:
+    from icgeom.model import Request
+
+HEAD_KINDS = ("previous", "induction")
+_SEQUENCES = 8
+_PERIOD = 50
 _HEAD_LABELS = {"previous": "previous-token heads", "induction": "induction heads", "random": "random heads"}
 
 
 class MechanismOptions(Options):
-    heads: list[Positive] = option([4, 16], "How many heads of each kind to ablate.", min_length=1)
+    heads: list[PositiveInt] = option([4, 16], "How many heads of each kind to ablate.", min_length=1)
 
 
 class HeadOptions(Options):
@@ -27,7 +35,7 @@ class HeadOptions(Options):
 options = HeadOptions
 
 
-def check(config: Any) -> None:
+def check_config(config: Any) -> None:
     if config.model.backend != "transformer-lens" and any(task.mechanism for task in config.tasks.values()):
         raise InputError(f"The {config.model.backend} back end cannot score or ablate heads. Remove `mechanism`.")
 
@@ -41,17 +49,52 @@ def conditions(task: Task) -> None:
         )
 
 
-def costs(task: Task) -> Iterator[tuple[int, int, int]]:
+def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
     if task.options.mechanism:
         repeats = 3 * len(task.options.mechanism.heads) * task.options.prompts
         yield repeats, repeats, 0
 
 
-def interventions(lab: Lab) -> None:
-    if lab.task.options.mechanism:
-        from icgeom.studies.heads._work import plan_ablations
+def head_scores(task: Measurements) -> Float[np.ndarray, "kind layer head"]:
+    return np.mean([recording.head_scores for recording in task.recorded("head scores")], axis=0)  # type: ignore[arg-type]
 
-        plan_ablations(lab)
+
+def top_heads(scores: Float[np.ndarray, "layer head"], count: int) -> list[tuple[int, ...]]:
+    best = np.argsort(-scores, axis=None, kind="stable")[:count]
+    return [divmod(int(place), scores.shape[1]) for place in best]
+
+
+def scoring_requests(task: Task) -> Iterator["Request"]:
+    """Unrelated words read twice over, to see what each head attends to."""
+    from icgeom.model import Request
+
+    tokens = sorted({task.vocabulary.word(word)[0] for word in WORD_SETS["objects"]})
+    period = min(_PERIOD, (task.model.context - 1) // 2)
+    for index in range(_SEQUENCES):
+        once = tuple(generator(task.seed, "heads", index).permutation(tokens)[:period].tolist())
+        yield Request((task.vocabulary.start or once[-1:]) + once + once, [], [], 1, [], [], [], head_scores=len(once))
+
+
+def interventions(lab: Lab) -> None:
+    """Ablating `count` heads of a kind is the condition `<kind>-<count>`."""
+    if not (task := lab.task).options.mechanism:
+        return
+    lab.note("mechanism", {"counts": (counts := sorted(set(task.options.mechanism.heads)))})
+    lab.record("head scores", scoring_requests(task))
+    scores = head_scores(lab.measurements)
+    for count in counts:
+        top = {kind: top_heads(each, count) for kind, each in zip(HEAD_KINDS, scores, strict=True)}
+        others = [head for head in np.ndindex(scores[0].shape) if not any(head in h for h in top.values())]
+        for kind, heads in (*top.items(), ("random", others)):
+            lab.add(task.variant(f"{kind}-{count}", controlled=False, edits=partial(_zeroing, task, heads, count)))
+
+
+def _zeroing(task: Task, heads: list[tuple[int, ...]], count: int, index: int) -> tuple:
+    """Of more heads than `count`, each prompt draws its own, so no lucky set stands for "random"."""
+    from icgeom import causal
+
+    chosen = generator(task.seed, "random heads", count, index).permutation(len(heads))[:count]
+    return (causal.ablate_heads(sorted(heads[place] for place in chosen)),)
 
 
 def run_numbers(tasks: Sequence[Measurements]) -> dict[str, Any]:

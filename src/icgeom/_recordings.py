@@ -1,0 +1,46 @@
+"""What a model answers. It needs no torch, so that a stored answer can be read anywhere."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float32, Int
+
+
+@dataclass(frozen=True, eq=False)
+class Probed:
+    """What the probes of one `Cut` yield.
+
+    Attributes:
+        means: The mean activation at the last token of each class's probes, at the request's layers and site.
+        probabilities: What follows each probe, renormalised over the candidates.
+        mass: The candidates' total probability after each probe. None without `whole_vocabulary`.
+    """
+
+    means: Float32[np.ndarray, "layer class d"]
+    probabilities: Float32[np.ndarray, "probe candidate"]
+    mass: Float32[np.ndarray, " probe"] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """What one pass over a prompt yields.
+
+    Attributes:
+        sums: The activations of each class's words in each window, added up.
+        counts: How many words each sum holds.
+        probabilities: What follows each word, renormalised over the candidates.
+        outsized: How many averaged words have over five times the median norm of those in their window.
+        mass: The candidates' total probability after each word, so that `probabilities * mass[:, None]`
+            is not renormalised. None without `whole_vocabulary`.
+        cuts: One result for each of the request's cuts.
+        head_scores: Each head's mean attention to the previous token, and to the token after the earlier copy.
+            None unless they were asked for.
+    """
+
+    sums: Float32[np.ndarray, "window layer class d"]
+    counts: Int[np.ndarray, "window class"]
+    probabilities: Float32[np.ndarray, "word candidate"]
+    outsized: Int[np.ndarray, "window layer"]
+    mass: Float32[np.ndarray, " word"] | None = None
+    cuts: tuple[Probed, ...] = ()
+    head_scores: Float32[np.ndarray, "2 layer head"] | None = None

@@ -1,0 +1,83 @@
+"""What several studies share: their bars, and a few small measures."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Final
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from icgeom.analysis import Estimate, Requirement
+from icgeom.graphs import Graph
+
+# A statistic of all samples, followed by its value with each sample left out.
+Replicates = Float[np.ndarray, " replicate"]
+Curves = Float[np.ndarray, "prompt scored"]
+Grams = Float[np.ndarray, "*batch node node"]
+
+# A shape "appears" above this fit. Random layouts average 0.25 on a 7-ring and 0.10 on the 4×4 grid.
+FIT_BAR = 0.5
+# The least difference worth the name. Without it, no effect could ever be shown to be absent.
+MARGIN = 0.05
+UNIT_RANGE = (0.0, 1.0)
+# Windows, as `Measurements` numbers them.
+CROSSED: Final = "crossed"
+LATE_MATCH, EARLIEST = 0, 1
+
+_EARLY_WORDS = 5
+
+
+def number(value: float) -> str:
+    return str(Estimate(value))
+
+
+def above(measure: str, difference: Replicates, bar: float) -> Requirement:
+    return Requirement(measure, Estimate.jackknife(difference), bar)
+
+
+def appears(fits: Replicates) -> Requirement:
+    return Requirement("fit", Estimate.jackknife(fits, UNIT_RANGE), FIT_BAR)
+
+
+def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:
+    total, count = values.sum(axis=0, keepdims=True), len(values)
+    return np.concatenate([total / count, (total - values) / (count - 1) if count > 1 else total * np.nan])
+
+
+def early(curves: Curves) -> Float[np.ndarray, " prompt"]:
+    return np.nanmean(curves[:, :_EARLY_WORDS], axis=-1)
+
+
+def with_loops(graph: Graph) -> Float[np.ndarray, "node node"]:
+    return graph.weights + np.diag(graph.loops)
+
+
+def is_complete(graph: Graph) -> bool:
+    return bool(graph.degrees.min() == graph.n_nodes - 1)
+
+
+def bigram_counter(
+    nodes: Int[np.ndarray, " word"], places: Int[np.ndarray, " scored"], n_nodes: int
+) -> Float[np.ndarray, "scored node"]:
+    """What followed the same word at earlier places, with one pseudo-count spread over all words."""
+    counts = np.zeros((len(places), n_nodes))
+    for node in np.unique(nodes[places]):
+        rows = np.flatnonzero(nodes[places] == node)
+        counts[rows[1:], nodes[places[rows[:-1]] + 1]] = 1
+        counts[rows] = counts[rows].cumsum(axis=0)
+    return (counts + 1 / n_nodes) / (counts.sum(axis=1, keepdims=True) + 1)
+
+
+@dataclass(frozen=True)
+class Altered:
+    """A base for a sampler that is the task's own with something changed."""
+
+    sampler: Any
+    change: ClassVar[str]
+
+    @property
+    def name(self) -> str:
+        return f"{getattr(self.sampler, 'name', type(self.sampler).__name__)} with {self.change}"
+
+    @property
+    def in_pairs(self) -> bool:
+        return getattr(self.sampler, "in_pairs", False)

@@ -1,0 +1,27 @@
+"""What several studies' figures share."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from icgeom.analysis import Measurements
+from icgeom.plots import COLOURS, Canvas, Chart
+
+Figures = Mapping[str, Callable[[Measurements], Chart]]
+
+BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY, INK = COLOURS
+GREY = "#777777"
+_SPACED = 5
+
+
+def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
+    spare = max(0, 3 - columns) * 110  # room for the title
+    return Canvas(rows, columns, size=(200, 200), gap=(12, gap), left=48 + spare, right=14 + spare, top=top, bottom=26)
+
+
+def spaced(count: int, including: int) -> list[int]:
+    """A few evenly spaced indices from 0, with the nearest later one giving way to `including`."""
+    indices = np.unique(np.linspace(0, count - 1, _SPACED).round().astype(int))
+    movable = np.abs(indices - including % count) + np.where((indices == 0) & (including != 0), count, 0)
+    indices[movable.argmin()] = including % count
+    return sorted(set(indices.tolist()))
