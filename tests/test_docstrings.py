@@ -39,7 +39,7 @@ def test_every_other_public_function_names_each_argument():
         f"{function.__qualname__}: {name}"
         for public in OTHERS
         for function in functions_of(public)
-        for name in inspect.signature(function).parameters.keys() - {"self"}
+        for name in inspect.signature(function).parameters.keys() - {"self", "_"}
         if not re.search(rf"`\W*{name}\b|[(, *]{name}[,:)]", inspect.getdoc(function) or "")
     ]
     assert unnamed == []

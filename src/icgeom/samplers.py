@@ -114,7 +114,7 @@ class Walk:
         return (1 - self.stay - self.teleport) * steps + self.stay * np.eye(len(steps)) + self.teleport / len(steps)
 
     def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
-        """The true distribution of the node that follows each of `nodes`, which were drawn in this order."""
+        """The true distribution of the node that follows each of `nodes`, drawn on `graph` in this order."""
         return self.transitions(graph)[nodes]
 
     def visits(self, graph: Graph) -> Float[np.ndarray, " node"] | None:
@@ -201,7 +201,7 @@ class NonBacktracking(Walk):
         return graph.transitions
 
     def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
-        """As `Walk.next_chances`, less the step back. `transitions` are only those of the first step."""
+        """As `Walk.next_chances` for `graph` and `nodes`, less the step back. `transitions` are the first step's."""
         chances = self.transitions(graph)[nodes]
         stepped = np.flatnonzero(graph.weights[nodes[:-1], nodes[1:]])
         chances[stepped + 1, nodes[stepped]] = 0
