@@ -97,6 +97,12 @@ def test_narrowing_wide_means_changes_no_number(tiny_info, tmp_path, monkeypatch
     assert numbers_of(icgeom.Results(tmp_path).summary) == pytest.approx(expected)
 
 
+def test_narrowed_rivals_may_lack_a_word(tiny_info, tmp_path):
+    task = World(tiny_info).record(tmp_path, graph="ring:4", window=14, context_alone=False).tasks["it"]
+    assert task.shares().kept.min() < 1
+    assert task.once(geometry_rivals)["first_layer"].fit.value > 0.9
+
+
 def test_a_missing_node_is_left_out_of_the_fit():
     graph, points = graphs.grid(3, 3), np.random.default_rng(0).normal(size=(7, 2))
     gram, centred = np.full((9, 9), np.nan), points - points.mean(axis=0)

@@ -173,7 +173,7 @@ class Pool:
 
         def totals(sample: int, *_: object) -> Totals:
             given = means(sample)
-            return Totals(given[None], np.ones(given.shape[:2], dtype=int))
+            return Totals(np.nan_to_num(given)[None], np.isfinite(given[..., 0]).astype(int))
 
         return replace(self, totals=totals, rule=self.rule.for_rivals or self.rule, _cache=Cache())
 
