@@ -125,7 +125,7 @@ class Rule:
 
 
 def _distance_parts(totals: Totals) -> Parts:
-    points = as_halves(*totals.points)
+    points = as_halves(totals.means[:, [0, -1]], halves=True)
     squared, size = _squared_distances(points), points.trace
     known = ~np.isnan(squared)
     return np.where(known, squared, 0), known.astype(np.int32), np.nan_to_num(np.log(size)), ~np.isnan(size) * 1

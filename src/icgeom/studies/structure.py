@@ -69,11 +69,12 @@ def hop_profiles(task: Measurements) -> Float[np.ndarray, "sample hop"]:
     rows, layers = [], task.held_out_layers()
     if task.judged != "task":
         layers, _ = chosen_in_any_eigenspace(task.shares(task.judged, by_eigenspace=True).gains_by_layer)
-    for sample, layer in enumerate(np.take(task.entry.layers, layers)):
-        own, control = (
-            task.means(name, sample, layer, halves=True) for name in (task.judged, task.control_of(task.judged))
+    for sample, layer in enumerate(layers):
+        (own, halves), (control, _) = (
+            task.pool(name).totals(sample, -1, slice(layer, layer + 1)).points
+            for name in (task.judged, task.control_of(task.judged))
         )
-        rows.append(geometry.hop_profile(own[[0, -1]], control[[0, -1]], task.graph, halves=True))
+        rows.append(geometry.hop_profile(own[0], control[0], task.graph, halves=halves))
     return np.array(rows)
 
 
