@@ -69,9 +69,16 @@ class FirstFormat(Measurements):
     def _warnings(self) -> Iterator[str]:
         yield from super()._warnings()
         yield _NO_HALVES
-        for name in (name for name in self.conditions if self.pool(name).over_draws):
-            if left_out := int(np.isnan(self.single_fits(name)).sum()):
-                yield f"{self.name}: a word is missing from {left_out} draws of {name!r}, which its fits leave out."
+        for name, condition in self.conditions.items():
+            pool, n_windows = self.pool(name), len(condition.windows)
+            for window in range(1 if name == "task" else n_windows - 1, n_windows) if pool.over_draws else ():
+                counts = [pool.totals(sample, window, slice(1)).counts for sample in range(pool.n_samples)]
+                if left_out := sum(not each.all() for each in counts):
+                    start, end = condition.windows[window]
+                    yield (
+                        f"{self.name}: a word is missing from words {start + 1}–{end} of condition {name!r} in "
+                        f"{left_out} of {pool.n_samples} draws, which its fits leave out."
+                    )
         if not self.entry.in_pairs:
             yield f"The claim beyond_mixing.{self.name} needs a new recording, so mixing is not ruled out."
         if "causal" in self.notes:

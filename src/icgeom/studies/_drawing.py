@@ -1,11 +1,11 @@
 """What several studies' figures share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from icgeom.analysis import Measurements
-from icgeom.plots import COLOURS, Canvas, Chart
+from icgeom.analysis import Measurements, View
+from icgeom.plots import COLOURS, Canvas, Chart, draw_view
 
 Figures = Mapping[str, Callable[[Measurements], Chart]]
 
@@ -25,3 +25,16 @@ def spaced(count: int, including: int) -> list[int]:
     movable = np.abs(indices - including % count) + np.where((indices == 0) & (including != 0), count, 0)
     indices[movable.argmin()] = including % count
     return sorted(set(indices.tolist()))
+
+
+def layer_grid(task: Measurements, rows: Mapping[str, tuple[Callable[[int], View], Sequence[str]]]) -> Canvas:
+    """A few layers side by side. Each named row has a function from a layer's index to its view, and its words."""
+    layers = spaced(len(task.entry.layers), task.layer_index)
+    canvas = small_grid(len(rows), len(layers), gap=46)
+    for row, (name, (view_at, words)) in enumerate(rows.items()):
+        for column, layer in enumerate(layers):
+            title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
+            panel = draw_view(canvas, row, column, title, view_at(layer), words)
+            if column == 0:
+                panel.name_row(name)
+    return canvas

@@ -1,13 +1,14 @@
 """Why are a grid's corners drawn inwards? The paper says that they are visited less."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from icgeom import geometry, graphs
-from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task, View
+from icgeom.analysis import Claim, Condition, Estimate, Measurements, Task, View
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.samplers import Balanced
@@ -87,36 +88,20 @@ def numbers(task: Measurements) -> dict[str, Any]:
 def claims(task: Measurements) -> Iterator[Claim]:
     if task.overrides_prior or not corners(task).any():
         return
-    walked, fit = collapses(task), appears(task.fits())
-
-    def claim(kind: str, text: str, label: str, control: float, *requirements: Requirement) -> Claim:
-        made = Claim(
-            id=kind,
-            text=text,
-            figure="visits",
-            measure="collapse",
-            value=Estimate.jackknife(walked),
-            control_label=label,
-            control=control,
-            requirements=(has_structure(task), fit, *requirements),
-            n_samples=task.n_samples,
-        )
-        return resting_on_the_gain(task, made)
-
-    text, spectral = (
-        f"The corners of {task.name} collapse inwards",
-        spectral_collapse(lattice(task), corners(task)),
-    )
-    yield claim("corners", text, "spectral layout", spectral, above("collapse", walked, MARGIN))
-    if "balanced" in task.entry.conditions:
+    walked, spectral = collapses(task), spectral_collapse(lattice(task), corners(task))
+    rule = (has_structure(task), appears(task.fits()), above("collapse", walked, MARGIN))
+    text, value = f"The corners of {task.name} collapse inwards", Estimate.jackknife(walked)
+    claim = Claim("corners", text, "visits", "collapse", value, "spectral layout", spectral, rule, task.n_samples)
+    yield (claim := resting_on_the_gain(task, claim))
+    if "balanced" in task.conditions:
         equal = collapses(task, "balanced")
-        yield claim(
-            "corner_visits",
-            f"The corners of {task.name} collapse because they are visited less",
-            "equal visits",
-            equal[0],
-            above("collapse", walked, MARGIN),
-            above("collapse − equal visits", walked - equal, MARGIN),
+        yield replace(
+            claim,
+            id="corner_visits",
+            text=f"The corners of {task.name} collapse because they are visited less",
+            control_label="equal visits",
+            control=equal[0],
+            requirements=(*rule, above("collapse − equal visits", walked - equal, MARGIN)),
         )
 
 

@@ -4,19 +4,10 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from icgeom.analysis import Claim, Estimate, Measurements, Task
+from icgeom.analysis import Claim, Measurements, Task
 from icgeom.studies import InputError, Lab
-from icgeom.studies._causal import (
-    CausalOptions,
-    PatchingOptions,
-    after_the_last_block,
-    patchable,
-    patched_layers,
-    patched_prompts,
-)
-from icgeom.studies._common import MARGIN, above, is_complete
+from icgeom.studies._causal import CausalOptions, PatchingOptions, patchable, patched_layers, patched_prompts
+from icgeom.studies._common import is_complete
 from icgeom.studies._drawing import Figures
 from icgeom.studies.patching import _bases, _charts
 from icgeom.studies.patching._effects import Patching, patchings
@@ -28,19 +19,17 @@ report_rank = 6
 
 
 def conditions(task: Task) -> None:
-    if task.options.causal and is_complete(task.graph):
+    if not (causal := task.options.causal):
+        return
+    if is_complete(task.graph):
         raise InputError(f"`causal` sets neighbours against other words, and {task.graph.name} has only neighbours.")
-    if task.options.causal and task.format.between.ids:
+    if task.format.between.ids:
         raise InputError("`causal` patches a word where it predicts the next, so it cannot go with `between`.")
-    layers = task.options.causal and task.options.causal.layers
-    if missing := sorted(set(layers or ()) - set(task.layers)):
-        raise InputError(
-            f"Subspaces are fitted on recorded layers, and there is no layer {missing[-1]} among `layers`."
-        )
-    if task.options.causal:
-        layer, bases = task.options.causal.bases_layer, _bases.read_bases(task)
-        if layer is not None and not (bases and layer in task.layers):
-            raise InputError("`causal.bases_layer` needs `causal.bases`, and must be one of the recorded `layers`.")
+    if missing := set(causal.layers or ()) - set(task.layers):
+        raise InputError(f"Subspaces are fitted on recorded `layers`, and there is no layer {max(missing)} among them.")
+    bases = _bases.read_bases(task)
+    if causal.bases_layer is not None and not (bases and causal.bases_layer in task.layers):
+        raise InputError("`causal.bases_layer` needs `causal.bases`, and must be one of the recorded `layers`.")
 
 
 def ignored_options(task: Task) -> Iterator[str]:
@@ -103,25 +92,12 @@ def claims(task: Measurements) -> list[Claim]:
 
 
 def _claims(study: Patching) -> Iterator[Claim]:
-    plane = study.label(study.plane)
-    tests = (
-        ("placebo", "a placebo", "effect", study.effects(study.plane), "random plane", study.effects("random")),
-        ("lookup", "a lookup table", "share of the whole effect", study.relative, "lookup", study.lookup(study.plane)),
-    )
-    for kind, rival, measure, own, label, control in tests:
-        too_weak = "the whole difference has no effect to take a share of" if np.isnan(own[0]) else None
-        yield Claim(
-            id=f"causal_{kind}{study.part}",
-            text=f"{plane} of {study.name} is causal beyond {rival}",
-            figure=f"patching{study.part}",
-            measure=measure,
-            value=Estimate.jackknife(own),
-            control_label=label,
-            control=control[0],
-            requirements=(above(f"{measure} − {label}", own - control, MARGIN),),
-            n_samples=study.n_prompts,
-            obstacle=study.undefined or after_the_last_block(study.task, study.entry.layer) or too_weak,
-        )
+    causal, figure = f"{study.label(study.plane)} of {study.name} is causal beyond", f"patching{study.part}"
+    placebo = study.beside(study.effects(study.plane), study.effects("random"), "random plane", study.entry.layer)
+    yield placebo.claim(f"causal_placebo{study.part}", f"{causal} a placebo", "effect", figure=figure)
+    lookup = study.beside(study.relative, study.lookup(study.plane), "lookup", study.entry.layer)
+    measure = "share of the whole effect"
+    yield lookup.claim(f"causal_lookup{study.part}", f"{causal} a lookup table", measure, figure=figure)
 
 
 def figures(task: Measurements) -> Figures:

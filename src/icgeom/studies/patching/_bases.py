@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from icgeom.analysis import Claim, Estimate, Task
+from icgeom.analysis import Claim, Comparison, Task
 from icgeom.studies import InputError, read_arrays
-from icgeom.studies._causal import after_the_last_block
-from icgeom.studies._common import MARGIN, above, number
+from icgeom.studies._common import number
 from icgeom.studies.patching._effects import BASIS, PLACEBO, Patching
 
 _MOST_BASES = 8
@@ -52,42 +51,29 @@ def _layer(study: Patching) -> int:
     return study.entry.layer if study.entry.bases_layer is None else study.entry.bases_layer
 
 
-def _effects(study: Patching, name: str) -> tuple[np.ndarray, np.ndarray]:
-    return study.effects(BASIS + name, _layer(study)), study.effects(PLACEBO + name, _layer(study))
+def _compared(study: Patching) -> dict[str, Comparison]:
+    layer, found = _layer(study), {}
+    for name in _names(study):
+        own, placebo = study.effects(BASIS + name, layer), study.effects(PLACEBO + name, layer)
+        found[name] = study.beside(own, placebo, "placebo", layer)
+    return found
 
 
 def numbers(study: Patching) -> dict[str, Any]:
-    found = {
-        name: {
-            "layer": _layer(study),
-            **dict(zip(("effect", "placebo"), map(Estimate.jackknife, _effects(study, name)), strict=True)),
-        }
-        for name in _names(study)
-    }
+    compared = _compared(study).items()
+    found = {name: {"layer": _layer(study), "effect": each.value, "placebo": each.control} for name, each in compared}
     return {"bases": found} if found else {}
 
 
 def claims(study: Patching) -> Iterator[Claim]:
-    for place, name in enumerate(_names(study), 1):
-        own, placebo = _effects(study, name)
-        yield Claim(
-            id=f"causal_basis{study.part}.{place}",
-            text=f"The basis “{name}” is causal in {study.name} beyond a placebo",
-            figure=f"patching{study.part}",
-            measure="effect",
-            value=Estimate.jackknife(own),
-            control_label="placebo",
-            control=placebo[0],
-            requirements=(above("effect − placebo", own - placebo, MARGIN),),
-            n_samples=study.n_prompts,
-            obstacle=study.undefined or after_the_last_block(study.task, _layer(study)),
-        )
+    for place, (name, found) in enumerate(_compared(study).items(), 1):
+        text = f"The basis “{name}” is causal in {study.name} beyond a placebo"
+        yield found.claim(f"causal_basis{study.part}.{place}", text, "effect", figure=f"patching{study.part}")
 
 
 def findings(study: Patching) -> Iterator[str]:
-    for name in _names(study):
-        own, placebo = _effects(study, name)
+    for name, found in _compared(study).items():
         yield (
-            f"In {study.name}, swapping “{name}” at layer {_layer(study)} moves the prediction "
-            f"{Estimate.jackknife(own)} of the way to the target word's, and a placebo moves it {number(placebo[0])}."
+            f"In {study.name}, swapping “{name}” at layer {_layer(study)} moves the prediction {found.value} of the "
+            f"way to the target word's, and a placebo moves it {number(found.control.value)}."
         )

@@ -8,8 +8,9 @@ from einops import rearrange
 from jaxtyping import Float
 from pydantic import BaseModel
 
-from icgeom.analysis import Estimate, Measurements, plane_label
+from icgeom.analysis import Comparison, Estimate, Measurements, plane_label
 from icgeom.graphs import Graph
+from icgeom.studies._causal import after_the_last_block
 from icgeom.studies._common import Replicates, mean_replicates, number
 
 # Reading the target instead of the probe must move at least this much mass for a ratio to mean anything.
@@ -132,6 +133,13 @@ class Patching:
         """The task plane's effect as a share of the whole difference's: what the lookup table predicts."""
         whole = self.effects("full")
         return self.effects(self.plane) / (whole if whole[0] >= LEAST_DENOMINATOR else np.nan)
+
+    def beside(self, own: Replicates, control: Replicates, label: str, layer: int) -> Comparison:
+        obstacle = self.undefined or after_the_last_block(self.task, layer)
+        if not obstacle and np.isnan(own[0]):
+            obstacle = "the whole difference has no effect to take a share of"
+        value, other, difference = map(Estimate.jackknife, (own, control, own - control))
+        return Comparison(value, other, difference, label, self.n_prompts, obstacle)
 
     def top_word_moves(self, subspace: str) -> float:
         """Among pairs whose top word was no neighbour of the target, the share where it becomes one."""

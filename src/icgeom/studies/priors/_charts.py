@@ -1,11 +1,13 @@
 """Figures of words that have a shape already: Figures 3, 8 and 9, and the orders."""
 
+from functools import partial
+
 import numpy as np
 
 from icgeom.analysis import Estimate, Measurements, View, plane_label
 from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.studies._common import UNIT_RANGE, number
-from icgeom.studies._drawing import BLUE, GREY, small_grid, spaced
+from icgeom.studies._drawing import BLUE, GREY, layer_grid, small_grid, spaced
 from icgeom.studies.priors._measures import (
     first_eigenspace_share,
     irregular_contrasts,
@@ -61,26 +63,18 @@ def no_task_chart(task: Measurements) -> Chart:
 
 
 def planes_by_layer_chart(task: Measurements) -> Chart:
-    layers, plane = spaced(len(task.entry.layers), task.layer_index), plane_label(task.components)
-    rows = (
-        ("PC1–2, the prior", "task", task.prior, (1, 2)),
-        (f"{plane}, taught", "task", task.graph, task.components),
-        (f"{plane}, shuffled", "control", task.graph, task.components),
-    )
-    canvas = small_grid(len(rows), len(layers), gap=46)
-    for row, (name, condition, graph, components) in enumerate(rows):
-        for column, layer in enumerate(layers):
-            view = task.view(condition, layer, graph=graph, components=components)
-            title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
-            panel = draw_view(canvas, row, column, title, view, task.words())
-            if column == 0:
-                panel.name_row(name)
+    plane, words = plane_label(task.components), task.words()
+    rows = {
+        "PC1–2, the prior": (partial(task.view, "task", graph=task.prior, components=(1, 2)), words),
+        f"{plane}, taught": (partial(task.view, "task"), words),
+        f"{plane}, shuffled": (partial(task.view, "control"), words),
+    }
     own, control = (task.view(name, slice(None)).fit for name in ("task", "control"))
     caption = (
         f"{task.protocol}. Averaged over all {len(own)} layers, the taught order fits {plane} at "
         f"{number(own.mean())}, and at {number(control.mean())} in the shuffled control."
     )
-    return canvas.chart(f"{task.name} by layer, in both planes", caption)
+    return layer_grid(task, rows).chart(f"{task.name} by layer, in both planes", caption)
 
 
 def orders_chart(task: Measurements) -> Chart:

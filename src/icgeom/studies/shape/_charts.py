@@ -1,11 +1,13 @@
 """Figures of a task's geometry: Figures 1, 2, 4 and 6, and the heat map."""
 
+from functools import partial
+
 import numpy as np
 
 from icgeom.analysis import Measurements, plane_label
 from icgeom.plots import Canvas, Chart, Panel, draw_view
 from icgeom.studies._common import EARLIEST, FIT_BAR, number
-from icgeom.studies._drawing import BLUE, GREY, VERMILION, small_grid, spaced
+from icgeom.studies._drawing import BLUE, GREY, VERMILION, layer_grid, spaced
 from icgeom.studies.shape._claims import best_layer_p_value, share_of_draws
 
 
@@ -56,16 +58,10 @@ def _shown_condition(task: Measurements) -> str:
 
 
 def growth_chart(task: Measurements) -> Chart:
-    entry = task.entry
-    layers, contexts = spaced(len(entry.layers), task.layer_index), spaced(len(entry.contexts), -1)
-    canvas = small_grid(len(contexts), len(layers), gap=46)
-    for row, context in enumerate(contexts):
-        for column, layer in enumerate(layers):
-            view = task.view(layer_index=layer, window=EARLIEST + context, whole=True)
-            title = f"layer {entry.layers[layer]}" if row == 0 else ""
-            panel = draw_view(canvas, row, column, title, view, task.words())
-            if column == 0:
-                panel.name_row(f"{entry.contexts[context]:,} words")
+    entry, contexts, rows = task.entry, spaced(len(task.entry.contexts), -1), {}
+    for context in contexts:
+        view_at = partial(task.view, "task", window=EARLIEST + context, whole=True)
+        rows[f"{entry.contexts[context]:,} words"] = view_at, task.words()
     places = {(layer, EARLIEST + context): None for layer, context in ((0, 0), (task.layer_index, contexts[-1]))}
     fits = (
         f"{number(float(task.view('task', layer, window, whole=True).fit))} at layer {entry.layers[layer]} after "
@@ -78,24 +74,13 @@ def growth_chart(task: Measurements) -> Chart:
         f"less noisy than halves but keep drift with position. The fit is {', and '.join(fits)}, where the shuffled "
         f"control (not drawn) has {control}."
     )
-    return canvas.chart(f"{task.name} by context and layer", caption)
+    return layer_grid(task, rows).chart(f"{task.name} by context and layer", caption)
 
 
 def depth_chart(task: Measurements) -> Chart:
-    layers, pooled = spaced(len(task.entry.layers), task.layer_index), task.pool().over_draws
-    rows = {
-        "example": "one draw",
-        "task": "pooled over draws" if pooled else "task",
-        "control": "shuffled control",
-    }
-    conditions = [name for name in rows if name in task.entry.conditions]
-    canvas = small_grid(len(conditions), len(layers), gap=46)
-    for row, condition in enumerate(conditions):
-        for column, layer in enumerate(layers):
-            title = f"layer {task.entry.layers[layer]}" if row == 0 else ""
-            panel = draw_view(canvas, row, column, title, task.view(condition, layer), task.words(condition))
-            if column == 0:
-                panel.name_row(rows[condition])
+    pooled = "pooled over draws" if task.pool().over_draws else "task"
+    labels = {"example": "one draw", "task": pooled, "control": "shuffled control"}
+    rows = {labels[name]: (partial(task.view, name), task.words(name)) for name in labels if name in task.conditions}
     fits = (
         f"{number(float(task.view(layer_index=layer).fit))} at layer {task.entry.layers[layer]}"
         for layer in dict.fromkeys((0, task.layer_index))
@@ -105,7 +90,7 @@ def depth_chart(task: Measurements) -> Chart:
         f"{' and '.join(fits)}, where the "
         f"shuffled control's is {number(float(task.view('control', task.layer_index).fit))}."
     )
-    return canvas.chart(f"{task.name} by layer", caption)
+    return layer_grid(task, rows).chart(f"{task.name} by layer", caption)
 
 
 def heatmap_chart(task: Measurements) -> Chart:

@@ -1,6 +1,6 @@
 """The transplant's effects, from the stored probabilities."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ from einops import rearrange
 from jaxtyping import Float, Int
 from pydantic import BaseModel
 
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement, chosen_earlier
+from icgeom.analysis import Claim, Comparison, Estimate, Measurements, chosen_earlier
 from icgeom.studies._causal import after_the_last_block
 from icgeom.studies._common import MARGIN, mean_replicates
 
@@ -81,18 +81,11 @@ class Transplant:
 
     def claim(self, task: str) -> Claim:
         beyond = self._effect(np.subtract(*self._at_chosen(self.moved, "full").T))
-        return Claim(
-            id="causal_context",
-            text=f"What the context of {task} writes at a word drives the prediction",
-            figure="transplant",
-            measure="effect of the transplant",
-            value=self.held_out("full"),
-            control_label="placebo",
-            control=self.held_out("full", placebo=True).value,
-            requirements=(Requirement("effect − placebo", beyond, MARGIN),),
-            n_samples=len(self.needed),
-            obstacle=self.obstacle,
-        )
+        own, placebo = self.held_out("full"), self.held_out("full", placebo=True)
+        text = f"What the context of {task} writes at a word drives the prediction"
+        found = Comparison(own, placebo, beyond, "placebo", len(self.needed), self.obstacle)
+        claim = found.claim("causal_context", text, "effect", figure="transplant")
+        return replace(claim, measure="effect of the transplant")
 
 
 def transplant_of(task: Measurements) -> Transplant | None:
