@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -10,6 +11,11 @@ class InputError(ValueError):
 
 class DamagedUnit(InputError):
     """A unit's file is missing, or is not what was written."""
+
+
+def check_whole(what: str, value: object, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise InputError(f"{what} must be a whole number, at least {least}, not {value!r}.")
 
 
 def did_you_mean(given: str, known: Iterable[str]) -> str:

@@ -6,10 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._arrays import as_rows
-from icgeom._errors import InputError, did_you_mean
+from icgeom._errors import InputError, check_whole, did_you_mean
 from icgeom.geometry._pairs import distance_matrix, standardized, upper_triangle
 from icgeom.geometry._pca import pooled_pca
-from icgeom.geometry._points import PerBatch, centered, check_graph, check_whole, per_batch, unit_norm
+from icgeom.geometry._points import PerBatch, centered, check_graph, per_batch, unit_norm
 from icgeom.geometry._scorers import Metric
 from icgeom.graphs import Graph
 

@@ -6,13 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError, did_you_mean
-from icgeom.geometry._pairs import (
-    average_ranks,
-    distance_matrix,
-    smaller_and_tied,
-    standardized,
-    upper_triangle,
-)
+from icgeom.geometry._pairs import distance_matrix, ranks, standardized, upper_triangle
 from icgeom.geometry._points import PerBatch, Points, check_graph, on_graph, unit_norm
 from icgeom.geometry._scorers import CHUNK, Orders, Scorer, observed, scored_by
 from icgeom.graphs import Graph
@@ -41,7 +35,7 @@ def _correlation_scorer(layout: Points, graph: Graph, method: str = "pearson") -
     distances = upper_triangle(_distances(layout, graph))
     hops = upper_triangle(graph.hop_distances)
     if method == "spearman":
-        distances, hops = average_ranks(distances), average_ranks(hops)
+        distances, hops = ranks(distances), ranks(hops)
     distances = standardized(distances)
     first, second = np.triu_indices(graph.n_nodes, k=1)
     target = np.zeros_like(graph.adjacency)
@@ -125,7 +119,8 @@ def _recovery_scorer(layout: Points, graph: Graph) -> Scorer:
     distances = _distances(layout, graph)
     # A point is not its own neighbour. No two points of a unit layout are as far apart as this.
     distances[..., np.arange(graph.n_nodes), np.arange(graph.n_nodes)] = 2.0
-    smaller, tied = smaller_and_tied(distances)
+    smaller = ranks(distances, "min") - 1
+    tied = ranks(distances, "max") - smaller
     node, neighbor = np.nonzero(graph.adjacency)
 
     def score(orders: Orders) -> Float[np.ndarray, "*batch order"]:

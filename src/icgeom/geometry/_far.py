@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from icgeom.geometry._halves import Halves, paired_halves
-from icgeom.geometry._points import PerBatch, Points, check_graph, per_batch, refuse_where
+from icgeom.geometry._points import PerBatch, Points, per_batch, refuse_where
 from icgeom.geometry._share import ShareGain, _bases, _cut
 from icgeom.graphs import Graph
 
@@ -67,7 +67,6 @@ def far_gain(
     >>> abs(round(far_gain(words + ring.adjacency, words, ring).gain, 2))  # each word and its neighbours
     0.0
     """
-    check_graph(graph)
     ours, theirs = paired_halves(task, control, halves, graph)
     masks, group = np.unique(ours.kept.reshape(-1, graph.n_nodes), axis=0, return_inverse=True)
     by_mask = np.array([[_far_weights(graph, basis, mask) for basis in _bases(graph, by_eigenspace)] for mask in masks])
@@ -78,12 +77,8 @@ def far_gain(
     )
 
     def far_share(points: Halves, what: str) -> PerBatch:
-        refuse_where(
-            strict & np.isnan(points.trace),
-            f"The {what}'s means{{where}} are identical, or their halves have no variance in common. Use more samples.",
-        )
-        shares = np.einsum("...eij,...ij->...e", weights, points.gram) / points.trace[..., None]
+        shares = points.over_trace(np.einsum("...eij,...ij->...e", weights, points.gram), strict, what)
         return shares if by_eigenspace else per_batch(shares[..., 0])
 
-    first, second = far_share(ours, "task"), far_share(theirs, "control")
+    first, second = far_share(ours, "task's means"), far_share(theirs, "control's means")
     return ShareGain(first, second, first - second, ours.kept)

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 
 from icgeom._arrays import as_float, as_rows
 from icgeom._errors import InputError
-from icgeom.geometry._points import Points, check_rows
+from icgeom.geometry._points import Points, check_graph, check_rows, refuse_where
 from icgeom.graphs import Graph
 
 Kept = Bool[np.ndarray, "*batch n"]
@@ -26,6 +26,12 @@ class Halves(NamedTuple):
         total = inner(self.first, self.second)
         rounding = 1e-12 * np.sqrt(inner(self.first, self.first)) * np.sqrt(inner(self.second, self.second))
         return np.where(total > rounding, total, np.nan)
+
+    def over_trace(self, parts: Float[np.ndarray, "*batch k"], strict: bool, what: str) -> np.ndarray:
+        trace = self.trace
+        cause = f"The {what}{{where}} are identical, or their halves have no variance in common. Use more samples."
+        refuse_where(strict & np.isnan(trace), cause)
+        return parts / trace[..., None]
 
     @property
     def gram(self) -> Float[np.ndarray, "*batch n n"]:
@@ -52,6 +58,7 @@ def as_halves(means: Points, halves: bool, graph: Graph | None = None) -> Halves
 
 def paired_halves(task: Points, control: Points, halves: bool, graph: Graph) -> tuple[Halves, Halves]:
     """A task and its control, each on the nodes that both have."""
+    check_graph(graph)
     ours, in_task = _checked(task, halves, "task's means", graph)
     theirs, in_control = _checked(control, halves, "control's means", graph)
     if in_task.shape != in_control.shape:

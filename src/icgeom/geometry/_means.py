@@ -8,8 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom._arrays import as_rows, to_numpy
-from icgeom._errors import InputError, did_you_mean
-from icgeom.geometry._points import check_whole
+from icgeom._errors import InputError, check_whole, did_you_mean
 
 
 def class_means(

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._arrays import as_rows
-from icgeom._errors import InputError
+from icgeom._errors import InputError, check_whole
 from icgeom._spectrum import leading_signs
-from icgeom.geometry._points import EPSILON, Points, centered, check_whole, refuse_where, unit_norm
+from icgeom.geometry._points import EPSILON, Points, centered, refuse_where, unit_norm
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,9 @@ from itertools import combinations
 import numpy as np
 from jaxtyping import Float, Int
 
-from icgeom._errors import InputError
+from icgeom._errors import InputError, check_whole
 from icgeom.geometry._pca import PCA, pca
-from icgeom.geometry._points import PerBatch, Points, check_whole, per_batch
+from icgeom.geometry._points import PerBatch, Points, per_batch
 from icgeom.geometry._procrustes import procrustes_fit
 from icgeom.geometry._scorers import Metric, direction, observed, scorer_for
 from icgeom.graphs import Graph

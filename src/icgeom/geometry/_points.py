@@ -1,6 +1,5 @@
 """Checks and normal forms that all metrics share."""
 
-from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,11 +26,6 @@ def refuse_where(fault: Any, message: str) -> None:
     """Raise if any batch entry is at fault. `{where}` in the message becomes its index."""
     if np.any(fault):
         raise InputError(message.replace("{where}", batch_note(np.argwhere(fault)[0])))
-
-
-def check_whole(what: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise InputError(f"{what} must be a whole number, at least {least}, not {value!r}.")
 
 
 def check_graph(graph: object) -> None:

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 from icgeom._arrays import as_float
 from icgeom._errors import InputError
 from icgeom.geometry._halves import Halves, Kept, as_halves, centered_on, paired_halves
-from icgeom.geometry._points import Points, check_graph
+from icgeom.geometry._points import Points
 from icgeom.graphs import Graph
 
 
@@ -109,7 +109,6 @@ def hop_profile(
     >>> hop_profile(ring.positions, np.eye(6), ring).round(2)
     array([-0.58,  0.25,  0.67])
     """
-    check_graph(graph)
     ours, theirs = paired_halves(task, control, halves, graph)
     hops = graph.hop_distances.astype(np.intp).ravel()
     profile = np.empty((*ours.kept.shape[:-1], hops.max()))

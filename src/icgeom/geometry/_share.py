@@ -51,12 +51,7 @@ def _shares(points: Halves, graph: Graph, by_eigenspace: bool, strict: bool, wha
             "have, so the share says nothing. It needs more nodes.",
         )
         inside.append(np.where(spans_all, np.nan, inner(vectors.mT @ points.first, vectors.mT @ points.second)))
-    trace = points.trace
-    refuse_where(
-        strict & np.isnan(trace),
-        f"The {what}{{where}} are identical, or their halves have no variance in common. Use more samples.",
-    )
-    shares = np.stack(inside, axis=-1) / trace[..., None]
+    shares = points.over_trace(np.stack(inside, axis=-1), strict, what)
     return shares if by_eigenspace else per_batch(shares[..., 0])
 
 
@@ -160,7 +155,6 @@ def share_gain(
     >>> round(share_gain(ring.positions, np.eye(10), ring).gain, 2)
     0.78
     """
-    check_graph(graph)
     ours, theirs = paired_halves(task, control, halves, graph)
     first = _shares(ours, graph, by_eigenspace, strict, "task's means")
     second = _shares(theirs, graph, by_eigenspace, strict, "control's means")

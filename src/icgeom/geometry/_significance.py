@@ -10,8 +10,8 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._arrays import as_float
-from icgeom._errors import InputError
-from icgeom.geometry._points import PerBatch, Points, as_samples, check_whole, per_batch
+from icgeom._errors import InputError, check_whole
+from icgeom.geometry._points import PerBatch, Points, as_samples, per_batch
 from icgeom.geometry._scorers import CHUNK, Metric, Orders, direction, scorer_for
 from icgeom.graphs import Graph
 

@@ -7,7 +7,7 @@ from numbers import Integral
 import numpy as np
 from jaxtyping import Float, Int
 
-from icgeom._errors import InputError
+from icgeom._errors import InputError, check_whole
 from icgeom.graphs._graph import MAX_NODES, Graph, check_size
 
 
@@ -44,7 +44,7 @@ def line(n: int) -> Graph:
     Raises:
         ValueError: If `n` is no whole number from 2 to 2,000.
     """
-    _check_count("A line's length", n, least=2)
+    check_whole("A line's length", n, least=2)
     path = grid(1, n)
     return Graph(path.adjacency, path.positions, f"line:{n}")
 
@@ -69,7 +69,7 @@ def ring(n: int, step: int = 1, order: Sequence[int] | None = None) -> Graph:
     >>> ring(5, step=2).edges.tolist()
     [[0, 2], [0, 3], [1, 3], [1, 4], [2, 4]]
     """
-    _check_count("A ring's length", n, least=3)
+    check_whole("A ring's length", n, least=3)
     check_size(n)
     if order is None:
         if not isinstance(step, Integral) or gcd(step, n) != 1:
@@ -104,7 +104,7 @@ def hexagonal(rows: int, cols: int) -> Graph:
     Raises:
         ValueError: If a size is too small or no whole number, or there would be over 2,000 nodes.
     """
-    _check_count("A honeycomb's number of columns", cols, least=2)
+    check_whole("A honeycomb's number of columns", cols, least=2)
     node, row, col = _lattice("honeycomb", rows, cols, least=1)
     dips = (row + col) % 2 == 0
     upper = node.ravel()[dips & (row < rows - 1)]
@@ -149,8 +149,8 @@ def tree(branching: int, depth: int) -> Graph:
     Raises:
         ValueError: If a size is too small or no whole number, or there would be over 2,000 nodes.
     """
-    _check_count("A tree's branching", branching, least=1)
-    _check_count("A tree's depth", depth, least=1)
+    check_whole("A tree's branching", branching, least=1)
+    check_whole("A tree's depth", depth, least=1)
     n = 1
     for _ in range(depth):
         n = n * int(branching) + 1
@@ -160,17 +160,12 @@ def tree(branching: int, depth: int) -> Graph:
     return Graph(_join(n, (child, (child - 1) // branching)), name=f"tree:{branching}x{depth}")
 
 
-def _check_count(what: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise InputError(f"{what} must be a whole number, at least {least}, not {value!r}.")
-
-
 def _lattice(
     kind: str, rows: int, cols: int, least: int
 ) -> tuple[Int[np.ndarray, "rows cols"], Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
     """The node at each place, and each node's row and column."""
-    _check_count(f"A {kind}'s number of rows", rows, least)
-    _check_count(f"A {kind}'s number of columns", cols, least)
+    check_whole(f"A {kind}'s number of rows", rows, least)
+    check_whole(f"A {kind}'s number of columns", cols, least)
     check_size(int(rows) * int(cols))
     node = np.arange(rows * cols)
     return node.reshape(rows, cols), node // cols, node % cols
