@@ -193,7 +193,8 @@ def _trailing_weight(row: Row, path: str | Path, column: int = 2) -> str:
         return stated[1] if stated else "1"
     if len(extra) > 2 or any(as_number(cell) is None for cell in extra):
         remedy = "Write one edge on each line, and put names with spaces in double quotes."
-        remedy += " In a matrix, write 0 in blank cells, or name the rows and the columns alike." * ("" in row.cells)
+        if "" in row.cells:
+            remedy += " In a matrix, write 0 in blank cells, or name the rows and the columns alike."
         raise fault(path, row, f"{shown(row.text)} has more than two names. {remedy}")
     return row.cell(column)
 

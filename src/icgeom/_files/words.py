@@ -76,9 +76,10 @@ def _beside_numbers(rows: list[Row], path: str | Path) -> list[str] | None:
     lone = [row for row in rows[: -len(body)] if _is_plain_word(row) and not _is_set_apart(row, body)]
     if lone and not counts_up([row.cells[-1] for row in body]):  # It may be a word that lacks its count.
         raise _title_or_entry(lone[0], path)
-    if strays := [row for row in odd if row is not body[0] or not has_header] + body[-1:] * (
-        body[-1].cell(words[0]) == "Total"
-    ):
+    strays = [row for row in odd if row is not body[0] or not has_header]
+    if body[-1].cell(words[0]) == "Total":
+        strays.append(body[-1])
+    if strays:
         raise fault(path, strays[0], f"{shown(strays[0].text)} is no word beside its numbers, as the other lines are.")
     return [_cell(row, words[0], path) for row in body[has_header:]]
 

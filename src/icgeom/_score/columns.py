@@ -53,25 +53,23 @@ def split_table(
     """`picked` is the column of labels and `wanted` the dimensions, if the user gave them. `known` are nodes' words."""
     texts = [column for column in table.columns if table.is_text(column)]
     ranks = {c: rank for c in table.columns if c not in texts and (rank := _rank(table, c)) is not None}
-    if wanted is None:
-        dimensions = sorted(set(table.columns) - {*texts, *ranks, picked})
-    else:
-        dimensions = [column for column in parse_columns(wanted, len(table.columns)) if column != picked]
+    offered = set(table.columns) - {*texts, *ranks} if wanted is None else parse_columns(wanted, len(table.columns))
+    dimensions = sorted(column for column in offered if column != picked)
     values = table.values(dimensions)
-    written_whole = [all(row.cells[c].lstrip("-").isdecimal() for row in table.rows) for c in dimensions]
-    if wanted is None and (doubtful := [dimensions[i] for i in doubtful_columns(values, n_nodes, written_whole)]):
-        raise doubt(table.path, _title(table, doubtful[0]), doubtful, dimensions)
+    if wanted is None:
+        written_whole = [c for c in dimensions if all(row.cells[c].lstrip("-").isdecimal() for row in table.rows)]
+        refuse_doubtful(table.path, values, dimensions, n_nodes, table.header, written_whole)
     if picked is None and find_labels:
         picked = _label_column(table, texts, {c: rank for c, rank in ranks.items() if c not in dimensions}, known)
-    left_out = [_title(table, column) for column in sorted(set(table.columns) - {*dimensions, picked})]
+    left_out = [title(column, table.header) for column in sorted(set(table.columns) - {*dimensions, picked})]
     if picked is None:
         return Columns(values, None, "", None, left_out)
     words = [row.cells[texts[0]] for row in table.rows] if texts and picked not in texts else None
-    return Columns(values, table.names(picked), _title(table, picked), words, left_out)
+    return Columns(values, table.names(picked), title(picked, table.header), words, left_out)
 
 
-def _title(table: Table, column: int) -> str:
-    return f"column {column + 1}" + (f" ({table.header[column]})" if table.header and table.header[column] else "")
+def title(column: int, header: list[str] | None = None) -> str:
+    return f"column {column + 1}" + (f" ({header[column]})" if header and header[column] else "")
 
 
 def _rank(table: Table, column: int) -> int | None:
@@ -113,30 +111,29 @@ def _label_column(table: Table, texts: list[int], ranks: dict[int, int], known: 
     return next(iter(named + numbered + texts), None)
 
 
-def doubtful_columns(
-    values: Float[np.ndarray, "row d"], n_nodes: int, written_whole: list[bool] | None = None
-) -> list[int]:
-    """Columns of whole numbers at either side of a table of fractions: ids, positions or counts, most likely.
+def refuse_doubtful(
+    path: object,
+    values: Float[np.ndarray, "row d"],
+    dimensions: list[int],
+    n_nodes: int,
+    header: list[str] | None = None,
+    written_whole: Collection[int] = (),
+) -> None:
+    """Refuse columns of whole numbers at either side of a table of fractions: ids, positions or counts, most likely.
 
     A planted coordinate is whole too, but takes few values, and is written like its neighbours.
     """
     whole = (values == np.round(values)).all(axis=0)
-    if whole.all():
-        return []
     at_the_sides = np.logical_and.accumulate(whole) | np.logical_and.accumulate(whole[::-1])[::-1]
-    distinct = {int(column): len(np.unique(values[:, column])) for column in np.flatnonzero(at_the_sides)}
-    return [
-        c for c, count in distinct.items() if count >= n_nodes or (count > 1 and written_whole and written_whole[c])
-    ]
-
-
-def doubt(path: object, title: str, doubtful: list[int], dimensions: list[int]) -> InputError:
-    without = _spans([column for column in dimensions if column not in doubtful])
-    return InputError(
-        f"In {path}, {title} holds whole numbers, unlike the others, so it may be no dimension. Drop it with "
-        f"--columns {without}, keep it with --columns {_spans(dimensions)}, or label the rows by it with "
-        f"--labels {doubtful[0] + 1}."
-    )
+    distinct = {dimensions[place]: len(np.unique(values[:, place])) for place in np.flatnonzero(at_the_sides)}
+    doubtful = [c for c, count in distinct.items() if count >= n_nodes or (count > 1 and c in written_whole)]
+    if doubtful and not whole.all():
+        without = _spans([column for column in dimensions if column not in doubtful])
+        raise InputError(
+            f"In {path}, {title(doubtful[0], header)} holds whole numbers, unlike the others, so it may be no "
+            f"dimension. Drop it with --columns {without}, keep it with --columns {_spans(dimensions)}, or label "
+            f"the rows by it with --labels {doubtful[0] + 1}."
+        )
 
 
 def _spans(columns: list[int]) -> str:

@@ -20,7 +20,7 @@ from icgeom._files.rows import as_name
 from icgeom._files.table import Table, parse_table
 from icgeom._files.text import TABLE_LIMIT, extension, read_text
 from icgeom._files.words import read_words
-from icgeom._score.columns import Columns, doubt, doubtful_columns, find_column, parse_columns, split_table
+from icgeom._score.columns import Columns, find_column, parse_columns, refuse_doubtful, split_table, title
 from icgeom.graphs import Graph
 from icgeom.graphs._matching import is_named, match_rows
 
@@ -60,7 +60,7 @@ def read_means(path: str | Path, graph: Graph, choices: Reading) -> Means:
     if calendar or source is None or (is_built_in and source == _word_sets.LABELS):
         words = calendar and calendar[: graph.n_nodes]
     else:
-        words = _as_array(source, arrays).ravel().tolist()
+        words = _as_texts(source, arrays)
     if extension(path) in READERS:
         found = _from_arrays(arrays, path, graph, choices)
     else:
@@ -106,7 +106,7 @@ def _from_table(path: str | Path, graph: Graph, choices: Reading, words: list[An
     found.left_out.extend(displaced)
     if choices.labels is None or picked is not None:
         return found
-    return found._replace(labels=_as_array(choices.labels, {}).ravel().tolist(), source="--labels")
+    return found._replace(labels=_as_texts(choices.labels, {}), source="--labels")
 
 
 def _from_arrays(arrays: Arrays, path: str | Path, graph: Graph, choices: Reading) -> Columns:
@@ -115,37 +115,36 @@ def _from_arrays(arrays: Arrays, path: str | Path, graph: Graph, choices: Readin
     labels, origin, picked = None, "", None
     if str(choices.labels).isdecimal() and rows.ndim == 2 and not os.path.isfile(str(choices.labels)):
         (picked,) = parse_columns(str(choices.labels), rows.shape[1])
-        labels, origin = rows[:, picked], f"column {picked + 1}"
+        labels, origin = rows[:, picked].tolist(), title(picked)
     elif choices.labels is not None:
-        labels, origin = _as_array(choices.labels, arrays), "--labels"
+        labels, origin = _as_texts(choices.labels, arrays), "--labels"
     # Beside means, a longer list labels the activations that they were taken from.
     elif "labels" in arrays and not (name in _MEANS_NAMES and arrays["labels"].size > rows.shape[-2]):
-        labels, origin = _as_array("labels", arrays), "the array 'labels'"
+        labels, origin = _as_texts("labels", arrays), "the array 'labels'"
     rows = _without_batch(rows, labels, choices.draws, path)
     every = list(range(rows.shape[-1]))
-    kept = [
-        c for c in (every if choices.columns is None else parse_columns(choices.columns, len(every))) if c != picked
-    ]
+    offered = every if choices.columns is None else parse_columns(choices.columns, len(every))
+    kept = [column for column in offered if column != picked]
     rows = rows if kept == every else rows[..., kept]
-    if choices.columns is None and rows.ndim == 2 and (doubtful := doubtful_columns(rows, graph.n_nodes)):
-        raise doubt(path, f"column {kept[doubtful[0]] + 1}", [kept[place] for place in doubtful], kept)
-    left_out = [f"column {column + 1}" for column in sorted(set(every) - {*kept, picked})]
-    return Columns(rows, None if labels is None else labels.ravel().tolist(), origin, None, left_out)
+    if choices.columns is None and rows.ndim == 2:
+        refuse_doubtful(path, rows, kept, graph.n_nodes)
+    left_out = [title(column) for column in sorted(set(every) - {*kept, picked})]
+    return Columns(rows, labels, origin, None, left_out)
 
 
 def _without_batch(
-    rows: Float[np.ndarray, "..."], labels: np.ndarray | None, draws: bool, path: str | Path
+    rows: Float[np.ndarray, "..."], labels: list[str] | None, draws: bool, path: str | Path
 ) -> Float[np.ndarray, "... row d"]:
     """A model's `hidden_states` have an axis of prompts. Their positions are joined, as their labels are."""
     most = 3 + draws
     if rows.ndim > 2 + draws:
-        labelled_as_one = labels is not None and labels.size == rows.shape[-3] * rows.shape[-2] > rows.shape[-2]
+        labelled_as_one = labels is not None and len(labels) == rows.shape[-3] * rows.shape[-2] > rows.shape[-2]
         if labelled_as_one or (rows.ndim > most and rows.shape[-3] == 1):
             rows = rearrange(rows, "... prompt position d -> ... (prompt position) d")
     if not most - 1 <= rows.ndim <= most:
         shapes = "[draws, rows, d] or [draws, layers, rows, d]" if draws else "[rows, d] or [layers, rows, d]"
         hint = " An axis of prompts needs a label for each position of each, and one of draws needs --draws."
-        raise InputError(f"{path} must hold {shapes}, not shape {list(rows.shape)}.{hint * (rows.ndim > most)}")
+        raise InputError(f"{path} must hold {shapes}, not shape {list(rows.shape)}.{hint if rows.ndim > most else ''}")
     return rows
 
 
@@ -173,7 +172,7 @@ def _choose_array(arrays: Arrays, choices: Reading, graph: Graph, path: str | Pa
     raise InputError(f"{path} holds several arrays: {listing}. {remedy}")
 
 
-def _as_array(source: Listed, arrays: Arrays) -> np.ndarray:
+def _as_texts(source: Listed, arrays: Arrays) -> list[str]:
     """Labels or words, as text."""
     if not isinstance(source, str | Path):
         values = np.asarray(to_numpy(source))
@@ -190,4 +189,5 @@ def _as_array(source: Listed, arrays: Arrays) -> np.ndarray:
         values = np.array(read_words(source))
     if values.ndim > 2:
         raise InputError(f"Labels and words must be lists, not of shape {list(values.shape)}.")
-    return np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values.astype(str)
+    texts = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values.astype(str)
+    return texts.ravel().tolist()

@@ -71,10 +71,9 @@ def match_rows(n_rows: int, labels: Sequence[object] | None, words: Sequence[obj
     }
     for how, scheme in schemes.items():
         if set(rows) == set(scheme):
-            numbers_for_names = how.startswith("by number") and is_named(graph) and not placed
-            return Match(
-                [scheme[row] for row in rows], names, how + numbers_for_names * by_order.removeprefix("by order")
-            )
+            if how.startswith("by number") and is_named(graph) and not placed:
+                how += by_order.removeprefix("by order")
+            return Match([scheme[row] for row in rows], names, how)
     nearest = max(schemes.values(), key=lambda scheme: len(_folded(rows) & _folded(scheme)))
     unrelated = not _folded(rows) & _folded(nearest)
     if unrelated and given is None and graph.labels is None and len(set(rows)) == n_rows == n:
@@ -103,7 +102,7 @@ def _folded(names: Collection[str]) -> set[str]:
 
 def _listed(names: Collection[str], sort: bool = True) -> str:
     shown = [repr(name) for name in (sorted(names) if sort else names)]
-    return ", ".join(shown[:4] + ["…"] * (len(shown) > 4))
+    return ", ".join(shown if len(shown) <= 4 else [*shown[:4], "…"])
 
 
 def _differences(given: Collection[str], known: Collection[str]) -> str:
@@ -111,8 +110,5 @@ def _differences(given: Collection[str], known: Collection[str]) -> str:
     spelling = {name.casefold(): name for name in known}
     if twin := next((name for name in given if name in strange and name.casefold() in spelling), None):
         return f"{twin!r} and the node {spelling[twin.casefold()]!r} differ only in case. Spell them alike."
-    sentences = [
-        f"No node is named {_listed(strange)}." * bool(strange),
-        f"Nothing is given for {_listed(missing)}." * bool(missing),
-    ]
-    return " ".join(filter(None, sentences))
+    findings = {"No node is named": strange, "Nothing is given for": missing}
+    return " ".join(f"{opening} {_listed(names)}." for opening, names in findings.items() if names)

@@ -27,33 +27,15 @@ _TOKENS = 12
 _PARTS = ("resid_post", "attn_out", "mlp_out")
 _LOOSEST = 1e-2  # However sensitive a model is to rounding, a larger difference is taken for a mistake.
 
-_FALLBACKS = {
-    "few_logits": "Unembedding only the task's words is off, so the whole vocabulary is unembedded",
-    "cache": "The key-value cache is off, so prompts run whole and each probe runs its prompt again",
-    "fused": "Fused attention is off, so attention is eager and probes run in small batches",
-    "replay": "Skipping the blocks below an edit is off, so they are run again",
-    "packed": "Packing probes is off, so they run in small batches",
-    "few_rows": "Caching only the averaged tokens of a long prompt is off, so it takes more memory",
-    "wide_products": "Multiplying in float32 is off, so torch emulates bfloat16",
-}
-
 
 def verified_paths(runner: Runner, info: ModelInfo) -> tuple[Paths, list[str]]:
     """The paths that are exact on this model, and a notice for each that is not."""
     paths, notices, judge = Paths(), [], _Judge(runner, info)
     if judge.mistake(_Trial.looking_ahead, paths):
         raise not_causal(info.name, type(runner.lens.weights).__name__)
-    differences = {
-        "few_logits": _Trial.few_logits,
-        "cache": _Trial.chunks_and_probes,
-        "fused": _Trial.chunks_and_probes,
-        "replay": _Trial.replay,
-        "packed": _Trial.probes,
-        "few_rows": _Trial.few_rows,
-    }
-    if emulates_bfloat16(runner.dtype, runner.device.type):
-        differences["wide_products"] = _Trial.chunks_and_probes
-    for name, difference in differences.items():
+    for name, (difference, fallback) in _FAST_PATHS.items():
+        if name == "wide_products" and not emulates_bfloat16(runner.dtype, runner.device.type):
+            continue
         if name in ("replay", "packed", "few_rows") and not (paths.fused and paths.cache):
             continue
         candidate = replace(paths, **{name: True})
@@ -68,7 +50,7 @@ def verified_paths(runner: Runner, info: ModelInfo) -> tuple[Paths, list[str]]:
             except Exception as error:  # An unofficial path can fail in any way on a new architecture.
                 reason = f"it fails on this model ({first_line(error)})"
         if reason:
-            notices.append(f"{_FALLBACKS[name]}: {reason}. Results are the same, but slower.")
+            notices.append(f"{fallback}: {reason}. Results are the same, but slower.")
         else:
             paths = candidate
     if judge.largest > tolerance(runner.dtype):
@@ -134,10 +116,11 @@ class _Trial:
         other[:, half:] = self._row[:, :1]
         return relative_difference([self._runner.run(other).residuals[-1][:, :half]], [self._plain[-1][:, :half]])
 
-    def few_logits(self) -> float:
+    def logits(self) -> float:
         return relative_difference([self._runner.logits(self._plain[-1][0], self._candidates)], [self._logits])
 
-    def chunks_and_probes(self) -> float:
+    def chunks(self) -> float:
+        """And probes too, if they use the cache."""
         chunks = [done.residuals for _, done in self._runner.run_in_chunks([Text.of(self._ids)], _TOKENS // 2 + 1)]
         joined = [torch.cat(pieces, dim=1) for pieces in zip(*chunks, strict=True)]
         return max(relative_difference(joined, self._plain), self.probes() if self._runner.paths.cache else 0.0)
@@ -160,13 +143,23 @@ class _Trial:
         runner.run(self._row, cache=cache)
         lines = trial_lines(self._ids)
         branches = Branches(runner, prompt, runner.lens.past_of(cache, 0), "resid_post", 4 * _TOKENS)
-        finals = {
-            number: final
-            for numbers, each in branches.answers(lines)
-            for number, final in zip(numbers, each[-1], strict=True)
-        }
+        finals: dict[int, torch.Tensor] = {}
+        for numbers, residuals in branches.answers(lines):
+            finals.update(zip(numbers, residuals[-1], strict=True))
         found = runner.logits(torch.stack([finals[1], finals[2]]), self._candidates)
         return relative_difference([found], [self._logits[[-1, -1]]])
+
+
+# In the order in which they are tried: each one's trial, and what happens without it.
+_FAST_PATHS = {
+    "few_logits": (_Trial.logits, "Unembedding only the task's words is off, so the whole vocabulary is unembedded"),
+    "cache": (_Trial.chunks, "The key-value cache is off, so prompts run whole and each probe runs its prompt again"),
+    "fused": (_Trial.chunks, "Fused attention is off, so attention is eager and probes run in small batches"),
+    "replay": (_Trial.replay, "Skipping the blocks below an edit is off, so they are run again"),
+    "packed": (_Trial.probes, "Packing probes is off, so they run in small batches"),
+    "few_rows": (_Trial.few_rows, "Caching only the averaged tokens of a long prompt is off, so it takes more memory"),
+    "wide_products": (_Trial.chunks, "Multiplying in float32 is off, so torch emulates bfloat16"),
+}
 
 
 def trial_lines(ids: Int[np.ndarray, " token"]) -> list[Line]:
@@ -190,9 +183,8 @@ class SiteCheck:
         ids = np.random.default_rng(0).integers(model.info._vocabulary, size=min(_TOKENS, model.info.context))
         requests = [Request(ids, [len(ids) - 1], [0], 1, [(0, 1)], [], site=site) for site in _PARTS]
         post, attention, mlp = (torch.from_numpy(each.sums[0, :, 0]) for each in record(requests))
-        if len(post) > 1 and relative_difference([(post[:-1] + attention[1:] + mlp[1:])], [post[1:]]) > tolerance(
-            model.dtype
-        ):
+        added = post[:-1] + attention[1:] + mlp[1:]
+        if len(post) > 1 and relative_difference([added], [post[1:]]) > tolerance(model.dtype):
             raise InputError(
                 f"In {model.info.name} a block's output is not its input plus what its attention and its MLP "
                 "write, so only the site resid_post can be used."

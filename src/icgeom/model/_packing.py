@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -88,10 +89,7 @@ def packs(lines: dict[int, Line], size: int, everywhere: tuple[AnyEdit, ...] = (
     whole = _Tree()
     for number in ordered:
         whole.add(number, lines[number])
-    if len(whole.tokens) <= size:
-        yield whole.arranged(everywhere)
-        return
-    target, tree = len(whole.tokens) / -(-len(whole.tokens) // size), _Tree()
+    target, tree = len(whole.tokens) / ceil(len(whole.tokens) / size), _Tree()
     for number in ordered:
         tree.add(number, lines[number])
         if len(tree.tokens) > target or number == ordered[-1]:
