@@ -15,7 +15,7 @@ def regressed(halves, graph):
     kept = np.flatnonzero(np.isfinite(halves).all(axis=(0, 2)))
     first, second = halves[:, kept] - halves[:, kept].mean(axis=1, keepdims=True)
     gram = (first @ second.T + second @ first.T) / 2
-    basis = np.linalg.qr(graph._shape_basis[kept] - graph._shape_basis[kept].mean(axis=0))[0]
+    basis = np.linalg.qr(graph.shape_basis[kept] - graph.shape_basis[kept].mean(axis=0))[0]
     rows, targets, each = [], [], np.eye(len(kept))
     for i, j in itertools.combinations(range(len(kept)), 2):
         if graph.hop_distances[kept[i], kept[j]] >= 3:
@@ -44,7 +44,7 @@ def test_one_step_has_none_and_a_map_has_its_whole_gain(name):
     assert geometry.share_gain(counter, words, graph).gain > 0.05
     assert geometry.far_gain(counter, words, graph).gain == pytest.approx(0, abs=1e-9)
     unrelated = np.eye(graph.n_nodes)
-    a_map = np.hstack([unrelated, 2 * graph._shape_basis])
+    a_map = np.hstack([unrelated, 2 * graph.shape_basis])
     assert geometry.far_gain(a_map, unrelated, graph).gain == pytest.approx(
         geometry.share_gain(a_map, unrelated, graph).gain
     )
