@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -26,6 +27,13 @@ def any_machine_is_a_plain_one(request, tmp_path_factory):
             patch.setattr("torch.backends.mps.is_available", lambda: False)
             patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def spare_the_collector_the_libraries():
+    """Each full collection would walk through all that torch and transformers have built, for a quarter of a second."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -80,8 +88,8 @@ _tokenizers = {}
 
 @pytest.fixture(autouse=True)
 def load_each_tokenizer_once(monkeypatch, request):
-    """Loading one takes a third of a tiny run's time. The tests of the model layer load it for real."""
-    if "tiny_folder" not in request.fixturenames or request.path.parent.name == "model":
+    """Loading one takes a third of a tiny run's time. The tests of loading load it for real."""
+    if {"tiny_folder", "llama_folder"}.isdisjoint(request.fixturenames) or request.path.stem == "test_model_loading":
         return
     from icgeom.model import _info
 

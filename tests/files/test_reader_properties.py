@@ -68,17 +68,17 @@ def saved_tables(draw, rows, header, delimiters=",;\t"):
     return draw(st.sampled_from(["\n", "\r\n"])).join(lines).encode(encoding)
 
 
-@pytest.mark.parametrize("read", IS_SOUND)
 @settings(seeded, max_examples=250)
 @given(content=NOISE)
-def test_any_bytes_give_a_sound_result_or_an_error_that_names_the_file(folder, read, content):
+def test_any_bytes_give_a_sound_result_or_an_error_that_names_the_file(folder, content):
     path = folder / "noise.csv"
     path.write_bytes(content)
-    try:
-        outcome = read(str(path))
-    except InputError as error:
-        outcome = error
-    assert path.name in str(outcome) if isinstance(outcome, InputError) else IS_SOUND[read](outcome)
+    for read, is_sound in IS_SOUND.items():
+        try:
+            outcome = read(str(path))
+        except InputError as error:
+            outcome = error
+        assert path.name in str(outcome) if isinstance(outcome, InputError) else is_sound(outcome), read.__name__
 
 
 @seeded

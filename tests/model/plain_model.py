@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from functools import cache, partial
 
 import numpy as np
+import pytest
 import torch
 from tiny_models import N_LAYERS, VOCABULARY, as_bridge, tiny_model
 
@@ -28,6 +29,11 @@ def request_for(ids, **changes):
         "candidates": CANDIDATES,
     }
     return Request(ids, **options | changes)
+
+
+def slow(*values):
+    """A case that repeats a quick one with other parameters."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 @cache

@@ -9,7 +9,7 @@ import torch
 import transformers
 from accelerate.hooks import ModelHook, add_hook_to_module
 from edit_samples import PLANE
-from plain_model import CANDIDATES, assert_records_like, blocks_of, plain_probes, request_for, token_ids
+from plain_model import CANDIDATES, assert_records_like, blocks_of, plain_probes, request_for, slow, token_ids
 from tiny_models import ARCHITECTURES, as_bridge, tiny_model
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from transformers.models.llama.modeling_llama import LlamaMLP
@@ -86,10 +86,17 @@ def assert_like(model, hf):
     np.testing.assert_allclose(model.probe(prefix, probes, CANDIDATES), plain_probes(hf, prefix, probes), rtol=2e-4)
 
 
-@pytest.mark.parametrize("when", ["before bridging", "before wrapping", "after wrapping"])
-@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
-def test_torch_hooks_and_replaced_forwards_act_on_whole_prompts(change, when):
-    hf, twin = tiny_model(), tiny_model()
+@pytest.mark.parametrize(
+    ("name", "when"),
+    [
+        # Each change is quick at one of the three times, in turn.
+        (name, when) if turn == number % 3 else slow(name, when)
+        for number, name in enumerate(CHANGES)
+        for turn, when in enumerate(["before bridging", "before wrapping", "after wrapping"])
+    ],
+)
+def test_torch_hooks_and_replaced_forwards_act_on_whole_prompts(name, when):
+    hf, twin, change = tiny_model(), tiny_model(), CHANGES[name]
     change(twin)
     if when == "before bridging":
         change(hf)
@@ -126,8 +133,10 @@ def test_every_architecture_runs_hooked_and_is_not_taken_for_hooked(architecture
     assert_like(model, twin)
 
 
-@pytest.mark.parametrize("kind", ["forward", "pre-forward"])
-@pytest.mark.parametrize("backend", ["transformer-lens", "nnsight"])
+@pytest.mark.parametrize(
+    ("backend", "kind"),
+    [("lens", "pre-forward"), ("nnsight", "forward"), slow("lens", "forward"), slow("nnsight", "pre-forward")],
+)
 def test_global_hooks_act_and_a_loaded_model_is_owned_only_without_them(llama_folder, backend, kind):
     hf = transformers.AutoModelForCausalLM.from_pretrained(llama_folder)
     nnsight = backend == "nnsight"

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import torch
 from edit_samples import PLANE, crossed, edit_lists, mixed_probes
-from plain_model import CANDIDATES, assert_close, request_for, token_ids
+from plain_model import CANDIDATES, assert_close, request_for, slow, token_ids
 from tiny_models import WINDOW, save_tiny_model
 
 import icgeom
@@ -48,7 +48,7 @@ def assert_agree(model, reference):
 
 @pytest.mark.parametrize(
     ("architecture", "remote"),
-    [("llama", False), ("gpt2", "local"), ("neox", False), ("gemma2", "local"), ("bloom", False)],
+    [slow("llama", False), ("gpt2", "local"), slow("neox", False), slow("gemma2", "local"), ("bloom", False)],
 )
 def test_nnsight_agrees_with_transformer_lens(folder_of, architecture, remote):
     folder = folder_of(architecture)

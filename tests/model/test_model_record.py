@@ -13,6 +13,7 @@ from plain_model import (
     blocks_of,
     plain_pass,
     request_for,
+    slow,
     token_ids,
     twins,
 )
@@ -193,7 +194,7 @@ def test_non_finite_activations_name_the_first_layer_even_if_it_is_not_kept():
         model.residuals(token_ids(20), edits)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "llama", "neox", "mistral"])
+@pytest.mark.parametrize("architecture", ["gpt2", "llama", slow("neox"), slow("mistral")])
 @pytest.mark.parametrize("chunk", [16, 128])
 def test_long_prompts_cache_only_the_averaged_tokens_and_give_the_same(architecture, chunk, monkeypatch):
     monkeypatch.setattr("icgeom.model._batch.FULLY_CACHED", 10)
