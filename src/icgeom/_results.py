@@ -1,6 +1,7 @@
 """The folder of a run or a sweep, opened."""
 
 import copy
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,7 @@ from icgeom._report.report import Drawn, Report
 from icgeom._report.sweeps import sweep_figures
 from icgeom._report.tables import csv_text
 from icgeom.analysis import Claim, Comparison
+from icgeom.analysis._differences import SAME_PROMPTS, paired_differences
 from icgeom.analysis._measurements import Metric
 from icgeom.analysis._run import RunResult
 from icgeom.analysis._search import metric_arrays
@@ -185,6 +187,32 @@ class Results(_Opened):
             ValueError: There is no such task or condition.
         """
         return self._run.tasks[self._known(task)].compare(metric, condition)
+
+    def against(self, other: "Results") -> pd.DataFrame:
+        """This run's numbers less another's, paired by sample. It warns of each task that cannot be paired.
+
+        Args:
+            other: A run that read the same prompts, such as this config's with another model, dtype or `site`.
+
+        Returns:
+            A row per `task` and `measure` (`accuracy`, `share_gain`, `procrustes_fit`), with this run's `value`,
+            the `other`'s, their `difference`, and its 95% interval from `low` to `high`. Each run is scored at its
+            own held-out layers.
+
+        Raises:
+            ValueError: No task has the same prompts in both runs.
+        """
+        if not isinstance(other, Results):
+            raise InputError(f"`against` takes a run's `Results`, such as `icgeom.Results(path)`, not {other!r}.")
+        rows = paired_differences(self._run, other._run)
+        if unpaired := [name for name in self._run.tasks if all(row["task"] != name for row in rows)]:
+            cause = f"{other.path} has no task with the name and the prompts of {', '.join(unpaired)}. {SAME_PROMPTS}"
+            if not rows:
+                raise InputError(cause)
+            warnings.warn(cause, stacklevel=2)
+        return pd.DataFrame(
+            row | dict(zip(("difference", "low", "high"), row["difference"], strict=True)) for row in rows
+        )
 
     def _write_report(self) -> list[str]:
         charts: dict[str, Drawn] = {}

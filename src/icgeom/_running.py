@@ -142,5 +142,5 @@ def _reported(results: Any, progress: Progress) -> Any:
     for notice in results._write_report():
         progress.say(notice)
     for name, why in results.failures.items() if isinstance(results, Results) else ():
-        progress.say(f"The study {name} failed, and the others are reported: {why}")
+        progress.say(f"warning: The study {name} failed, so its results are incomplete: {why}")
     return results

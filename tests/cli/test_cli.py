@@ -38,8 +38,10 @@ def test_a_question_in_one_line(cli, tiny_folder, tmp_path):
     done = cli("run", "--graph", "hex:3x3", "--words", "months", "--model", tiny_folder, *SMALL)
     folder = tmp_path / "results" / "hex-3x3-months"
     assert done.status == 0
-    assert "The model learns hex" in done.out
-    assert "Here, 2 samples cannot reach p < 0.05" in " ".join(done.out.split())
+    *verdicts, _, too_few, _, report = done.out.splitlines()
+    assert verdicts[0].startswith("inconclusive  The model learns ")
+    assert max(map(len, verdicts)) <= 80
+    assert ("under five samples" in too_few, report.endswith("report.html")) == (True, True)
     summary = (folder / "summary.json").read_text()
     (folder / "report.html").unlink()
     assert cli("report", folder).out == done.out.replace("results/hex", f"{tmp_path}/results/hex")
@@ -112,7 +114,7 @@ def test_score_prints_a_table_or_json_and_draws(cli, tmp_path):
 def test_an_option_with_no_effect_is_warned_of(cli, tiny_folder, tmp_path, option):
     command, warning = ("run", "--graph", "ring:5", "--model", tiny_folder, *SMALL), f"`{option.split('=')[0]}` has no"
     assert warning in cli(*command, "--set", option, "--dry-run").err
-    assert warning in cli(*command, "--set", option).err
+    assert cli(*command, "--set", option).err.count(warning) == 1
     assert warning not in cli(*command).err
 
 

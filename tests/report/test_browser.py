@@ -72,8 +72,8 @@ def control(page, name):
 
 def test_the_first_screen_answers_before_any_figure_is_drawn(released, visit):
     page = visit(released)
-    for part in ("h1", ".asked", ".picture", ".findings", ".tally"):
-        box = page.locator(part).bounding_box()
+    for part in ("h1", ".asked", ".tally", ".picture", ".findings li"):
+        box = page.locator(part).first.bounding_box()
         assert box["y"] + box["height"] <= 800
     assert 3 <= page.locator(".findings li").count() <= 5
     assert page.evaluate("window.Plotly") is None
@@ -103,8 +103,8 @@ def test_the_explorer_shows_any_plane_of_any_draw_beside_its_control(released, v
 @pytest.mark.slow
 def test_a_missing_word_costs_only_its_own_dot(tiny_info, tmp_path, visit):
     words = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu"]
-    options = {"graph": "ring:7", "words": words, "length": 80, "window": 40, "contexts": [40], "prompts": 2}
-    World(tiny_info, noise=0.5).record(tmp_path, sampler=NeverTheFirst(), context_alone=False, **options)
+    options = {"graph": "ring:7", "words": words, "length": 80, "window": 40, "contexts": [40, 60], "prompts": 2}
+    World(tiny_info, noise=0.1).record(tmp_path, sampler=NeverTheFirst(), context_alone=False, **options)
     results = icgeom.Results(tmp_path)
     results.write_report()
     assert {note.text for note in results.panel("it_layout").layout.annotations} & set(words) == set(words[1:])
@@ -116,6 +116,10 @@ def test_a_missing_word_costs_only_its_own_dot(tiny_info, tmp_path, visit):
     fit = 1 - procrustes(graphs.ring(7).positions[1:], np.column_stack([trace["x"], trace["y"]]))[2]
     assert f"The task after 40 words: fit {fit:.2f}" in page.inner_text(".readout")
     assert "control after 40 words" in page.inner_text(".readout")
+    assert "Too rare in this window to be placed: ant." in page.inner_text(".readout")
+    assert "only after" not in page.inner_text(".readout")
+    control(page, "context").press("ArrowRight")
+    assert "The page has the control only after 40 and 80 words." in page.inner_text(".readout")
 
 
 @pytest.mark.slow
@@ -141,8 +145,7 @@ def test_the_explorer_keeps_its_state_by_keyboard_and_through_history(released, 
     assert state() != chosen
     page.go_back()
     assert state() == chosen
-    page.locator(".take a").first.press("Enter")
-    page.wait_for_url("**/figures/*")
+    page.goto(f"{released.path.as_uri()}/figures/{released.figure_names[0]}.html")
     page.go_back()
     shown(page, "#explorer .plot")
     assert state() == chosen
@@ -179,6 +182,25 @@ def test_figures_are_saved_by_keyboard(awkward, visit):
 
 
 @pytest.mark.slow
+def test_what_is_saved_is_what_is_shown(awkward, visit):
+    def lines():
+        return saved(page, page.locator("#fig07_it_accuracy [data-save=svg]")).count(b"js-line")
+
+    page = visit(awkward, "report.html?x=1&y=3&layer=1")
+    before, figure = lines(), shown(page, "#fig07_it_accuracy")
+    figure.locator(".legendtoggle").first.click()
+    page.wait_for_function(
+        "document.querySelector('#fig07_it_accuracy .plot').data.some(t => t.visible == 'legendonly')"
+    )
+    assert lines() < before
+    with page.expect_download() as download:
+        page.locator("#explorer [data-save=svg]").click()
+    assert download.value.suggested_filename.startswith("it_all_")
+    assert "layer_1_PC1_and_PC3" in download.value.suggested_filename
+    assert b"layer 1, PC1 and PC3" in download.value.path().read_bytes()
+
+
+@pytest.mark.slow
 def test_a_figures_own_page_has_a_title_a_caption_and_a_way_back(awkward, visit):
     page = visit(awkward, "figures/it_heatmap.html")
     shown(page, "#it_heatmap")
@@ -196,6 +218,12 @@ def test_on_a_phone_nothing_is_cut_and_a_finger_scrolls_past_figures(awkward, vi
     page.eval_on_selector_all("main details", "folds => folds.forEach(fold => fold.open = true)")
     assert max(box["right"] for box in page.eval_on_selector_all("td, .claim, .frame, pre", BOXES)) <= 390
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    figure = shown(page, "#it_heatmap")
+    figure.locator(".enlarge").click()
+    page.wait_for_function("document.querySelector('#it_heatmap .frame').style.getPropertyValue('--scale') == 1")
+    assert (
+        page.evaluate("document.documentElement.scrollWidth") <= 390 < figure.locator(".frame").bounding_box()["width"]
+    )
     touch = page.context.new_cdp_session(page)
     for place in ("#fig07_it_accuracy .frame", "#explorer .plot"):
         box, before = shown(page, place).bounding_box(), page.evaluate("scrollY")

@@ -91,9 +91,9 @@ def test_a_sweep_gets_the_same_first_screen(tmp_path):
     swept.write_report()
     accuracy = swept.table["accuracy"]
     for page in (page_of(swept), swept._repr_html_()):
-        assert "Park et al." in page
+        assert "The runs differ in model" in page
         assert page.count("<svg viewBox") == 2
-        assert f"in 4 (accuracy: {accuracy.min():.2f}" in text_of(page)
+        assert f"in 4. The accuracy is {accuracy.min():.2f}" in text_of(page)
     assert "icgeom sweep config.toml" in page_of(swept)
     assert len(tomllib.loads(config_of(swept))["sweep"]["models"]) == 2
 
@@ -116,7 +116,8 @@ def test_the_config_gives_the_run_again_and_no_path_is_shown(small_config, tiny_
     shutil.copytree(tiny_folder, home / "tiny")
     assert cli("run", home / "config.toml", "--out", "second").status == 0
     second = icgeom.Results("second").summary
-    assert (second["claims"], second["warnings"]) == (first.summary["claims"], first.summary["warnings"])
+    assert second | {"model": str(tiny_folder)} == first.summary, "only the model's folder has moved"
+    assert "pip install" in text_of(page_of(first))
 
 
 def test_paths_are_shortened_only_as_far_as_they_stay_apart():
@@ -130,6 +131,10 @@ def test_an_outside_study_leads_and_is_named_as_needed_again(small_config, tmp_p
     results = icgeom.run(small_config, out=tmp_path, studies=[Typos()], prompts=2, quiet=True)
     outline = outline_of(results._sweep)
     assert outline.sections[0].question == "Does the shape survive typos?"
+    assert (
+        text_of(page_of(results)).partition("Get it again")[2].count("Does the shape survive typos? This is tested")
+        == 1
+    )
     assert str(results.claims["typos.ring"].value) in outline.headline[0][1]
     assert f"{len(results.claims)} of them have under five samples" in text_of(page_of(results))
     assert "pass it again: the study Typos" in text_of(page_of(results))

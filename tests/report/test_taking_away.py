@@ -14,7 +14,7 @@ from plotly.subplots import make_subplots
 from icgeom._report.export import Images, write_figure
 from icgeom._report.labels import label_offsets, text_size
 from icgeom._report.panels import figure_rows, single_panel
-from icgeom._report.tables import Table, latex_text
+from icgeom._report.tables import latex_text
 from icgeom.plots import Chart
 
 
@@ -69,6 +69,14 @@ def test_a_figures_table_has_its_numbers_with_their_intervals(released):
     for row in cells:
         expected = fits.sel(layer=int(row["x"]), context=int(row["y"]))
         assert float(row["z"] or "nan") == pytest.approx(float(expected), abs=1e-4, nan_ok=True)
+
+
+def test_figure_1s_table_has_each_draw_once_and_the_pooled_fit_apart(released):
+    task, rows = released._run.tasks["grid"], rows_of(released.path / "figures/fig01_grid_layout.csv")
+    fits = {row["label"]: float(row["y"] or "nan") for row in rows if row["x"] == "task"}
+    expected = {f"draw {number}": fit for number, fit in enumerate(task.single_fits(), 1)}
+    assert fits == pytest.approx(expected | {"pooled": task.fit().value}, abs=1e-4, nan_ok=True)
+    assert sum(row["x"] == "task" for row in rows) == len(fits)
 
 
 def test_any_plotly_figure_gives_a_table_and_panels():
@@ -128,12 +136,12 @@ def test_the_claims_table_has_every_claim(released):
     assert [float(rows["learns.grid"][key]) for key in ("value", "low", "high")] == list(
         released.claims["learns.grid"].value
     )
-    assert (released.path / "claims.tex").read_text(encoding="utf-8").count(r"\tabularnewline") == len(rows) + 1
+    assert (released.path / "claims.tex").read_text(encoding="utf-8").count(r"\begin{tabular}") == len(rows)
 
 
 def test_words_stay_text_in_latex():
     escaped = r"\textbackslash{}input\{a\_b\} \& 5\% \$x\textasciicircum{}2\$ \#1 \textless{} {[}$-$1{]}"
-    assert escaped in latex_text(Table(["claim"], [[r"\input{a_b} & 5% $x^2$ #1 < [−1]"]]))
+    assert escaped in latex_text([(r"\input{a_b} & 5% $x^2$ #1 < [−1]", [])])
 
 
 @pytest.mark.parametrize("spread", [5, 30, 70])

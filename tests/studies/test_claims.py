@@ -201,6 +201,6 @@ def test_an_open_verdict_says_how_many_samples_would_settle_it(mean):
         return Claim("a", "", "", "gain", gain, "", 0, (Requirement("gain", gain, 0.05),), n_samples)
 
     needed = claim(8).summary()["samples_needed"]
-    assert f"about {needed} samples would settle it" in claim(8).reason
+    assert f"about {needed} samples would settle it, and this has 8: use more `prompts`" in claim(8).reason
     assert claim(needed - 1).verdict == "inconclusive" != claim(needed).verdict
-    assert claim(8, mean=0.051).reason.endswith("lies at the bar")
+    assert claim(8, mean=0.051).reason.endswith("no practical number of samples would settle it (this has 8)")

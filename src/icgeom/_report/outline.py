@@ -7,9 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from icgeom._engine.hooks import Studies, as_list, study_name
-from icgeom._report.rulings import Ruling, rulings_of
+from icgeom._report.rulings import Ruling, paper_rulings, rulings_of
 from icgeom.analysis import Claim
 from icgeom.analysis._sweep import SweepResult
+from icgeom.analysis._verdicts import LEAST_SAMPLES
 
 _LEAST_LEADING, _MOST_LEADING = 3, 5
 
@@ -33,10 +34,29 @@ class Outline:
     warnings: dict[str, list[str]]
     # What makes the report incomplete.
     failures: list[str]
+    # By the paper's own words.
+    paper: dict[str, Ruling] = field(default_factory=dict)
+
+    @property
+    def own_question(self) -> str:
+        """Of a study that the user brought or switched on, if there is one."""
+        asked = (each for each in self.sections if each.lead is not None and each.lead <= 0 and each.findings)
+        return next((section.question for section in asked), "")
+
+    @property
+    def paper_leads(self) -> bool:
+        """Whether the paper's claims are what was asked: all tasks are its own, and no other question was put."""
+        papers_tasks = {claim.task for ruling in self.paper.values() for claim in ruling.claims}
+        return bool(self.paper) and not self.own_question and all(claim.task in papers_tasks for claim in self.claims)
 
     @property
     def claims(self) -> list[Claim]:
         return [claim for ruling in self.rulings for claim in ruling.claims]
+
+    @property
+    def too_few(self) -> int:
+        """How many claims have too few samples for any verdict."""
+        return sum(claim.n_samples < LEAST_SAMPLES for claim in self.claims)
 
     @property
     def headline(self) -> list[tuple[int, str]]:
@@ -46,9 +66,16 @@ class Outline:
             by_study = [[(place, first) for first, *_ in self.sections[place].findings] for place in places]
             return [each for turn in itertools.zip_longest(*by_study) for each in turn if each]
 
-        leads = {place: section.lead for place, section in enumerate(self.sections) if section.lead is not None}
+        # A study whose first claim stands among the paper's has been heard.
+        heard = {claim.id for ruling in self.paper.values() for claim in ruling.claims if self.paper_leads}
+        news = {
+            place: section.lead
+            for place, section in enumerate(self.sections)
+            if not (section.rulings and section.rulings[0].claims[0].id in heard)
+        }
+        leads = {place: lead for place, lead in news.items() if lead is not None}
         chosen = in_turn(sorted(leads, key=leads.__getitem__))[:_MOST_LEADING]
-        others = in_turn(place for place in range(len(self.sections)) if place not in leads)
+        others = in_turn(place for place in news if place not in leads)
         return chosen + others[: max(0, _LEAST_LEADING - len(chosen))]
 
 
@@ -69,8 +96,8 @@ def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task
 
 def outline_of(sweep: SweepResult, figures: Sequence[str] = ()) -> Outline:
     """`figures` are a sweep's, which belong to no study."""
-    rulings, run = rulings_of(sweep), sweep.single
-    sections = [Section("How do the models compare?", figures=list(figures))] if figures and not run else []
+    rulings, paper, run = rulings_of(sweep), paper_rulings(sweep), sweep.single
+    sections = [Section("How do the runs compare?", figures=list(figures))] if figures and not run else []
     for studies in [cell.run.studies for cell in sweep.cells[:1]]:
         for study in (*studies.outside, *studies.built_in):
             section = _section(study, studies)
@@ -83,16 +110,20 @@ def outline_of(sweep: SweepResult, figures: Sequence[str] = ()) -> Outline:
     failures = [f"{model} failed, and is left out: {why}" for model, why in sweep.failures.items()]
     failed_studies = dict.fromkeys(name for each in sweep.runs.values() for name in each.failures)
     failures += [f"The study {name} failed, so its results are incomplete." for name in failed_studies]
-    return Outline(sections, rulings, _by_bearing(sweep), failures)
+    return Outline(sections, rulings, _by_bearing(sweep), failures, paper)
 
 
 def _by_bearing(sweep: SweepResult) -> dict[str, list[str]]:
     about_findings, about_running, about_options = groups = ([], [], [])  # type: ignore[var-annotated]
+    warned: dict[str, list[str]] = {}
     for model, run in sweep.runs.items():
-        for text in run.warnings:
-            is_notice, is_ignored = text in run.manifest.notices, text in run.manifest.ignored
-            group = about_running if is_notice else about_options if is_ignored else about_findings
-            group.append(text if sweep.single else f"{model}: {text}")
+        for text in dict.fromkeys(run.warnings):
+            warned.setdefault(text, []).append(model)
+    for text, models in warned.items():
+        manifest = sweep.runs[models[0]].manifest
+        is_notice, is_ignored = text in manifest.notices, text in manifest.ignored
+        group = about_running if is_notice else about_options if is_ignored else about_findings
+        group.append(text if sweep.single else f"{', '.join(models)}: {text}")
     headings = (
         "These limit what the findings show",
         "These are about how the model ran, and change a finding only where they say so",

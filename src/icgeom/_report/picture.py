@@ -23,7 +23,7 @@ def picture(task: Measurements, subject: str) -> dict[str, Any]:
         "side": _SIDE,
         "font_size": _FONT_SIZE,
         "panels": [_panel(title, task.view(condition), task.words(condition)) for title, condition in panels],
-        "caption": f"{subject}: mean activations in {plane}{where}. A dot is {dots}, and a line is an edge.",
+        "caption": f"Mean activations on {subject}, in {plane}{where}. A dot is {dots}, and a line is an edge.",
     }
 
 

@@ -1,5 +1,6 @@
 """Self-contained HTML pages, and a notebook's display, which is their first screen."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,10 +16,20 @@ from icgeom._report.panels import COLUMNS, figure_rows
 from icgeom._report.picture import picture
 from icgeom._report.provenance import provenance, short_names, without_paths
 from icgeom._report.rulings import Ruling, shown, tally
-from icgeom._report.tables import Table, claim_rows, claim_table, csv_text, latex_text, task_table
+from icgeom._report.tables import (
+    claim_blocks,
+    claim_rows,
+    claim_table,
+    csv_text,
+    latex_text,
+    paired_table,
+    settings_table,
+    task_table,
+)
 from icgeom._report.terms import Glossary
+from icgeom.analysis import Claim
+from icgeom.analysis._differences import SAME_PROMPTS
 from icgeom.analysis._sweep import SweepResult
-from icgeom.analysis._verdicts import LEAST_SAMPLES
 
 _MOST_NAMED = 4
 
@@ -54,11 +65,6 @@ class Drawn:
         return cls(str(chart.title), str(chart.caption), chart.spec, csv_text(figure_rows(chart.spec), COLUMNS))
 
 
-def _claim(ruling: Ruling) -> dict[str, Any]:
-    runs = [shown([claim]) | cell.place for cell, claim in ruling.made]
-    return shown(ruling.claims) | {"runs": runs}
-
-
 class Report:
     """Without `charts` it serves for a notebook, and draws nothing."""
 
@@ -70,26 +76,59 @@ class Report:
             [*sweep.failures, *([each.model.name, each.config] for each in self._manifests.values())]
         )
 
+    def _anchor(self, claim: Claim) -> str:
+        places = enumerate(self._outline.rulings, 1)
+        return next(f"claim-{place}" for place, ruling in places if any(each is claim for each in ruling.claims))
+
+    def _claim(self, ruling: Ruling) -> dict[str, Any]:
+        runs = [shown([claim]) | cell.place for cell, claim in ruling.made]
+        return shown(ruling.claims) | {
+            "runs": runs,
+            "anchor": self._anchor(ruling.claims[0]),
+            "tally": tally(ruling.claims),
+        }
+
+    def _paper_claim(self, words: str, ruling: Ruling) -> dict[str, Any]:
+        """Why it does not hold, where it first does not, or else its numbers."""
+        cell, claim = min(ruling.made, key=lambda made: ("fails", "inconclusive", "holds").index(made[1].verdict))
+        why = shown([claim])["reason"] or shown(ruling.claims)["numbers"]
+        if claim.reason and ruling.made[1:]:
+            why = f"For {cell.title if self._run else cell.model}: {claim.reason}."
+        verdicts = [shown(claims) if (claims := ruling.in_model(model)) else None for model in self._sweep.runs]
+        return {"words": words, "verdicts": verdicts, "why": why, "anchor": self._anchor(claim)}
+
     def _first_screen(self, glossary: Glossary) -> dict[str, Any]:
         sweep, outline, models, drawn = self._sweep, self._outline, list(self._sweep.runs), None
         for cell in sweep.cells[:1]:
-            drawn = picture(cell.measured, cell.task if self._run else f"{cell.task} in {cell.model}, the first run")
+            drawn = picture(cell.measured, cell.title if self._run else f"{cell.title} in {cell.model}, the first run")
         texts = [drawn["caption"], *(panel["title"] for panel in drawn["panels"])] if drawn else []
-        tasks = [f"{cell.task} ({cell.measured.graph.name}, {cell.measured.entry.sampling})" for cell in sweep.cells]
+        tasks = dict.fromkeys(
+            f"{cell.title} (task “{cell.task}”: {cell.measured.entry.sampling})" for cell in sweep.cells
+        )
+        paper = [self._paper_claim(words, ruling) for words, ruling in outline.paper.items()]
+        whys = [row["why"] for row in paper]
+        paper_terms = glossary.new_in(whys) if outline.paper_leads else {}
         return {
-            "title": f"In-context geometry of {models[0]}" if self._run else "In-context geometry across models",
-            "models": _in_words(models) if models else "",
-            "tasks": _in_words(list(dict.fromkeys(tasks))) if tasks else "",
+            "title": f"In-context geometry of {models[0]}" if self._run else "In-context geometry, run beside run",
+            "models": models,
+            "tasks": _in_words(list(tasks)) if tasks else "",
             "is_sweep": not self._run,
+            "question": outline.own_question,
+            "paper": paper,
+            "paper_leads": outline.paper_leads,
             "picture": drawn,
             "headline": outline.headline,
             "tally": tally(outline.claims),
-            "too_few": sum(claim.n_samples < LEAST_SAMPLES for claim in outline.claims),
+            "too_few": outline.too_few,
             "failures": outline.failures,
             "warnings": outline.warnings,
-            "terms": glossary.new_in([*texts, *(text for _, text in outline.headline)]),
+            "paper_terms": paper_terms,
+            "terms": glossary.new_in([*texts, *whys, *(text for _, text in outline.headline)]),
             "claims": claim_table(sweep, outline.rulings),
             "summary": task_table(sweep),
+            "settings": settings_table(sweep),
+            "paired": paired_table(sweep),
+            "same_prompts": SAME_PROMPTS,
         }
 
     def notebook_html(self) -> str:
@@ -97,13 +136,13 @@ class Report:
         return _render("notebook.html", **without_paths({"page": self._first_screen(glossary)}, self._names))
 
     def _section(self, section: Section, figures: Mapping[str, Any], glossary: Glossary) -> dict[str, Any]:
-        drawn, claims = [name for name in section.figures if name in figures], list(map(_claim, section.rulings))
+        drawn, claims = [name for name in section.figures if name in figures], list(map(self._claim, section.rulings))
         leading = [claim["figure"] for claim in claims[:1] if claim["figure"] in drawn]
         numbered = [name for name in drawn if figures[name]["number"]]
         open_figures = (list(dict.fromkeys(leading + numbered)) or drawn[:1]) if self._run else drawn
         texts = [
             *(text for sentences in section.findings for text in sentences),
-            *(claim[key] for claim in claims for key in ("claim", "measured", "control", "rule")),
+            *(claim[key] for claim in claims for key in ("claim", "measured", "control", "reason", "rule")),
             *(figures[name]["caption"] for name in drawn),
         ]
         return {
@@ -126,11 +165,12 @@ class Report:
         values = {
             "page": page,
             "sections": [self._section(section, figures, glossary) for section in self._outline.sections],
+            "last_terms": glossary.new_in([*itertools.chain(*page["warnings"].values()), *page["summary"].header]),
             "figures": figures,
             "explorer": self._run and explorer_data(list(self._run.tasks.values())) | {"font": FONT},
             "again": provenance(self._manifests, self._names, is_sweep=not self._run),
             "claims_csv": claims_csv,
-            "claims_tex": latex_text(Table(**without_paths(page["claims"], self._names))),
+            "claims_tex": latex_text(without_paths(claim_blocks(self._sweep, self._outline.rulings), self._names)),
         }
         values, plotly = without_paths(values, self._names), get_plotlyjs()
         # One copy of plotly.js serves the figures' pages, which then open offline at 5 MB in all, not each.

@@ -9,6 +9,7 @@ import numpy as np
 
 from icgeom.analysis import Claim
 from icgeom.analysis._estimates import number
+from icgeom.analysis._run import claim_id
 from icgeom.analysis._sweep import Cell, SweepResult
 
 VERDICTS = ("holds", "fails", "inconclusive")
@@ -35,13 +36,17 @@ def shown(claims: Sequence[Claim]) -> dict[str, Any]:
     first, verdicts = claims[0], {claim.verdict for claim in claims}
     measure = " or ".join(dict.fromkeys(claim.measure for claim in claims))
     control = " or ".join(dict.fromkeys(claim.control_label for claim in claims))
+    value = span(claim.value.value for claim in claims) if claims[1:] else first.value
+    beside, reason = span(claim.control for claim in claims), "" if claims[1:] else first.reason
     return {
         "claim": first.text,
         "verdict": verdict_words(claims),
         "colour": first.verdict if len(verdicts) == 1 else "mixed",
-        "measured": f"{measure}: {span(claim.value.value for claim in claims) if claims[1:] else first.value}",
-        "control": f"{control}: {span(claim.control for claim in claims)}",
-        "rule": first.rule + (f". Here, {first.reason}." if first.reason else ""),
+        "measured": f"{measure}: {value}",
+        "control": f"{control}: {beside}",
+        "numbers": f"The {measure} is {value}, and its control ({control}) is {beside}.",
+        "reason": reason and f"{reason[0].upper()}{reason[1:]}.",
+        "rule": first.rule,
         "figure": first.figure,
     }
 
@@ -60,13 +65,25 @@ class Ruling:
 
     @property
     def sentence(self) -> str:
-        return "{claim}: {verdict} ({measured}; {control}).".format(**shown(self.claims))
+        return "{claim}: {verdict}. {numbers}".format(**shown(self.claims))
 
 
 def rulings_of(sweep: SweepResult) -> list[Ruling]:
-    found: dict[str, Ruling] = {}
+    """In a comparison, claims of one id can be about different graphs. Their texts tell them apart."""
+    found: dict[tuple[str, str], Ruling] = {}
     for cell in sweep.cells:
         for claim in cell.claims:
             study = cell.run.authors[cell.measured.name, claim.kind]
-            found.setdefault(claim.id, Ruling(study, [])).made.append((cell, claim))
+            found.setdefault((claim.id, claim.text), Ruling(study, [])).made.append((cell, claim))
     return list(found.values())
+
+
+def paper_rulings(sweep: SweepResult) -> dict[str, Ruling]:
+    """By the paper's own words. The studies say which of their claims answer them."""
+    found: dict[str, Ruling] = {}
+    for run in sweep.runs.values():
+        cells = [cell for cell in sweep.cells if cell.run is run]
+        made = {claim_id(claim.kind, cell.measured.name): (cell, claim) for cell in cells for claim in cell.claims}
+        for words, ids in run.studies.merged("paper_claims", list(run.tasks.values())).items():
+            found.setdefault(words, Ruling(None, [])).made.extend(made[each] for each in ids if each in made)
+    return {words: ruling for words, ruling in found.items() if ruling.made}

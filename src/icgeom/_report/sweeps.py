@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from textwrap import fill
 
 import numpy as np
 
@@ -32,7 +33,8 @@ def _canvas(sweep: SweepResult, bottom: int = 55) -> tuple[Canvas, dict[str, Pan
     columns = min(len(sweep.task_names), _MOST_COLUMNS)
     rows = -(-len(sweep.task_names) // columns)
     canvas = Canvas(rows, columns, size=(260, 250), gap=(65, bottom + 35), right=200, bottom=bottom)
-    panels = {task: canvas.panel(*divmod(place, columns), task) for place, task in enumerate(sweep.task_names)}
+    titles = {task: fill(sweep.title_of(task), 40) for task in sweep.task_names}
+    panels = {task: canvas.panel(*divmod(place, columns), titles[task]) for place, task in enumerate(titles)}
     return canvas, panels
 
 
@@ -47,7 +49,7 @@ def _ranges(sweep: SweepResult, measure: str) -> str:
     def values(task: str) -> list[float]:
         return [row[measure] for row in sweep.rows if row["task"] == task and row.get(measure) is not None]
 
-    return ", ".join(f"{span(values(task))} on {task}" for task in sweep.task_names)
+    return ", ".join(f"{span(values(task))} on {sweep.title_of(task)}" for task in sweep.task_names)
 
 
 def _by_depth(sweep: SweepResult, task: str) -> Iterator[tuple[list[Measurements], np.ndarray, str, str]]:
@@ -65,8 +67,7 @@ def _depth_chart(sweep: SweepResult) -> Chart:
         for variants, depth, name, colour in _by_depth(sweep, task):
             own, control = (np.array([each.view(c, slice(None)).fit for each in variants]) for c in ("task", "control"))
             panel.band(depth, [own.mean(axis=0), own.min(axis=0), own.max(axis=0)], name, colour)
-            panel.line(depth, control.mean(axis=0), "", colour, "dot", 1.2)
-    next(iter(panels.values())).line([np.nan], [np.nan], "shuffled controls", GREY, "dot", 1.2)
+            panel.line(depth, control.mean(axis=0), f"{name}, shuffled", colour, "dot", 1.2)
     caption = (
         "The fit in each task's plane, on all prompts. A line is the mean over word sets and seeds, and its band "
         f"their range. The task's layer lies at a depth of {_ranges(sweep, 'relative_depth')}."

@@ -10,6 +10,7 @@ import numpy as np
 
 from icgeom._engine.store import plain
 from icgeom._report.rulings import Ruling, shown, verdict_words
+from icgeom.analysis._differences import paired_differences, settings
 from icgeom.analysis._estimates import number
 from icgeom.analysis._measures import plane_label
 from icgeom.analysis._sweep import SweepResult
@@ -19,8 +20,9 @@ _LATEX = str.maketrans(
     | {sign: f"{{{sign}}}" for sign in "[]*-"}  # Or they could be an option of the row before, or join into a dash.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "`": r"\textasciigrave{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$"}
-    | {"\n": " "}
+    | {"\n": " ", "/": r"/\allowbreak{}", "×": r"$\times$"}
 )
+_MEASURES = {"share_gain": "gain", "procrustes_fit": "fit"}
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,31 @@ def claim_table(sweep: SweepResult, rulings: Sequence[Ruling]) -> Table:
     return Table(["claim", *(["verdict"] if sweep.single else sweep.runs), "measured", "control"], rows)
 
 
+def settings_table(sweep: SweepResult) -> Table:
+    """What differs between the runs."""
+    by_setting: dict[str, dict[str, Any]] = {}
+    for model, run in sweep.runs.items():
+        own = run.manifest.model.model_dump(include={"revision", "dtype", "backend"})
+        cells = {cell.task: cell for cell in sweep.cells if cell.model == model}
+        own = {"model": run.manifest.model.name, **own, "tasks": ", ".join(sorted(cells))}
+        own |= {f"{task}.{key}": value for task, cell in cells.items() for key, value in settings(cell).items()}
+        for name, value in own.items():
+            by_setting.setdefault(name, {})[model] = value if isinstance(value, str) and value.strip() else repr(value)
+    differing = {name: values for name, values in by_setting.items() if len(set(values.values())) > 1}
+    rows = [[name, *(values.get(model, "") for model in sweep.runs)] for name, values in differing.items()]
+    return Table(["setting", *sweep.runs], rows)
+
+
+def paired_table(sweep: SweepResult) -> Table:
+    """Each run less the first."""
+    rows, runs = [], list(sweep.runs.items())
+    for model, run in runs[1:]:
+        for row in paired_differences(run, runs[0][1]):
+            numbers = (number(row["value"]), number(row["other"]), str(row["difference"]))
+            rows.append([model, row["task"], _MEASURES.get(row["measure"], row["measure"]), *numbers])
+    return Table(["run", "task", "measure", "in this run", "in the first", "difference"], rows)
+
+
 def claim_rows(sweep: SweepResult) -> list[dict[str, Any]]:
     return [
         ({} if sweep.single else cell.place)
@@ -83,14 +110,27 @@ def csv_text(rows: list[dict[str, Any]], header: Sequence[str] = ()) -> str:
     return "\ufeff" + text.getvalue()
 
 
-def latex_text(table: Table) -> str:
-    """A tabular as wide as the text, which needs no package. The first column gets twice the others' room."""
-    part = 1 / (len(table.header) + 1)
-    shares = [2 * part] + [part] * (len(table.header) - 1)
-    columns = "".join(rf"p{{\dimexpr{share - 5e-4:.3f}\linewidth-2\tabcolsep}}" for share in shares)
-    header, *rows = (
-        " & ".join(rf"\raggedright {cell.translate(_LATEX)}" for cell in row) + r" \tabularnewline"
-        for row in (table.header, *table.rows)
-    )
-    lines = [rf"\noindent\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline"]
-    return "\n".join([*lines, r"\end{tabular}%", ""])
+def claim_blocks(sweep: SweepResult, rulings: Sequence[Ruling]) -> list[tuple[str, list[list[str]]]]:
+    """Each claim over a line for each model, with its numbers and its verdict."""
+    blocks = []
+    for ruling in rulings:
+        by_model = {model: shown(claims) for model in sweep.runs if (claims := ruling.in_model(model))}
+        rows = [
+            [("" if sweep.single else f"{model}. ") + f"{texts['measured']}; {texts['control']}", texts["verdict"]]
+            for model, texts in by_model.items()
+        ]
+        blocks.append((ruling.claims[0].text, rows))
+    return blocks
+
+
+def latex_text(blocks: Sequence[tuple[str, list[list[str]]]]) -> str:
+    """A tabular for each block, since a column or a page can break only between them. It needs no package."""
+    lines = [r"\par{\small\setlength{\parskip}{3pt}"]
+    for claim, rows in blocks:
+        lines.append(r"\noindent\begin{tabular}{@{}p{0.72\linewidth}@{}p{0.28\linewidth}@{}}\hline")
+        heading = claim.translate(_LATEX)
+        lines.append(rf"\multicolumn{{2}}{{@{{}}p{{\linewidth}}@{{}}}}{{\raggedright {heading}}}\tabularnewline")
+        for numbers, verdict in ([cell.translate(_LATEX) for cell in row] for row in rows):
+            lines.append(rf"\raggedright\footnotesize {numbers} & \raggedleft\bfseries {verdict}\tabularnewline")
+        lines.append(r"\end{tabular}\par")
+    return "\n".join([*lines, "}", ""])

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from icgeom._engine.hooks import Studies
 
 _TERMS = {
-    "fit": "How well the dots match the graph's shape, from 0 to 1 (the Procrustes fit).",
+    "fit": "How well the words' mean activations match the graph's shape, from 0 to 1 (Procrustes).",
     "shuffled": "The control: the same words in random order, so there is no graph to learn.",
     "PC": "Principal component. PC1 is the direction in which the words differ most.",
     "layer": "The output of a block of the model, counted from 0.",
@@ -14,7 +14,11 @@ _TERMS = {
     "pooled": "Averaged over draws, so that what belongs to particular words fades.",
     "accuracy": "The probability that the model gives to a valid next word.",
     "share": "The part of the words' variance that lies in the graph's shape, in whichever plane.",
-    "gain": "The share in the task, less that in the shuffled control.",
+    "gain": "How much more of the words' variance lies in the graph's shape than with shuffled words.",
+    "sample": "One independent repeat: a prompt, or the prompts that share a random choice of words.",
+    "window": "The last words of a prompt, over which each word's activations are averaged.",
+    "prior": "The order that the words had before the prompt, such as the calendar's for weekdays.",
+    "probe": "A word or two added after a prompt, to read what the model makes of them there.",
     "held out": "Scored at a layer that other prompts chose, so that the choice cannot flatter it.",
 }
 

@@ -17,7 +17,7 @@ from icgeom._errors import InputError, did_you_mean
 from icgeom._recordings import Recording
 from icgeom.analysis._behaviour import Behaviour, Curves, behaviour_of, log_binned
 from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates
-from icgeom.analysis._families import family_of
+from icgeom.analysis._families import family_of, title_of
 from icgeom.analysis._measures import (
     AT_ONCE,
     Grams,
@@ -119,6 +119,11 @@ class Measurements:
     def family(self) -> str | None:
         """The built-in kind of graph, such as "grid", that has this one's structure."""
         return family_of(self.graph)
+
+    @cached_property
+    def title(self) -> str:
+        """The task in words, such as "the 4×4 grid". If another task has the same title, its name follows."""
+        return title_of(self.entry)
 
     @property
     def protocol(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from icgeom._engine.hooks import Studies, as_list, study_name, unclaimed
 from icgeom._engine.store import RunFolder, json_text, plain
 from icgeom._errors import InputError
+from icgeom.analysis._families import told_apart
 from icgeom.analysis._format_1 import opened
 from icgeom.analysis._measurements import Measurements
 from icgeom.analysis._summary import with_intervals
@@ -33,6 +34,9 @@ class RunResult:
         self.studies.failures.update(self.manifest.failures)
         entries, model = self.manifest.tasks, self.manifest.model
         self.tasks = {name: opened(name, entry, folder, model) for name, entry in entries.items()}
+        self.plain_titles = {name: task.title for name, task in self.tasks.items()}
+        for name, title in told_apart(self.plain_titles).items():
+            self.tasks[name].title = title
         self.authors: dict[tuple[str, str], object] = {}  # By a claim's task and kind, once `claims` has been read.
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:

@@ -12,6 +12,7 @@ import xarray as xr
 from icgeom._engine.hooks import Studies
 from icgeom._engine.store import SweepFolder, plain
 from icgeom.analysis._estimates import Estimate
+from icgeom.analysis._families import told_apart
 from icgeom.analysis._measurements import Measurements
 from icgeom.analysis._run import RunResult, claim_id
 from icgeom.analysis._verdicts import Claim
@@ -47,11 +48,19 @@ class Cell:
         return {axis: getattr(self, axis) for axis in _AXES}
 
     @cached_property
+    def title(self) -> str:
+        """A sweep's run tells a task's variants apart, and the sweep only its tasks."""
+        if self.task == self.measured.name:
+            return self.measured.title
+        tasks = {name.partition("+")[0]: title for name, title in self.run.plain_titles.items()}
+        return told_apart(tasks | {self.task: self.run.plain_titles[self.measured.name]})[self.task]
+
+    @cached_property
     def claims(self) -> list[Claim]:
         """Named after the task alone, so that a claim is the same in all of the task's cells."""
 
         def general(text: str) -> str:
-            return text.replace(self.measured.name, self.task)
+            return text.replace(self.measured.title, self.title).replace(self.measured.name, self.task)
 
         def renamed(claim: Claim) -> Claim:
             obstacle, needs = claim.obstacle and general(claim.obstacle), tuple(map(renamed, claim.needs))
@@ -104,6 +113,10 @@ class SweepResult:
     @property
     def task_names(self) -> list[str]:
         return list(dict.fromkeys(cell.task for cell in self.cells))
+
+    def title_of(self, task: str) -> str:
+        """In a comparison, the tasks of one name may have different graphs."""
+        return " or ".join(dict.fromkeys(cell.title for cell in self.cells if cell.task == task))
 
     def variants(self, model: str, task: str) -> list[Measurements]:
         return [cell.measured for cell in self.cells if (cell.model, cell.task) == (model, task)]

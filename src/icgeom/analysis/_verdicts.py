@@ -66,6 +66,7 @@ class Claim:
         p_value: If given, it must also lie below 0.05.
         obstacle: Why the claim cannot be judged, if so.
         needs: Other claims, without which this one cannot hold.
+        more_samples: How to get more samples, for the `reason` of a claim that has too few.
         kind: The `id` that its study gave it. A run sets this.
         task: The name of the task that it is about. A run sets this.
 
@@ -87,6 +88,7 @@ class Claim:
     p_value: float | None = None
     obstacle: str | None = None
     needs: tuple["Claim", ...] = ()
+    more_samples: str = field(default="use more `prompts`, and `draws` if it is set", kw_only=True)
     kind: str = field(default="", kw_only=True)
     task: str = field(default="", kw_only=True)
 
@@ -118,19 +120,20 @@ class Claim:
 
     def _own_judgement(self) -> tuple[str, str, int | None]:
         if self.n_samples < LEAST_SAMPLES:
-            counted = f"{self.n_samples} sample{'s' * (self.n_samples != 1)}"
-            return "inconclusive", f"{counted} cannot reach p < 0.05, which takes {LEAST_SAMPLES}", LEAST_SAMPLES
+            reason = f"a verdict takes at least {LEAST_SAMPLES} samples, and this has {self.n_samples}"
+            return "inconclusive", f"{reason}: {self.more_samples}", LEAST_SAMPLES
         for each in self.requirements:
             if each.estimate.high < each.bar:
-                return "fails", f"{each.otherwise}{': ' * bool(each.otherwise)}{each.measure} is {each.estimate}", None
+                found = f"{each.measure} is {each.estimate}, below the bar of {each.bar:.2g}"
+                return "fails", f"{each.otherwise} ({found})" if each.otherwise else found, None
         if undecided := [each for each in self.requirements if not each.estimate.low > each.bar]:
             return "inconclusive", *self._what_would_settle(undecided)
         if self.p_value is not None and np.isnan(self.p_value):
             return "inconclusive", "its p-value is undefined", None
         if self.p_value is not None and self.p_value >= 0.05:
-            more = 2 * self.n_samples
-            reason = f"the sign-flip test gives p = {self.p_value:.2g}; about {more} samples would settle it"
-            return "inconclusive", reason, more
+            return "inconclusive", *self._ask_for(
+                2 * self.n_samples, f"the sign-flip test gives p = {self.p_value:.2g}"
+            )
         return "holds", "", None
 
     def _what_would_settle(self, undecided: list[Requirement]) -> tuple[str, int | None]:
@@ -141,10 +144,14 @@ class Claim:
         needed = {each: each._samples_needed(self.n_samples) for each in undecided}
         short = [each for each in undecided if each.estimate.value < each.bar]
         decisive = min(short, key=needed.__getitem__) if short else max(undecided, key=needed.__getitem__)
-        found = f"{decisive.measure} is {decisive.estimate}"
+        found = f"{decisive.measure} is {decisive.estimate}, too near the bar of {decisive.bar:.2g} to tell"
         if np.isinf(needed[decisive]):
-            return f"{found}, which lies at the bar", None
-        return f"{found}; about {needed[decisive]} samples would settle it", int(needed[decisive])
+            return f"{found}; no practical number of samples would settle it (this has {self.n_samples})", None
+        return self._ask_for(int(needed[decisive]), found)
+
+    def _ask_for(self, needed: int, found: str) -> tuple[str, int]:
+        counts = f"about {needed} samples would settle it, and this has {self.n_samples}"
+        return f"{found}; {counts}: {self.more_samples}", needed
 
     @property
     def verdict(self) -> str:

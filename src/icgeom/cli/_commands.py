@@ -101,7 +101,8 @@ def run(
     if dry_run:
         print_run_needs(settings, studies)
     else:
-        print_results(run_config(settings, studies, out or folder, Progress(quiet=False)))
+        progress = Progress(quiet=False)
+        print_results(run_config(settings, studies, out or folder, progress), progress.warned)
 
 
 @app.command()
@@ -127,8 +128,9 @@ def sweep(
     if dry_run:
         print_sweep_needs(settings, studies)
         return
-    results = sweep_config(settings, studies, out or folder, Progress(quiet=False), scheduler)
-    print_results(results)
+    progress = Progress(quiet=False)
+    results = sweep_config(settings, studies, out or folder, progress, scheduler)
+    print_results(results, progress.warned)
     if results.failures:
         raise typer.Exit(1)
 

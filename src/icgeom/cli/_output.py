@@ -2,19 +2,21 @@
 
 import itertools
 import sys
+import textwrap
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from rich import box, table
 from rich.console import Console
 
 from icgeom._report.outline import outline_of
-from icgeom._report.rulings import shown, tally
-from icgeom._report.tables import Table, claim_table, task_table
+from icgeom._report.rulings import verdict_words
+from icgeom._report.tables import Table
 
 if TYPE_CHECKING:
     from icgeom._results import Results, SweepResults
 
-_LOG_WIDTH = 160
+_LOG_WIDTH, _LIST_WIDTH = 160, 80
 
 
 def warn(message: str) -> None:
@@ -32,20 +34,20 @@ def print_table(content: Table) -> None:
     console.print(printed)
 
 
-def print_results(results: "Results | SweepResults") -> None:
-    sweep = results._sweep
-    outline = outline_of(sweep)
-    claims = claim_table(sweep, outline.rulings)
-    for row, ruling in zip(claims.rows, outline.rulings, strict=True):
-        row[0] += f"\n  {shown(ruling.claims)['rule']}" if sweep.single else ""
-    print_table(claims)
-    print_table(task_table(sweep))
-    for number, (_, sentence) in enumerate(outline.headline, 1):
-        print(f"{number}. {sentence}")
-    print(f"\nVerdicts: {', '.join(f'{verdict} {count}' for verdict, count in tally(outline.claims).items())}.")
+def print_results(results: "Results | SweepResults", said: Collection[str] = ()) -> None:
+    """`said` are the warnings that were printed while the model ran."""
+    sweep, outline = results._sweep, outline_of(results._sweep)
     for warning in itertools.chain(*outline.warnings.values()):
-        warn(f"warning: {warning}")
-    print(f"All findings and figures: {results.path / 'report.html'}")
+        if not warning.endswith(tuple(said)):
+            warn(f"warning: {warning}")
+    verdicts = [verdict_words(ruling.claims) for ruling in outline.rulings]
+    width = min(max(map(len, verdicts), default=0), _LIST_WIDTH // 2) + 2
+    for verdict, ruling in zip(verdicts, outline.rulings, strict=True):
+        line = f"{verdict:{width - 2}}  {ruling.claims[0].text}"
+        print(textwrap.fill(line, _LIST_WIDTH, subsequent_indent=" " * width, break_on_hyphens=False))
+    if outline.too_few:
+        print(f"\n{outline.too_few} of the verdicts have under five samples, which can decide nothing.")
+    print(f"\nThe reasons, numbers and figures: {results.path / 'report.html'}")
     for model, failure in sweep.failures.items():
         warn(f"error: {model} failed: {failure}")
     if sweep.single and results.failures:

@@ -37,6 +37,7 @@ _BUILT_IN = (
     "patching",
     "heads",
     "transition",
+    "paper",
 )
 
 
@@ -49,7 +50,8 @@ class Study(Protocol):
 
     Its docstring may open with its question, which heads its section of the report. `terms`, a dictionary from a
     word to its meaning, is shown where each word first appears. `report_rank`, a number, puts a built-in study's
-    findings on the first screen, the lowest first. Yours come before them.
+    findings on the first screen, the lowest first. Yours come before them. A study of yours, or one of rank 0, opens
+    the report with its question.
 
     Example:
         >>> class Length:
@@ -92,6 +94,9 @@ class Study(Protocol):
 
     def paper_figures(self, task: Measurements) -> Mapping[str, int]:
         """The kinds of figure of `task` that stand for one in the paper, each with its number there."""
+
+    def paper_claims(self, tasks: Sequence[Measurements]) -> Mapping[str, Sequence[str]]:
+        """Claims of the paper in plain words, each with the ids of the claims of `tasks` that answer it."""
 
     def check_config(self, config: Any) -> None:
         """Raise `InputError` if the whole `config` cannot be run. It is called once, before any model is looked up."""

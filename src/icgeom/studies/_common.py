@@ -30,12 +30,12 @@ def number(value: float) -> str:
     return str(Estimate(value))
 
 
-def above(measure: str, difference: Replicates, bar: float) -> Requirement:
-    return Requirement(measure, Estimate.jackknife(difference), bar)
+def above(measure: str, difference: Replicates, bar: float, otherwise: str = "") -> Requirement:
+    return Requirement(measure, Estimate.jackknife(difference), bar, otherwise)
 
 
-def appears(fits: Replicates) -> Requirement:
-    return Requirement("fit", Estimate.jackknife(fits, UNIT_RANGE), FIT_BAR)
+def appears(fits: Replicates, otherwise: str = "") -> Requirement:
+    return Requirement("fit", Estimate.jackknife(fits, UNIT_RANGE), FIT_BAR, otherwise)
 
 
 def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:

@@ -17,6 +17,8 @@ from icgeom.studies._common import MARGIN, Replicates, above, appears, number
 from icgeom.studies._drawing import BLUE, VERMILION, Figures
 from icgeom.studies.structure import has_structure, resting_on_the_gain
 
+_AS_MUCH = "the corners collapse as much when all nodes are visited equally"
+
 
 class CornerOptions(Options):
     equal_visits: bool = option(False, "Repeats a walk with the `balanced` sampler, to test the corners.")
@@ -101,7 +103,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
             text=f"The corners of {task.name} collapse because they are visited less",
             control_label="equal visits",
             control=equal[0],
-            requirements=(*rule, above("collapse − equal visits", walked - equal, MARGIN)),
+            requirements=(*rule, above("collapse − equal visits", walked - equal, MARGIN, _AS_MUCH)),
         )
 
 

@@ -56,6 +56,7 @@ def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Sh
         requirements=(_above_the_bar(task, shares),),
         n_samples=shares.n_samples,
         obstacle=shares.obstacle,
+        more_samples=Claim.more_samples if task.judged == "task" else "raise `random_orders`",
     )
 
 

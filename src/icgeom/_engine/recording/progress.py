@@ -12,9 +12,14 @@ class Progress:
         self._console = Console(
             stderr=True, quiet=quiet, force_jupyter=False, markup=False, emoji=False, highlight=False
         )
+        self.warned: set[str] = set()
 
     def say(self, message: str) -> None:
-        self._console.print(message, soft_wrap=True)
+        """A warning is said only once."""
+        if (text := message.removeprefix("warning: ")) not in self.warned:
+            self._console.print(message, soft_wrap=True)
+        if text != message:
+            self.warned.add(text)
 
     @contextmanager
     def bar(self, total: int) -> Iterator[Callable[[str], None]]:

@@ -128,7 +128,10 @@ function explorerContent() {
     const edges = view.edges.filter(edge => edge.every(node => places.has(node)));
     const along = axis => edges.flatMap(edge => [...edge.map(node => found[axis][places.get(node)]), null]);
     data.push({ ...on, x: along("x"), y: along("y"), mode: "lines", line: { color: "#B5B5B5", width: 1 }, hoverinfo: "skip" });
-    if (!found) return;
+    if (place && context !== state.context) said.push(`The page has the control only after ${source.contexts.control.join(" and ")} words.`);
+    if (!found) return said.push("Too many words are missing from this window, or their means are only noise.");
+    const missing = allWords.filter((_, node) => !places.has(node));
+    if (missing.length) said.push(`Too rare in this window to be placed: ${missing.length > mostLabels ? `${missing.length} words` : missing.join(", ")}.`);
     const marker = { color: found.nodes.map(node => source.colours[node]), size: words.length > mostLabels ? 5 : 9 };
     data.push({ ...on, x: found.x, y: found.y, mode: "markers", marker, hovertext: words.map(markup), hoverinfo: "text" });
     if (words.length <= mostLabels) annotations.push(...labelsOf(found, words, side / 2).map(label => ({ ...label, ...refs })));
@@ -137,8 +140,19 @@ function explorerContent() {
     rows.push(...words.map((word, node) => [condition, cell(word), ...[found.x[node], found.y[node], found.fit].map(each => each.toFixed(4))]));
   });
   const thinned = source.isThinned ? " To keep the page small, some single samples or layers are left out." : "";
-  const caption = `${view.name}, ${source.samples[state.sample]}, layer ${state.layer}, PC${state.x} and PC${state.y}. ${said.join(" ")}${thinned}`;
-  return { spec: { data, layout }, csv: `\ufeff${rows.map(row => `${row.join()}\r\n`).join("")}`, caption };
+  const chosenPart = `${source.samples[state.sample]}, layer ${state.layer}, PC${state.x} and PC${state.y}`;
+  const caption = `${view.name}, ${chosenPart}. ${said.join(" ")}${thinned}`;
+  const name = `${view.name} ${chosenPart} after ${state.context} words`.replace(/[^\p{L}\p{N}]+/gu, "_");
+  return { name, title: `${markup(view.name)}<br>${chosenPart}`, spec: { data, layout }, csv: `\ufeff${rows.map(row => `${row.join()}\r\n`).join("")}`, caption };
+}
+
+// A saved image has no caption, so it gets a title.
+function titledContent() {
+  const content = explorerContent(), { layout } = content.spec, room = 46;
+  layout.title = { text: content.title, font: { size: FONT_SIZE + 2 }, x: 0.5, y: 1, yanchor: "top", pad: { t: 18 } };
+  layout.margin.t += room;
+  layout.height += room;
+  return content;
 }
 
 function showExplorer() {
@@ -161,5 +175,5 @@ addEventListener("popstate", () => {
 });
 addEventListener("resize", () => stage.layout && stage.layout.width !== stage.clientWidth && showExplorer());
 drawWhenSeen(stage, () => plot(stage, explorerContent().spec));
-offerDownloads(explorer, "explorer", explorerContent);
+offerDownloads(explorer, titledContent);
 showExplorer();

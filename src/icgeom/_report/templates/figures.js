@@ -16,11 +16,11 @@ function plot(element, spec) {
   plotly().react(element, data, { ...layout, ...dragging }, config);
 }
 
-// `content` gives the figure's { spec, csv } as they are now.
-function offerDownloads(figure, name, content) {
+// `content` gives the figure's { name, spec, csv } as they are now.
+function offerDownloads(figure, content) {
   for (const button of figure.querySelectorAll("[data-save]")) {
     button.addEventListener("click", async () => {
-      const format = button.dataset.save, { spec, csv } = content(), { width, height } = spec.layout;
+      const format = button.dataset.save, { name, spec, csv } = content(), { width, height } = spec.layout;
       const link = document.createElement("a");
       link.href = format === "csv"
         ? `data:text/csv;charset=utf-8,${encodeURIComponent(csv)}`
@@ -48,6 +48,7 @@ function draw(element) {
 
 const scaled = new ResizeObserver(entries => entries.forEach(({ target: frame }) => {
   frame.style.setProperty("--scale", frame.clientWidth / frame.firstChild.offsetWidth || 1);
+  frame.closest(".chart").classList.toggle("shrunk", frame.clientWidth < frame.firstChild.offsetWidth);
 }));
 
 for (const figure of document.querySelectorAll(".chart")) {
@@ -55,7 +56,14 @@ for (const figure of document.querySelectorAll(".chart")) {
   const content = () => JSON.parse(figure.querySelector("script").textContent);
   scaled.observe(frame);
   drawWhenSeen(frame, () => plot(frame.firstChild, content().spec));
-  offerDownloads(figure, figure.id, content);
+  // An image is of what is shown, with the reader's hidden series and zoom.
+  offerDownloads(figure, () => {
+    draw(frame);
+    const { data, layout } = frame.firstChild;
+    return { name: figure.id, spec: { data, layout }, csv: content().csv };
+  });
+  const enlarge = figure.querySelector(".enlarge");
+  enlarge.addEventListener("click", () => enlarge.setAttribute("aria-pressed", figure.classList.toggle("enlarged")));
 }
 
 addEventListener("beforeprint", () => {

@@ -1,6 +1,7 @@
 """Does the model use the plane? Swap one word's place in it for another's, beside a placebo."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ _SUBSPACES = 8
 
 options = PatchingOptions
 report_rank = 6
+terms = {"lookup": "A model that only reads off which word it has, and looks up that word's neighbours."}
 
 
 def conditions(task: Task) -> None:
@@ -88,7 +90,8 @@ def _numbers(study: Patching) -> dict[str, Any]:
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [claim for study in task.once(patchings) for claim in (*_claims(study), *_bases.claims(study))]
+    made = [claim for study in task.once(patchings) for claim in (*_claims(study), *_bases.claims(study))]
+    return [replace(claim, more_samples="raise `causal.prompts`") for claim in made]
 
 
 def _claims(study: Patching) -> Iterator[Claim]:

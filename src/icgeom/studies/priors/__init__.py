@@ -29,7 +29,11 @@ __all__ = ["claims"]
 NEUTRAL_SENTENCES = ("The word is", "She wrote down", "I was thinking about", "Here is one more:")
 
 report_rank = 4
-terms = {"eigenspace": "One of a graph's patterns of variation, from the smoothest, its own shape, to the roughest."}
+terms = {
+    "eigenspace": "One of a graph's patterns of variation, from the smoothest, its own shape, to the roughest.",
+    "harmonic": "The prior's ring taken in equal steps, such as every third day. Words can show it with no teaching.",
+    "irregular": "Of an order: unlike every regular step through the prior, so that only teaching can make it appear.",
+}
 
 
 class PriorOptions(Options):

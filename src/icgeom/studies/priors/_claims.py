@@ -9,6 +9,7 @@ from icgeom.studies.priors._measures import Contrast, irregular_contrasts, prior
 from icgeom.studies.shape._claims import fit_claim
 
 _FIT_MARGIN, _SHARE_MARGIN = 0.1, 0.02
+_ONLY_THE_PRIOR = "new orders that the prior cannot mimic do not appear there, so a ring there may be the prior's own"
 
 
 def claims(task: Measurements) -> list[Claim]:
@@ -36,7 +37,7 @@ def _ring_beside_prior(task: Measurements) -> Claim:
         control_label="shuffled",
         control=fit.shuffled[0],
         requirements=(
-            appears(fit.taught),
+            appears(fit.taught, _ONLY_THE_PRIOR),
             above("eigenspace share − shuffled", share.taught - share.shuffled, _SHARE_MARGIN),
             above("eigenspace share − other orders", share.taught - share.other, _SHARE_MARGIN),
         ),

@@ -48,6 +48,7 @@ class Imprint:
             control=Estimate.of(self.control).value,
             requirements=(Requirement("gain", self.gain, bar),),
             n_samples=int(np.isfinite(self.gains).sum()),
+            more_samples="raise `random_orders`",
         )
 
 

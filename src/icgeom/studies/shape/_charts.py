@@ -46,10 +46,13 @@ def _draw_spread(panel: Panel, task: Measurements) -> None:
     for place, (condition, colour) in enumerate((("task", BLUE), ("control", GREY))):
         fits = task.single_fits(condition)
         spread = np.linspace(-0.22, 0.22, len(fits))
-        panel.add(x=place + spread, y=fits, mode="markers", marker={"color": colour, "size": 8, "opacity": 0.8})
+        draws = [f"draw {number}" for number in range(1, len(fits) + 1)]
+        marker = {"color": colour, "size": 8, "opacity": 0.8}
+        panel.add(x=place + spread, y=fits, mode="markers", marker=marker, hovertext=draws)
         pooled = task.fit(condition).value
         if not np.isnan(pooled):
-            panel.line([place - 0.3, place + 0.3], [pooled] * 2, "", VERMILION, width=2)
+            dash = {"symbol": "line-ew", "size": 72, "line": {"color": VERMILION, "width": 2}}
+            panel.add(x=[place], y=[pooled], mode="markers", marker=dash, hovertext=["pooled"])
             panel.label("pooled", place + 0.3, pooled, xanchor="left", font={"size": 10, "color": VERMILION})
 
 

@@ -85,7 +85,7 @@ class Transplant:
         text = f"What the context of {task} writes at a word drives the prediction"
         found = Comparison(own, placebo, beyond, "placebo", len(self.needed), self.obstacle)
         claim = found.claim("causal_context", text, "effect", figure="transplant")
-        return replace(claim, measure="effect of the transplant")
+        return replace(claim, measure="effect of the transplant", more_samples="raise `causal.placements`")
 
 
 def transplant_of(task: Measurements) -> Transplant | None:
