@@ -118,17 +118,13 @@ def _find_delimiter(lines: list[str], spaces_split: bool) -> str:
 def _split(number: int, line: str, delimiter: str, path: str | Path) -> Row:
     row = Row(number, [], line.strip().translate(_SHOW))
     line = " ".join(line.split()) if delimiter == " " else line
-    cells = _split_quoted(row, line, delimiter, path) if '"' in line else line.split(delimiter)
+    if '"' in line and re.search(rf'(^|{re.escape(delimiter)}) *"', _QUOTED.sub("q", line)):
+        raise fault(path, row, "a quotation mark is opened and not closed.")
+    try:
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except (csv.Error, ValueError) as error:
+        raise fault(path, row, f"cannot split it into cells ({error}).") from None
     row.cells.extend(map(str.strip, (cell.translate(_SHOW) for cell in cells) if "(" in line or "{" in line else cells))
     while row.cells and not row.cells[-1]:
         row.cells.pop()
     return row
-
-
-def _split_quoted(row: Row, line: str, delimiter: str, path: str | Path) -> list[str]:
-    if re.search(rf'(^|{re.escape(delimiter)}) *"', _QUOTED.sub("q", line)):
-        raise fault(path, row, "a quotation mark is opened and not closed.")
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except (csv.Error, ValueError) as error:
-        raise fault(path, row, f"cannot split it into cells ({error}).") from None
