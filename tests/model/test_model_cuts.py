@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from edit_samples import PLANE, STEP, crossed, edit_lists, transplants
-from plain_model import CANDIDATES, assert_close, assert_cuts, plain_pass, request_for, spy_on, token_ids, twins
+from plain_model import CANDIDATES, assert_close, assert_cuts, plain_pass, request_for, slow, spy_on, token_ids, twins
 from tiny_models import ARCHITECTURES, N_LAYERS, as_bridge, save_tiny_model, tiny_model
 
 from icgeom import causal
@@ -33,9 +33,9 @@ def pair(tmp_path_factory):
 @pytest.mark.parametrize(
     ("backend", "architecture"),
     [
-        *(("lens", name) for name in ARCHITECTURES),
+        *(slow("lens", name) if name in ("qwen3", "phi3") else ("lens", name) for name in ARCHITECTURES),
         ("nnsight", "llama"),
-        pytest.param("nnsight", "bloom", marks=pytest.mark.slow),
+        slow("nnsight", "bloom"),
     ],
 )
 def test_cuts_equal_separate_full_passes(pair, backend, architecture):
@@ -90,7 +90,7 @@ def test_edits_skip_the_blocks_below_them_and_share_the_word_before():
 
 @pytest.mark.parametrize(
     ("backend", "architecture"),
-    [*(("lens", name) for name in ("gpt2", "llama", "neox", "gemma2")), ("nnsight", "gpt2"), ("nnsight", "neox")],
+    [*(("lens", name) for name in ("gpt2", "llama", "neox", "gemma2")), ("nnsight", "gpt2"), slow("nnsight", "neox")],
 )
 def test_sites_are_read_and_patched_as_in_plain_transformers(pair, backend, architecture):
     model, hf = pair(backend, architecture)
