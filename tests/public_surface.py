@@ -37,7 +37,8 @@ def python_names():
     for module in map(import_module, MODULES):
         for name in module.__all__:
             value, path = getattr(module, name), f"{module.__name__}.{name}"
-            names[path] = parameters(value) if callable(value) else None
+            is_error = inspect.isclass(value) and issubclass(value, Exception)  # It has no signature.
+            names[path] = parameters(value) if callable(value) and not is_error else None
             if inspect.isclass(value):
                 for member in {*dir(value), *inspect.get_annotations(value)}:
                     found = getattr(value, member, None)
