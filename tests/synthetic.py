@@ -125,9 +125,9 @@ class World:
 
     def probing(self, request, case, rng):
         means = self.means(case)
-        rows = []
+        rows, words = [], [probe.ids for probe in request.cuts[0].probes[: len(means)]]
         for probe in request.cuts[0].probes:
-            activation = torch.tensor(means[request.candidates.tolist().index(*probe.ids)])
+            activation = torch.tensor(means[words.index(probe.ids)])
             for edit in probe.edits:
                 activation = edit.apply(activation)
             rows.append(activation.numpy()[self.read])
