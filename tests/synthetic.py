@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from icgeom import dull
 from icgeom._engine.config import config_and_folder
+from icgeom._engine.recording.audit import DullEngine, for_dull_models
 from icgeom._engine.recording.progress import Progress
 from icgeom._engine.recording.recorder import record
 from icgeom._engine.recording.units import Reading
@@ -142,3 +144,30 @@ def resolved(info, seed=0, **options):
 
 Typos = runpy.run_path(str(Path(__file__).parents[1] / "analyses" / "typos.py"))["Typos"]
 Steering = runpy.run_path(str(Path(__file__).parents[1] / "analyses" / "steering.py"))["Steering"]
+
+
+def dull_run(model, info, path, **options):
+    """A run folder with a dull model in the real one's place, with all three of its layers."""
+    studies = _with_built_ins(())
+    options = {"length": 400, "window": 200, "contexts": [200], "prompts": 8} | options
+    if "causal" in options:
+        options["causal"] = {"placements": 0} | options["causal"]
+    config, _ = config_and_folder({"tasks": {"it": options}, "figures": {"formats": []}}, {}, studies.schema)
+    task = resolve_task("it", config.tasks["it"], 0, replace(info, n_layers=3), studies)
+    task = replace(for_dull_models(task), options=task.options, layers=task.layers)
+    path.mkdir(exist_ok=True)
+    record(RunFolder(path), config, [task], studies, DullEngine(model, task.model), Progress(quiet=True))
+    return RunResult(RunFolder(path), studies)
+
+
+def several_steps(texts, candidates):
+    """No dull model: it holds where one to four steps over the pairs that it has seen lead, and predicts the first."""
+    held, weights = np.zeros((len(texts), dull.WIDTH)), np.zeros((len(texts), len(candidates)))
+    for row, text in enumerate(texts):
+        is_word = np.equal.outer(text, candidates).astype(np.float32)
+        counts = is_word[:-1].T @ is_word[1:]
+        steps, reached = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1), [is_word[-1]]
+        for _ in range(4):
+            reached.append(reached[-1] @ steps)
+        held[row], weights[row] = np.sum(reached, axis=0) @ dull.vectors(candidates), reached[1]
+    return held, weights

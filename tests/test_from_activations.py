@@ -67,7 +67,7 @@ def test_it_imports_no_torch(tmp_path):
     code = """
 import sys, numpy as np, icgeom
 prompts = lambda: [(np.random.rand(1, 40, 3), np.arange(40) % 5) for _ in range(2)]
-icgeom.from_activations("ring:5", prompts(), prompts())
+icgeom.from_activations("ring:5", prompts(), prompts(), audit=True)
 sys.exit("torch" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

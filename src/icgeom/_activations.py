@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Float, Int
 
-from icgeom import __version__, graphs
+from icgeom import __version__, dull, graphs
 from icgeom._arrays import as_float
 from icgeom._engine.config.options import LEAST_WORDS
 from icgeom._engine.hooks import study_name
@@ -43,6 +43,7 @@ def from_activations(
     task: Prompts,
     control: Prompts | None = None,
     window: int | None = None,
+    audit: bool | Sequence[dull.DullModel] = False,
     out: str | Path | None = None,
     studies: Sequence[object] = (),
 ) -> Results:
@@ -55,6 +56,7 @@ def from_activations(
             iterable will do, and only one prompt is held at a time.
         control: The same for each prompt with its words shuffled, in the same order.
         window: How many of each prompt's last positions are averaged. Default: all.
+        audit: Whether to try every claim on dull models that read the same nodes. A list adds your own, as for `run`.
         out: The folder to write. Default: `results/activations`.
         studies: Your own studies, as for `run`. Those that would ask the model for more are refused.
 
@@ -72,6 +74,7 @@ def from_activations(
         if hasattr(study, "conditions") or hasattr(study, "interventions"):
             raise InputError(f"The study {study_name(study)} asks a model for more, and there is none. Use `run`.")
     require_a_shape(shape := graphs.parse(graph), weights_suffice=True)
+    dull_models = dull.with_the_seven(audit) if audit is not False else []
     folder = RunFolder(out or Path("results", "activations"))
     folder.check_writable()
     with hold(folder.path):
@@ -83,7 +86,9 @@ def from_activations(
                     writer.add(condition, prompt)
                 except InputError as error:
                     raise InputError(f"Prompt {number} of `{condition}`, counted from 0: {error}") from None
-        folder.publish(writer.manifest([study_name(study) for study in studies]))
+        manifest = writer.manifest([study_name(study) for study in studies])
+        manifest.audit = {model.__name__: writer.as_read_by(model).manifest([]) for model in dull_models}
+        folder.publish(manifest)
         results = Results(folder.path, studies)
         results._write_report()
     return results
@@ -143,6 +148,15 @@ class _Writer:
         self._folder.write(key[:32], arrays)
         self.units[condition].append(key[:32])
         self._longest = max(self._longest, len(nodes))
+
+    def as_read_by(self, model: dull.DullModel) -> "_Writer":
+        """The same prompts in a dull model, to which each node is a token."""
+        writer = _Writer(self._folder, self._graph, self._window)
+        for condition, keys in self.units.items():
+            for nodes in (self._folder.read(key, "nodes")["nodes"] for key in keys):
+                layers, _ = dull.read(model, dull.every_start(nodes), np.arange(len(self._words)))
+                writer.add(condition, (layers[:2], nodes))
+        return writer
 
     def manifest(self, studies: list[str]) -> Manifest:
         if len(self.units["task"]) < 2:

@@ -2,7 +2,7 @@
 
 import os
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -12,14 +12,15 @@ from icgeom._engine.config import Config, ModelOptions, Source, config_and_folde
 from icgeom._engine.config.template import task_help
 from icgeom._engine.hooks import Studies
 from icgeom._engine.recording.cluster import ClusterEngine, connect
-from icgeom._engine.recording.engines import LocalEngine
+from icgeom._engine.recording.engines import LocalEngine, describe_model
 from icgeom._engine.recording.progress import Progress
-from icgeom._engine.recording.recorder import check_backend, check_folder, record
-from icgeom._engine.recording.sweeping import record_sweep
+from icgeom._engine.recording.recorder import check_backend, check_folder, record, record_audit
+from icgeom._engine.recording.sweeping import record_sweep, variants_of
 from icgeom._engine.store import RunFolder, SweepFolder, hold
 from icgeom._engine.tasks import resolve_task
 from icgeom._engine.tasks.resolving import graphs_read
 from icgeom._errors import InputError
+from icgeom._report.provenance import _set_only
 from icgeom._results import Results, SweepResults
 from icgeom.studies import _with_built_ins
 
@@ -33,6 +34,7 @@ def run(
     quiet: bool = False,
     label: str | None = None,
     studies: Sequence[object] = (),
+    audit: bool | Sequence[Callable] | None = None,
     **task_options: Any,
 ) -> Results:
     """Record what the folder `out` still lacks, then analyse it and write its report.
@@ -48,6 +50,8 @@ def run(
         label: Vouches that a loaded model is the one that had this label before. Without it, a model that icgeom
             did not load may have changed, so it is recorded afresh.
         studies: Your own studies, beside the built-in ones: see `icgeom.studies.Study`.
+        audit: Whether to try every claim on the dull models too. A list of your own, as `icgeom.dull` describes
+            them, adds those to the seven. Default: as the config says.
         **task_options: These apply to every task. `sampler` may also be an `icgeom.samplers.Sampler`.
 
         {task_options}
@@ -58,12 +62,12 @@ def run(
     Raises:
         ValueError: The config, the model or the folder cannot be used. The message names the cause.
     """
-    changes = {**task_options, **(overrides or {})}
+    changes = {**task_options, **_with_audit(overrides, audit)}
     if isinstance(model, str | os.PathLike):
         changes["model.name"], model = os.fspath(model), None
     if label is not None and model is None:
         raise InputError("`label` vouches for a loaded model. One given by name is known by its revision.")
-    every = _with_built_ins(studies)
+    every = _with_built_ins(studies, audit)
     settings, default_folder = config_and_folder(config, changes, every.schema)
     return run_config(settings, every, Path(out or default_folder), Progress(quiet), model, label)
 
@@ -71,6 +75,10 @@ def run(
 run.__doc__ = run.__doc__ and run.__doc__.replace(
     "{task_options}", textwrap.indent(task_help(_with_built_ins(()).schema), " " * 8).lstrip()
 )
+
+
+def _with_audit(overrides: Mapping[str, Any] | None, audit: object) -> dict[str, Any]:
+    return {**(overrides or {}), **({} if audit is None else {"audit": audit is not False})}
 
 
 def run_config(
@@ -100,6 +108,7 @@ def sweep(
     overrides: Mapping[str, Any] | None = None,
     quiet: bool = False,
     studies: Sequence[object] = (),
+    audit: bool | Sequence[Callable] | None = None,
 ) -> SweepResults:
     """Run a config's tasks on each of its models, word sets and seeds.
 
@@ -110,6 +119,7 @@ def sweep(
         overrides: Values by dotted key, as for `run`.
         quiet: Whether to print nothing.
         studies: Your own studies, as for `run`. The workers need no copy of them.
+        audit: As for `run`. The dull models run here, and not on the workers.
 
     Returns:
         The models side by side. One that fails does not stop the rest, and is named in `failures`.
@@ -117,8 +127,8 @@ def sweep(
     Raises:
         ValueError: The config or the folder cannot be used, or no scheduler answers.
     """
-    every = _with_built_ins(studies)
-    settings, default_folder = config_and_folder(config, overrides or {}, every.schema)
+    every = _with_built_ins(studies, audit)
+    settings, default_folder = config_and_folder(config, _with_audit(overrides, audit), every.schema)
     return sweep_config(settings, every, Path(out or default_folder), Progress(quiet), scheduler)
 
 
@@ -135,6 +145,27 @@ def sweep_config(
         engine = partial(ClusterEngine, client=client) if client else LocalEngine
         record_sweep(folder, config, studies, partial(engine, say=progress.say), progress)
         return _reported(SweepResults(out, studies.outside), progress)
+
+
+def audit_finished(folder: RunFolder) -> None:
+    """Add the audit to a finished run. Its prompts are made again, which needs the tokenizer and no weights."""
+    manifest, studies = folder.manifest(), _with_built_ins(())
+    try:
+        if manifest.format < 2 or manifest.studies or not manifest.config:
+            raise InputError("It has format 1, or took studies or activations that only Python can give.")
+        config, _ = config_and_folder(_set_only(manifest.config), {}, studies.schema)
+        options = config.tasks | {name: each for name, (_, each) in variants_of(config).items()}
+        info = describe_model(config.model)
+        tasks = [resolve_task(name, options[name], each.seed, info, studies) for name, each in manifest.tasks.items()]
+        for task in tasks:
+            for index, key in enumerate(manifest.tasks[task.name].conditions["task"].units):
+                stored = folder.read(key, "token_ids")["token_ids"]
+                if task.prompt(task.conditions["task"], index).ids.tolist() != stored.tolist():
+                    raise InputError(f"Its config now gives other prompts for {task.name}, as when a file has changed.")
+    except InputError as error:
+        raise InputError(f"{folder.path} cannot be audited as it is. {error} Repeat the run with `audit` on.") from None
+    with hold(folder.path):
+        record_audit(folder, config, tasks, studies, Progress(quiet=False))
 
 
 def _reported(results: Any, progress: Progress) -> Any:

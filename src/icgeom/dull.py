@@ -5,21 +5,28 @@ so far, filled up on the left with −1. It returns the activations at each row'
 128, and a weight for each of the `candidates` as the next token, [text, candidate]. The weights are scaled to sum
 to 1, and zeros predict nothing. A word is always one token, and the text `between` words is left out.
 
-The strengths are fixed, near where each model gains most on rings, lines, grids and trees.
+The strengths of the seven lie near where each gains most on rings, lines, grids and trees.
 """
 
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
+
+from icgeom._errors import InputError
 
 __all__ = ["bag", "blind", "copier", "counter", "mixer", "recency", "reservoir", "vectors"]
 
 WIDTH = 128
+_TOKENS_AT_ONCE = 2**21
 Texts = Int[np.ndarray, "text token"]
 Candidates = Int[np.ndarray, " candidate"]
 Response = tuple[Float[np.ndarray, "text d"], Float[np.ndarray, "text candidate"]]
+DullModel = Callable[[Texts, Candidates], Response]
 
 
 @cache
@@ -39,20 +46,17 @@ def vectors(tokens: ArrayLike) -> Float[np.ndarray, "... d"]:
     return np.array([_vector(token) for token in distinct.tolist()], np.float32).reshape(-1, WIDTH)[places]
 
 
-@cache
+@lru_cache(maxsize=16)
 def _random(rows: int) -> Float[np.ndarray, "row d"]:
     return np.random.default_rng([0, 1]).standard_normal((rows, WIDTH), np.float32) / WIDTH**0.5
-
-
-def _no_prediction(texts: Texts, candidates: Candidates) -> Float[np.ndarray, "text candidate"]:
-    return np.zeros((len(texts), len(candidates)))
 
 
 def _word_and(others: Texts, strength: float, texts: Texts, candidates: Candidates) -> Response:
     """Hold the word and the mean vector of `others`, in which −1 is no token, and predict those others."""
     rows, places = np.nonzero(others >= 0)
     tokens, columns = np.unique(others[rows, places], return_inverse=True)
-    counts = np.bincount(rows * len(tokens) + columns, minlength=len(texts) * len(tokens)).reshape(len(texts), -1)
+    counts = np.zeros((len(texts), len(tokens)), np.float32)
+    np.add.at(counts, (rows, columns), np.float32(1))
     weights = strength * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     return vectors(texts[:, -1]) + weights @ vectors(tokens), weights @ np.equal.outer(tokens, candidates)
 
@@ -60,12 +64,12 @@ def _word_and(others: Texts, strength: float, texts: Texts, candidates: Candidat
 def blind(texts: Texts, candidates: Candidates) -> Response:
     """A model blind to context. It holds the word, and its position as a slow drift."""
     drift = _random(texts.shape[1]).cumsum(axis=0)[(texts >= 0).sum(axis=1) - 1]
-    return vectors(texts[:, -1]) + 0.2 * drift, _no_prediction(texts, candidates)
+    return vectors(texts[:, -1]) + 0.2 * drift, np.zeros((len(texts), len(candidates)))
 
 
 def mixer(texts: Texts, candidates: Candidates) -> Response:
     """A mixer of adjacent words. It holds the word and the one before, and predicts nothing."""
-    return copier(texts, candidates)[0], _no_prediction(texts, candidates)
+    return copier(texts, candidates)[0], np.zeros((len(texts), len(candidates)))
 
 
 def copier(texts: Texts, candidates: Candidates) -> Response:
@@ -82,7 +86,7 @@ def bag(texts: Texts, candidates: Candidates) -> Response:
 def recency(texts: Texts, candidates: Candidates) -> Response:
     """A tally of recent visits. One direction holds how often the word was among the last 300. It predicts nothing."""
     visits = (texts[:, -300:] == texts[:, -1:]).sum(axis=1, keepdims=True)
-    return vectors(texts[:, -1]) + 3 * np.log1p(visits) * _random(1), _no_prediction(texts, candidates)
+    return vectors(texts[:, -1]) + 3 * np.log1p(visits) * _random(1), np.zeros((len(texts), len(candidates)))
 
 
 def reservoir(texts: Texts, candidates: Candidates) -> Response:
@@ -90,10 +94,60 @@ def reservoir(texts: Texts, candidates: Candidates) -> Response:
     state = np.zeros((len(texts), WIDTH), np.float32)
     for inputs in vectors(texts[:, -16:].T):
         state = np.tanh(0.9 * state @ _random(WIDTH) + 2 * inputs)
-    return state / 2, _no_prediction(texts, candidates)
+    return state / 2, np.zeros((len(texts), len(candidates)))
 
 
 def counter(texts: Texts, candidates: Candidates) -> Response:
     """A bigram counter. It holds the word and the mean of those that have followed it, and predicts them."""
     followers = np.where(texts[:, :-1] == texts[:, -1:], texts[:, 1:], -1)
     return _word_and(followers, 2, texts, candidates)
+
+
+# What a report calls each, in the order in which it names them: the least dull first.
+LABELS = {
+    "counter": "a bigram counter",
+    "bag": "a bag of recent words",
+    "copier": "a copier of the word before",
+    "mixer": "a mixer of adjacent words",
+    "recency": "a tally of recent visits",
+    "reservoir": "an untrained recurrent net",
+    "blind": "a model blind to context",
+}
+
+
+def with_the_seven(audit: bool | Sequence[DullModel] | None) -> list[DullModel]:
+    """The models that an `audit` argument means. A user's are tried, so that a fault shows before any real work."""
+    own: Sequence[Any] = audit if isinstance(audit, list | tuple) else [] if isinstance(audit, bool | None) else [None]
+    names = [*(getattr(model, "__name__", None) for model in own), *LABELS]
+    if not all(map(callable, own)) or None in names or len(set(names)) < len(names):
+        raise InputError("`audit` takes True, False, or a list of further dull models: functions with distinct names.")
+    for model in own:
+        read(model, every_start(np.arange(40) % 3), np.arange(3))
+    return [*own, counter, bag, copier, mixer, recency, reservoir, blind]
+
+
+def every_start(ids: Int[np.ndarray, " token"]) -> Texts:
+    """Row i holds the tokens up to i. It is a view, and takes no memory."""
+    return sliding_window_view(np.append(np.full(len(ids), -1), ids).astype(np.int32), len(ids))[1:]
+
+
+def read(model: DullModel, texts: Texts, candidates: Candidates) -> tuple[Float[np.ndarray, "3 text d"], np.ndarray]:
+    """Three layers, and the weights. Layer 0 holds the word alone, and layer 1 what the model makes of it.
+
+    Layer 2 is the same again, so that a patch at layer 1 is not one of the logits.
+    """
+    layers, weights = np.zeros((3, len(texts), WIDTH), np.float32), np.zeros((len(texts), len(candidates)), np.float32)
+    layers[0], step = vectors(texts[:, -1]), max(1, _TOKENS_AT_ONCE // texts.shape[1])
+    for some in (slice(start, start + step) for start in range(0, len(texts), step)):
+        held, predicted = map(np.asarray, model(texts[some], candidates))
+        fits = (
+            held.shape[:-1] == (len(texts[some]),) and held.shape[1] <= WIDTH and predicted.shape == weights[some].shape
+        )
+        if not (fits and np.isfinite(held).all() and np.isfinite(predicted).all() and (predicted >= 0).all()):
+            raise InputError(
+                f"The dull model {model.__name__} must return finite activations [text, up to {WIDTH}] and weights "
+                f"[text, candidate] of 0 or more. For {len(texts[some])} texts and {len(candidates)} candidates it "
+                f"gave the shapes {list(held.shape)} and {list(predicted.shape)}."
+            )
+        layers[1:, some, : held.shape[1]], weights[some] = held, predicted
+    return layers, weights

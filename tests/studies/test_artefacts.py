@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from hand_built import HandBuilt
+from synthetic import dull_run
 from tiny_models import tiny_model
 
 import icgeom
-from icgeom import geometry, graphs
+from icgeom import dull, geometry, graphs
 from icgeom.analysis._shares import Shares
 from icgeom.studies.priors._imprint import Imprint
 from icgeom.studies.transplant._effects import Transplant
@@ -28,7 +28,7 @@ def verdicts(claims):
 )
 def test_word_and_position_embeddings_alone_earn_nothing(tiny_info, tmp_path, graph, length):
     options = {"length": length, "window": min(length, 400), "contexts": [100], "prompts": 16}
-    run = HandBuilt(tiny_info, position=0.6).record(tmp_path, graph=graph, causal=TRANSPLANT, **options)
+    run = dull_run(dull.blind, tiny_info, tmp_path, graph=graph, causal=TRANSPLANT, **options)
     found = verdicts(run.claims)
     assert (found["structure"], found["beyond_mixing"]) == ("fails", "fails")
     assert "holds" not in found.values()
@@ -56,7 +56,7 @@ def test_a_gpt2_whose_blocks_write_nothing_earns_nothing(tiny_info, tmp_path):
 @pytest.mark.parametrize(("graph", "length"), [("grid:4x4", 400), pytest.param("grid:8x8", 2000, marks=slow)])
 def test_adding_the_previous_word_is_structure_and_no_more(tiny_info, tmp_path, graph, length):
     options = {"length": length, "window": length, "contexts": [], "causal": TRANSPLANT}
-    run = HandBuilt(tiny_info, previous=1).record(tmp_path, graph=graph, **options)
+    run = dull_run(dull.mixer, tiny_info, tmp_path, graph=graph, **options)
     found = verdicts(run.claims)
     assert (found["structure"], found["beyond_mixing"]) == ("holds", "fails")
     assert found["causal_context"] == "inconclusive"
@@ -67,7 +67,7 @@ def test_adding_the_previous_word_is_structure_and_no_more(tiny_info, tmp_path, 
 @pytest.mark.parametrize("sampler", ["walk", pytest.param("pairs", marks=slow)])
 def test_a_model_that_counts_is_beyond_mixing_and_its_context_is_causal(tiny_info, tmp_path, sampler):
     options = {"sampler": sampler, "context_alone": True, "causal": TRANSPLANT}
-    run = HandBuilt(tiny_info, counting=3).record(tmp_path, graph="ring:10", **options)
+    run = dull_run(dull.counter, tiny_info, tmp_path, graph="ring:10", **options)
     found, transplant = verdicts(run.claims), run.summary["tasks"]["it"]["transplant"]
     assert (found["learns"], found["causal_context"]) == ("holds", "holds")
     assert run.summary["tasks"]["it"]["context_alone_gain_interval"][0] > 0
@@ -89,7 +89,7 @@ def test_a_model_that_counts_is_beyond_mixing_and_its_context_is_causal(tiny_inf
 def test_nothing_causal_is_judged_after_the_last_block(tiny_info, tmp_path):
     causal = TRANSPLANT | {"placements": 5, "prompts": 5, "pairs": 10}
     options = {"length": 200, "contexts": [], "prompts": 5, "draws": 1, "context_alone": False}
-    run = HandBuilt(tiny_info, counting=3).record(tmp_path, graph="ring:6", layers=[2], causal=causal, **options)
+    run = dull_run(dull.counter, tiny_info, tmp_path, graph="ring:6", layers=[2], causal=causal, **options)
     reasons = [claim.reason for claim in run.claims if claim.id.startswith("causal")]
     assert reasons == ["layer 2 follows the last block, where a patch only edits the logits"] * 3
 

@@ -35,6 +35,7 @@ def calendar(case):
 
 def test_a_shape_that_grows_with_depth_and_context_passes(verdicts):
     found = verdicts({"graph": "ring:8"}, points=lambda case: taught_shape(case) * case.layer * (case.end > 200))
+    assert found.pop("reach") == "inconclusive", "the graph is too small"
     assert found == dict.fromkeys(
         ["learns", "structure", "shape", "single_draws", "depth", "context", "beyond_mixing"], "holds"
     )

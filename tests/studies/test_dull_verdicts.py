@@ -5,12 +5,11 @@ import itertools
 import networkx as nx
 import numpy as np
 import pytest
-from hand_built import HandBuilt, Recent
 from scipy import stats
-from synthetic import World, taught_shape
+from synthetic import World, dull_run, taught_shape
 
 import icgeom
-from icgeom import graphs, samplers
+from icgeom import dull, graphs, samplers
 from icgeom.analysis import Claim, Estimate, Requirement
 from icgeom.studies import learning, mixing, structure, switch
 
@@ -21,36 +20,44 @@ def claims_of(task, *studies):
     return {claim.id: claim for study in studies for claim in study.claims(task)}
 
 
-@pytest.mark.parametrize("span", [2, 10, 20])
+def bag_of_20(texts, candidates):
+    return dull.vectors(texts[:, -1]), (texts[:, -20:, None] == candidates).sum(axis=1) * (candidates != texts[:, -1:])
+
+
+@pytest.mark.parametrize("model", [dull.copier, dull.bag, bag_of_20])
 @pytest.mark.parametrize(("graph", "sampler"), [("grid:3x3", "walk"), ("ring:10", "non-backtracking")])
-def test_repeating_recent_words_is_accurate_and_is_not_learning(tiny_info, tmp_path, span, graph, sampler):
-    task = Recent(tiny_info, span=span).record(tmp_path, graph=graph, sampler=sampler, **SHORT).tasks["it"]
-    if span == 2:
+def test_repeating_recent_words_is_accurate_and_is_not_learning(tiny_info, tmp_path, model, graph, sampler):
+    task = dull_run(model, tiny_info, tmp_path, graph=graph, sampler=sampler, **SHORT).tasks["it"]
+    if model is dull.copier:
         assert task.accuracy().value > 0.95
     assert learning.learns(task).verdict == "fails"
     assert learning.learns(task).requirements[0].estimate.value == pytest.approx(0, abs=0.02)
 
 
-@pytest.mark.parametrize(("model", "verdict"), [(Recent, "fails"), (lambda info: HandBuilt(info, counting=3), "holds")])
+@pytest.mark.parametrize(("model", "verdict"), [(dull.copier, "fails"), (dull.counter, "holds")])
 def test_only_a_model_that_relearns_follows_a_switch(tiny_info, tmp_path, model, verdict):
     options = SHORT | {"graph": "ring:8", "switch": {"at": 30}, "window": 100}
-    task = model(tiny_info).record(tmp_path, **options).tasks["it"]
+    task = dull_run(model, tiny_info, tmp_path, **options).tasks["it"]
     ends = switch.numbers(task)["switch"]["accuracy"]["end"]
     assert ends["new"].low > ends["old"].high, "as read, both seem to"
     assert (claim := claims_of(task, switch)["switch"]).verdict == verdict, claim.reason
 
 
 def test_a_counter_learns_a_walk_that_mostly_stays(tiny_info, tmp_path):
-    task = HandBuilt(tiny_info, counting=3).record(tmp_path, graph="ring:6", stay=0.7, **SHORT).tasks["it"]
+    task = dull_run(dull.counter, tiny_info, tmp_path, graph="ring:6", stay=0.7, **SHORT).tasks["it"]
     assert task.accuracy().value < task.chance
     assert learning.learns(task).verdict == "holds"
 
 
 def test_the_accuracy_from_context_alone_equals_a_plain_loop(tiny_info, tmp_path):
-    task = HandBuilt(tiny_info, previous=1).record(tmp_path, graph="line:5", **SHORT | {"prompts": 2}).tasks["it"]
+    def arbitrary(texts, candidates):
+        held = dull.mixer(texts, candidates)[0]
+        return held, np.exp(held @ dull.vectors(candidates).T)
+
+    task = dull_run(arbitrary, tiny_info, tmp_path, graph="line:5", **SHORT | {"prompts": 2}).tasks["it"]
     scores = []
     for key in task.conditions["task"].units:
-        for table in task.folder.read(key, "crossed_probabilities")["crossed_probabilities"]:
+        for table in task.folder.read(key, "crossed_probabilities")["crossed_probabilities"].astype(float):
             for a, b in itertools.product(range(5), repeat=2):
                 left = [c for c in range(5) if c not in (a, b)]
                 weights = {c: table[a, b, c] / stats.gmean(np.delete(table[a, :, c], c)) for c in left}
@@ -75,8 +82,9 @@ def test_with_text_between_words_the_next_word_is_predicted_after_it(small_confi
 
 @pytest.mark.slow
 def test_counting_recent_visits_is_not_beyond_mixing(tiny_info, tmp_path):
-    model = Recent(tiny_info, span=300, predicts=False)
-    task = model.record(tmp_path, graph="ring:30", length=1400, contexts=[], prompts=12).tasks["it"]
+    task = dull_run(dull.recency, tiny_info, tmp_path, graph="ring:30", length=1400, contexts=[], prompts=12).tasks[
+        "it"
+    ]
     claim = claims_of(task, mixing)["beyond_mixing"]
     assert claim.value.value > 0.05, "its gain is above the bar"
     assert claim.verdict == "fails"
@@ -111,7 +119,7 @@ def test_only_samples_with_a_value_count(tiny_info, tmp_path):
     with_a_gain = int(np.isfinite(run.tasks["it"].shares().gains).sum())
     assert 0 < with_a_gain < 5
     for claim in run.claims:
-        if claim.id != "learns.it":
+        if claim.kind not in ("learns", "reach"):
             assert (claim.n_samples <= with_a_gain, claim.verdict) == (True, "inconclusive")
             assert f"in {8 - with_a_gain} of 8 samples too many words are missing" in claim.reason
 
@@ -135,9 +143,14 @@ def test_halves_that_barely_agree_give_no_share_and_say_so(tiny_info, tmp_path, 
 
 @pytest.mark.parametrize("graph", [graphs.ring(4), graphs.from_networkx(nx.star_graph(5))])
 def test_a_learner_whose_words_move_another_way_is_said_to(tiny_info, tmp_path, graph):
-    task = HandBuilt(tiny_info, counting=3).record(tmp_path, graph=graph, **SHORT).tasks["it"]
+    def counter(texts, candidates):
+        """It writes a word's followers in vectors of their own."""
+        (held, weights), word = dull.counter(texts, candidates), dull.vectors(texts[:, -1])
+        return word + 1.5 * np.roll(held - word, 1, axis=1), weights
+
+    task = dull_run(counter, tiny_info, tmp_path, graph=graph, **SHORT).tasks["it"]
     assert "another way" in next(structure.findings(task)), "though layer 0, which has no gain, is the best"
-    task = HandBuilt(tiny_info, counting=3).record(tmp_path, graph=graph, layers=[1, 2], **SHORT).tasks["it"]
+    task = dull_run(counter, tiny_info, tmp_path, graph=graph, layers=[1, 2], **SHORT).tasks["it"]
     claim = claims_of(task, structure)["structure"]
     assert (claim.verdict, claim.value.value < -0.1) == ("fails", True), claim.reason
     for text in (claim.reason, *structure.findings(task), *mixing.findings(task)):

@@ -23,6 +23,9 @@ def study_name(study: object) -> str:
 class Studies:
     built_in: Sequence[object]
     outside: Sequence[object] = ()
+    dull_models: Sequence[Any] = ()
+    # Whether they are put to a dull model, which may refuse what any study asks.
+    in_audit: bool = False
     failures: dict[str, str] = field(default_factory=dict, init=False)
 
     @property
@@ -38,10 +41,11 @@ class Studies:
     @contextmanager
     def guard(self, study: object) -> Iterator[None]:
         """Note a study's exception and go on, unless the fault is the user's config, folder or disk."""
+        forgiven: tuple[type[Exception], ...] = (InputError, *FORGIVEN) if self.in_audit else FORGIVEN
         try:
             yield
-        except FORGIVEN as error:
-            is_refusal = isinstance(error, InputError) and not self.is_outside(study)
+        except forgiven as error:
+            is_refusal = isinstance(error, InputError) and not (self.in_audit or self.is_outside(study))
             if is_refusal or isinstance(error, DamagedUnit) or getattr(error, "errno", None) == errno.ENOSPC:
                 raise
             frames = traceback.extract_tb(error.__traceback__)

@@ -3,11 +3,12 @@
 import inspect
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from icgeom._engine.hooks import Studies, as_list, study_name
-from icgeom._report.rulings import Ruling, paper_rulings, rulings_of
+from icgeom._report.rulings import Ruling, dull_words, paper_rulings, rulings_of
 from icgeom.analysis import Claim
 from icgeom.analysis._sweep import SweepResult
 from icgeom.analysis._verdicts import LEAST_SAMPLES
@@ -85,12 +86,20 @@ def _section(study: object, studies: Studies) -> Section:
     return Section(question, -1 if studies.is_outside(study) else getattr(study, "report_rank", None))
 
 
+def _earned_too(rulings: Sequence[Ruling], task: str) -> str:
+    """Names the dull models that earn all that the study found to hold in the task."""
+    holding = [claim for each in rulings for claim in each.claims if claim.task == task and claim.verdict == "holds"]
+    earners = Counter(name for claim in holding for name in claim.earned_by or ())
+    names = [name for name, count in earners.items() if count == len(holding)]
+    return f" That holds in {dull_words(names)} too." if names else ""
+
+
 def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task: str) -> list[str]:
     """A study's own sentences are about one run. Without them, its first claim speaks for it."""
     if (run := sweep.single) and hasattr(study, "findings"):
         with run.studies.guard(study):
             if said := [str(text) for text in as_list(study.findings(run.tasks[task]))]:
-                return said
+                return [said[0] + _earned_too(rulings, task), *said[1:]]
     return [ruling.sentence for ruling in rulings if ruling.claims[0].task == task][:1]
 
 

@@ -15,8 +15,9 @@ from icgeom._report.outline import Section, outline_of
 from icgeom._report.panels import COLUMNS, figure_rows
 from icgeom._report.picture import picture
 from icgeom._report.provenance import provenance, short_names, without_paths
-from icgeom._report.rulings import Ruling, shown, tally
+from icgeom._report.rulings import Ruling, audit_tally, shown, tally
 from icgeom._report.tables import (
+    audit_table,
     claim_blocks,
     claim_rows,
     claim_table,
@@ -30,6 +31,7 @@ from icgeom._report.terms import Glossary
 from icgeom.analysis import Claim
 from icgeom.analysis._differences import SAME_PROMPTS
 from icgeom.analysis._sweep import SweepResult
+from icgeom.dull import LABELS
 
 _MOST_NAMED = 4
 
@@ -119,11 +121,16 @@ class Report:
             "picture": drawn,
             "headline": outline.headline,
             "tally": tally(outline.claims),
+            "audit_tally": audit_tally(outline.claims),
+            "audit": audit_table(outline.rulings),
+            "dull_models": LABELS,
             "too_few": outline.too_few,
             "failures": outline.failures,
             "warnings": outline.warnings,
             "paper_terms": paper_terms,
-            "terms": glossary.new_in([*texts, *whys, *(text for _, text in outline.headline)]),
+            "terms": glossary.new_in(
+                [audit_tally(outline.claims), *texts, *whys, *(text for _, text in outline.headline)]
+            ),
             "claims": claim_table(sweep, outline.rulings),
             "summary": task_table(sweep),
             "settings": settings_table(sweep),

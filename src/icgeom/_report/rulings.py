@@ -11,6 +11,7 @@ from icgeom.analysis import Claim
 from icgeom.analysis._estimates import number
 from icgeom.analysis._run import claim_id
 from icgeom.analysis._sweep import Cell, SweepResult
+from icgeom.dull import LABELS
 
 VERDICTS = ("holds", "fails", "inconclusive")
 
@@ -20,10 +21,33 @@ def tally(claims: Iterable[Claim]) -> dict[str, int]:
     return {verdict: counts[verdict] for verdict in VERDICTS}
 
 
-def verdict_words(claims: Sequence[Claim]) -> str:
+def counted(verdicts: Sequence[str]) -> str:
     """Of one claim in one or several runs: "holds", or "holds in 3, fails in 1"."""
-    counts = {verdict: count for verdict, count in tally(claims).items() if count}
-    return ", ".join(f"{verdict} in {count}" if claims[1:] else verdict for verdict, count in counts.items())
+    counts = {verdict: verdicts.count(verdict) for verdict in VERDICTS if verdict in verdicts}
+    return ", ".join(f"{verdict} in {count}" if verdicts[1:] else verdict for verdict, count in counts.items())
+
+
+def dull_words(names: Sequence[str]) -> str:
+    labels = [LABELS.get(name, f"your dull model {name}") for name in names]
+    return f"{labels[0]} and {len(names) - 1} other dull models" if names[2:] else " and ".join(labels)
+
+
+def verdict_words(claims: Sequence[Claim]) -> str:
+    """With what the audit found where it holds: "holds, and so does a bigram counter"."""
+    words = counted([claim.verdict for claim in claims])
+    audits = [claim.audit for claim in claims if claim.verdict == "holds" and claim.audit is not None]
+    if earners := list(dict.fromkeys(name for audit in audits for name in audit if audit[name] == "holds")):
+        return f"{words}, and so {'do' if earners[1:] else 'does'} {dull_words(earners)}"
+    if undecided := list(dict.fromkeys(name for audit in audits for name in audit if audit[name] != "fails")):
+        return f"{words}, and no dull model is shown to, though it is open for {dull_words(undecided)}"
+    if audits:
+        return f"{words}, and {'no dull model does' if any(audits) else 'cannot be put to a dull model'}"
+    return words
+
+
+def audit_tally(claims: Iterable[Claim]) -> str:
+    earned = [bool(claim.earned_by) for claim in claims if claim.verdict == "holds" and claim.audit]
+    return f"A dull model earns {sum(earned)} of the {len(earned)} that hold and could be put to one." if earned else ""
 
 
 def span(values: Iterable[float]) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from icgeom._engine.store import plain
-from icgeom._report.rulings import Ruling, shown, verdict_words
+from icgeom._report.rulings import Ruling, counted, shown, verdict_words
 from icgeom.analysis._differences import paired_differences, settings
 from icgeom.analysis._estimates import number
 from icgeom.analysis._measures import plane_label
@@ -85,6 +85,17 @@ def paired_table(sweep: SweepResult) -> Table:
     return Table(["run", "task", "measure", "in this run", "in the first", "difference"], rows)
 
 
+def audit_table(rulings: Sequence[Ruling]) -> Table | None:
+    """Claims × dull models."""
+    names = list(dict.fromkeys(name for ruling in rulings for claim in ruling.claims for name in claim.audit or ()))
+    rows = []
+    for ruling in rulings:
+        own, audits = [claim.verdict for claim in ruling.claims], [claim.audit or {} for claim in ruling.claims]
+        cells = [counted(own), *(counted([audit[name] for audit in audits if name in audit]) for name in names)]
+        rows.append([ruling.claims[0].text, *(cell.replace("inconclusive", "open") or "not put" for cell in cells)])
+    return Table(["claim", "real model", *names], rows) if names else None
+
+
 def claim_rows(sweep: SweepResult) -> list[dict[str, Any]]:
     return [
         ({} if sweep.single else cell.place)
@@ -92,6 +103,7 @@ def claim_rows(sweep: SweepResult) -> list[dict[str, Any]]:
         | claim.value._asdict()
         | {"control_name": claim.control_label, "control": claim.control, "rule": claim.rule, "reason": claim.reason}
         | {"samples": claim.n_samples, "samples_needed": claim.samples_needed, "p_value": claim.p_value}
+        | ({} if claim.audit is None else {"earned_by": " ".join(claim.earned_by or ()) if claim.audit else "not put"})
         for cell in sweep.cells
         for claim in cell.claims
     ]

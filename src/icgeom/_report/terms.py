@@ -19,6 +19,7 @@ _TERMS = {
     "window": "The last words of a prompt, over which each word's activations are averaged.",
     "prior": "The order that the words had before the prompt, such as the calendar's for weekdays.",
     "probe": "A word or two added after a prompt, to read what the model makes of them there.",
+    "dull model": "A few lines of code that read the same prompts, and know at most which word followed which.",
     "held out": "Scored at a layer that other prompts chose, so that the choice cannot flatter it.",
 }
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from icgeom._engine.hooks import Studies, as_list, study_name, unclaimed
-from icgeom._engine.store import RunFolder, json_text, plain
+from icgeom._engine.store import Manifest, RunFolder, json_text, plain
 from icgeom._errors import InputError
 from icgeom.analysis._families import told_apart
 from icgeom.analysis._format_1 import opened
@@ -29,8 +29,8 @@ def claim_id(kind: str, task: str) -> str:
 
 
 class RunResult:
-    def __init__(self, folder: RunFolder, studies: Studies) -> None:
-        self.folder, self.manifest, self.studies = folder, folder.manifest(), replace(studies)
+    def __init__(self, folder: RunFolder, studies: Studies, manifest: Manifest | None = None) -> None:
+        self.folder, self.manifest, self.studies = folder, manifest or folder.manifest(), replace(studies)
         self.studies.failures.update(self.manifest.failures)
         entries, model = self.manifest.tasks, self.manifest.model
         self.tasks = {name: opened(name, entry, folder, model) for name, entry in entries.items()}
@@ -58,7 +58,16 @@ class RunResult:
                 self.authors[named.task, named.kind] = study
 
         self._by_task("claims", collect)
-        return list(claims.values())
+        audit: dict[str, dict[str, str]] = {}
+        for name, manifest in self.manifest.audit.items():
+            run = RunResult(self.folder, replace(self.studies, in_audit=True), manifest)
+            for claim in run.claims:
+                # A study that could not record what it wanted may still give a claim, which would say nothing.
+                if study_name(run.authors[claim.task, claim.kind]) not in manifest.failures:
+                    audit.setdefault(claim.id, {})[name] = claim.verdict
+        return [
+            replace(each, audit=audit.get(each.id, {}) if self.manifest.audit else None) for each in claims.values()
+        ]
 
     @cached_property
     def paper_numbers(self) -> dict[str, int]:

@@ -69,6 +69,7 @@ class Claim:
         more_samples: How to get more samples, for the `reason` of a claim that has too few.
         kind: The `id` that its study gave it. A run sets this.
         task: The name of the task that it is about. A run sets this.
+        audit: Its verdict in each dull model that it could be put to, or None without an audit. A run sets this.
 
     Example:
         >>> gain = Estimate(0.3, 0.2, 0.4)
@@ -91,6 +92,7 @@ class Claim:
     more_samples: str = field(default="use more `prompts`, and `draws` if it is set", kw_only=True)
     kind: str = field(default="", kw_only=True)
     task: str = field(default="", kw_only=True)
+    audit: dict[str, str] | None = field(default=None, kw_only=True, hash=False)
 
     def __post_init__(self) -> None:
         # Here, so that a slip is its study's failure and never the report's.
@@ -168,6 +170,11 @@ class Claim:
         """About how many samples would settle an inconclusive claim, if any number would."""
         return self._judgement()[2]
 
+    @property
+    def earned_by(self) -> list[str] | None:
+        """The dull models in which it holds. None without an audit, or if it cannot be put to them."""
+        return [name for name, verdict in self.audit.items() if verdict == "holds"] if self.audit else None
+
     def summary(self) -> dict[str, Any]:
         """The claim as `summary.json` has it."""
         return {
@@ -193,6 +200,7 @@ class Claim:
             "samples": self.n_samples,
             "samples_needed": self.samples_needed,
             "figure": self.figure,
+            **({} if self.audit is None else {"earned_by": self.earned_by, "audit": self.audit}),
         }
 
 

@@ -35,6 +35,7 @@ Overrides = Annotated[
         help="Override any option: tasks.grid.window=300, or prompts=8 for all tasks. May be repeated.",
     ),
 ]
+Audit = Annotated[bool | None, typer.Option(help="Also try every claim on dull models. Default: the config's.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what the work needs, and load no weights.")]
 
 
@@ -88,9 +89,10 @@ def run(
     dtype: Dtype = None,
     overrides: Overrides = None,
     dry_run: DryRun = False,
+    audit: Audit = None,
 ) -> None:
     """Record, analyse and draw. The same command resumes an interrupted run."""
-    flags = {"model.name": model, "model.device": device, "model.dtype": dtype, "graph": graph}
+    flags = {"model.name": model, "model.device": device, "model.dtype": dtype, "graph": graph, "audit": audit}
     settings, folder, studies = _configured(config, flags | {"words": words and _word_source(words)}, overrides)
 
     from icgeom._engine.recording.progress import Progress
@@ -116,9 +118,11 @@ def sweep(
     dtype: Dtype = None,
     overrides: Overrides = None,
     dry_run: DryRun = False,
+    audit: Audit = None,
 ) -> None:
     """Compare models, word sets and seeds. Exits with 1 if a model failed."""
-    settings, folder, studies = _configured(config, {"model.device": device, "model.dtype": dtype}, overrides)
+    flags = {"model.device": device, "model.dtype": dtype, "audit": audit}
+    settings, folder, studies = _configured(config, flags, overrides)
 
     from icgeom._engine.recording.progress import Progress
     from icgeom._running import sweep_config
@@ -140,6 +144,7 @@ def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
     others: Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Further runs, to compare.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for a comparison of runs.")] = None,
+    audit: Annotated[bool, typer.Option("--audit", help="Try every claim on dull models first.")] = False,
 ) -> None:
     """Analyse and draw a folder again, or compare runs as a sweep does. Needs no model."""
     from icgeom._engine.store import SweepFolder
@@ -154,6 +159,13 @@ def report(
             warn(f"The folder held other results. They are kept in {earlier}.")
         folder = out
     results = SweepResults(folder) if SweepFolder(folder).record_path.exists() else Results(folder)
+    if audit:
+        from icgeom._running import audit_finished
+
+        for run in results._sweep.runs.values():
+            if not run.manifest.audit:
+                audit_finished(run.folder)
+        results = type(results)(folder)
     for notice in results.write_report():
         warn(notice)
     print_results(results)

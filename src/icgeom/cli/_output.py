@@ -10,7 +10,7 @@ from rich import box, table
 from rich.console import Console
 
 from icgeom._report.outline import outline_of
-from icgeom._report.rulings import verdict_words
+from icgeom._report.rulings import audit_tally, counted, verdict_words
 from icgeom._report.tables import Table
 
 if TYPE_CHECKING:
@@ -40,11 +40,14 @@ def print_results(results: "Results | SweepResults", said: Collection[str] = ())
     for warning in itertools.chain(*outline.warnings.values()):
         if not warning.endswith(tuple(said)):
             warn(f"warning: {warning}")
-    verdicts = [verdict_words(ruling.claims) for ruling in outline.rulings]
+    verdicts = [counted([claim.verdict for claim in ruling.claims]) for ruling in outline.rulings]
     width = min(max(map(len, verdicts), default=0), _LIST_WIDTH // 2) + 2
     for verdict, ruling in zip(verdicts, outline.rulings, strict=True):
         line = f"{verdict:{width - 2}}  {ruling.claims[0].text}"
+        line += f" ({words})" if (words := verdict_words(ruling.claims)) != verdict else ""
         print(textwrap.fill(line, _LIST_WIDTH, subsequent_indent=" " * width, break_on_hyphens=False))
+    if audited := audit_tally(outline.claims):
+        print(f"\n{audited}")
     if outline.too_few:
         print(f"\n{outline.too_few} of the verdicts have under five samples, which can decide nothing.")
     print(f"\nThe reasons, numbers and figures: {results.path / 'report.html'}")

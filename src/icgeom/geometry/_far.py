@@ -20,8 +20,8 @@ def _far_weights(
     is_far = (graph.hop_distances >= _LEAST_HOPS) & np.outer(kept, kept)
     vectors = _cut(basis, kept)
     shape, rank = is_far * (vectors @ vectors.T), vectors.any(axis=0).sum()
-    # Least squares: take from P whatever a term for each node, u[i] + u[j], can explain.
-    own = np.linalg.lstsq(np.diag(is_far.sum(axis=1)) + is_far, shape.sum(axis=1))[0]
+    # Least squares: take from P whatever a term for each node, u[i] + u[j], can explain. The ridge settles ties.
+    own = np.linalg.solve(np.diag(is_far.sum(axis=1) + 1e-10) + is_far, shape.sum(axis=1))
     rest = shape - is_far * np.add.outer(own, own)
     scale, length = rank * (1 - rank / max(1, kept.sum() - 1)), np.linalg.norm(rest)
     if not 0 < scale < _MOST_TIMES_AS_NOISY * np.sqrt(rank) * length:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import Any, Protocol
 
+from icgeom import dull
 from icgeom._engine.config.options import Options, option
 from icgeom._engine.hooks import Studies, study_name
 from icgeom._engine.recording.lab import Lab
@@ -31,6 +32,7 @@ _BUILT_IN = (
     "shape",
     "priors",
     "mixing",
+    "reach",
     "corners",
     "rivals",
     "transplant",
@@ -111,7 +113,7 @@ class Study(Protocol):
         """Sentences on what the prompts of `task` show before any model runs."""
 
 
-def _with_built_ins(outside: Sequence[object]) -> Studies:
+def _with_built_ins(outside: Sequence[object], audit: Any = None) -> Studies:
     built_in = [import_module(f"icgeom.studies.{name}") for name in _BUILT_IN]
     names = list(_BUILT_IN)
     hooks = [hook for hook in vars(Study) if not hook.startswith("_")]
@@ -125,4 +127,4 @@ def _with_built_ins(outside: Sequence[object]) -> Studies:
             raise InputError(f"{study!r} is no study: it has none of the methods {', '.join(hooks)}.")
         if names.count(name) > 1:
             raise InputError(f"Two studies are called {name!r}. Give one another `name`.")
-    return Studies(built_in, tuple(outside))
+    return Studies(built_in, tuple(outside), dull.with_the_seven(audit))

@@ -1,5 +1,7 @@
 """What the word swap and the transplant patch, which is known before any weights load."""
 
+from typing import Self
+
 from pydantic import NonNegativeInt, PositiveInt
 
 from icgeom.analysis import Measurements, Task
@@ -28,6 +30,13 @@ class PatchingOptions(Options):
     @property
     def needs_one_draw(self) -> bool:
         return self.causal is not None
+
+    def for_dull_models(self) -> Self:
+        # No claim rests on the other layers or on the ablations, and a basis has the real model's width.
+        own = {"layers": [], "ablation_prompts": 0, "bases": None, "bases_layer": None}
+        return (
+            super().for_dull_models().model_copy(update={"causal": self.causal and self.causal.model_copy(update=own)})
+        )
 
 
 def patched_prompts(task: Task) -> dict[str, tuple[int, int]]:

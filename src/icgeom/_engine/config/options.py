@@ -62,6 +62,10 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
+    def for_dull_models(self) -> Self:
+        """The task's options in an audit. A study may change here what fits only the real model, after `super()`."""
+        return self
+
 
 class ModelOptions(Options):
     name: str = option(DEFAULT_MODEL, "A Hugging Face name or a local folder.", min_length=1)
@@ -265,6 +269,7 @@ class SweepOptions(Options):
 
 class Config(Options):
     seed: Index = option(0, "Seeds every draw, prompt and control.")
+    audit: bool = option(False, "Also tries every claim on dull models, such as a bigram counter.", True)
     model: ModelOptions = ModelOptions()
     tasks: dict[str, TaskOptions] = Field(min_length=1)
     figures: FigureOptions = FigureOptions()

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from importlib import metadata
 
@@ -14,6 +15,7 @@ import xarray as xr
 
 from icgeom._engine.config import Config
 from icgeom._engine.hooks import Studies, study_name
+from icgeom._engine.recording.audit import DullEngine, for_dull_models
 from icgeom._engine.recording.costs import REPORT_BYTES, require_memory, require_space, stored_bytes, task_cost
 from icgeom._engine.recording.engines import Engine
 from icgeom._engine.recording.lab import Lab
@@ -70,8 +72,33 @@ def record(
     folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, engine: Engine, progress: Progress
 ) -> None:
     """Fill a folder that the caller holds, and make the result its current run."""
-    info = engine.info
-    model_key, outputs = _model_key(engine, progress), folder.outputs()
+    outputs = folder.outputs()
+    if earlier := folder.publish(manifest := _recorded(folder, config, tasks, studies, engine, progress)):
+        progress.say(f"The folder held other results. They are kept in {earlier}.")
+    prompts = {f"prompts/{task.name}.jsonl": "".join(_prompt_lines(task, manifest.tasks[task.name])) for task in tasks}
+    for notice in outputs.write(prompts):
+        progress.say(notice)
+    if config.audit:
+        record_audit(folder, config, tasks, studies, progress)
+
+
+def record_audit(
+    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, progress: Progress
+) -> None:
+    """Add the audit to the current run of a folder that the caller holds."""
+    tasks, audit = [for_dull_models(task) for task in tasks], {}
+    for model in studies.dull_models:
+        progress.say(f"Audit: {model.__name__}")
+        engine, own = DullEngine(model, tasks[0].model), replace(studies, in_audit=True)
+        audit[model.__name__] = _recorded(folder, config, tasks, own, engine, Progress(quiet=True))
+    manifest = folder.manifest()
+    folder.publish(manifest.model_copy(update={"audit": audit, "config": manifest.config | {"audit": True}}))
+
+
+def _recorded(
+    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, engine: Engine, progress: Progress
+) -> Manifest:
+    info, model_key = engine.info, _model_key(engine, progress)
     ignored = ignored_options(tasks, studies, engine)
     for text in ignored:
         progress.say(f"warning: {text}")
@@ -100,7 +127,7 @@ def record(
         d_model=info.d_model,
         label=engine.label,
     )
-    manifest = Manifest(
+    return Manifest(
         model=model,
         tasks=entries,
         figure_formats=list(config.figures.formats),
@@ -113,11 +140,6 @@ def record(
         studies=[study_name(study) for study in studies.outside],
         failures=studies.failures,
     )
-    if earlier := folder.publish(manifest):
-        progress.say(f"The folder held other results. They are kept in {earlier}.")
-    prompts = {f"prompts/{task.name}.jsonl": "".join(_prompt_lines(task, entries[task.name])) for task in tasks}
-    for notice in outputs.write(prompts):
-        progress.say(notice)
 
 
 def _add_conditions(study: object, lab: Lab) -> None:

@@ -19,6 +19,7 @@ from icgeom.model._interface import Backend
 
 # Raise this whenever the same unit would give other numbers, so that older files are not reused.
 METHOD = 2
+_MOST_SHARED = 64
 
 
 def request_content(request: Request) -> Iterator[object]:
@@ -121,6 +122,8 @@ def _crossed_cut(task: Task, prompt: Prompt, place: int, firsts: Sequence[int]) 
 
 
 def reading(task: Task, condition: Condition, index: int) -> Reading:
+    if task._readings and (id(condition), index) in task._readings:
+        return task._readings[id(condition), index][0]
     prompt = task.prompt(condition, index)
     places = task.cut_places(prompt) if condition.crossed else ()
     firsts = [task.first_words(index, number) for number in range(len(places))]
@@ -138,4 +141,7 @@ def reading(task: Task, condition: Condition, index: int) -> Reading:
         predictions=prompt.predictions,
         cuts=map(partial(_crossed_cut, task, prompt), places, firsts),
     )
-    return Reading(request, prompt.nodes, firsts)
+    made = Reading(request, prompt.nodes, firsts)
+    if task._readings is not None and index < _MOST_SHARED:
+        task._readings[id(condition), index] = made, condition  # Kept, so that its id stays its own.
+    return made

@@ -52,6 +52,9 @@ def unit_bytes(arrays: xr.Dataset) -> memoryview:
     """A netCDF file of plain numbers. xarray would spend longer on the axes than a small model takes to run."""
     content = io.BytesIO()
     with h5py.File(content, "w", track_order=True) as file:
+        if arrays.attrs.get("bare"):  # The audit's units are many and small, and axes would take most of the time.
+            file.update({name: variable.values for name, variable in arrays.variables.items()})
+            arrays = xr.Dataset()
         for axis, size in arrays.sizes.items():
             if axis in arrays.coords:
                 file.create_dataset(axis, data=arrays[axis].values).make_scale(axis)

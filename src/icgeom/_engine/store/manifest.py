@@ -154,6 +154,8 @@ class Manifest(BaseModel):
     # The outside studies that took part, by name only, and why any study's part is missing.
     studies: list[str] = []
     failures: dict[str, str] = {}
+    # The same run on each dull model, by its name. Their units lie among the real model's.
+    audit: dict[str, Self] = {}
     # The name by which sweeps know these results. Once stored, it is never worked out again.
     work: str = ""
 
@@ -168,7 +170,7 @@ class Manifest(BaseModel):
 
     @property
     def units(self) -> list[str]:
-        return list(dict.fromkeys(re.findall(r'"([0-9a-f]{32})"', self.model_dump_json(include={"tasks"}))))
+        return list(dict.fromkeys(re.findall(r'"([0-9a-f]{32})"', self.model_dump_json(include={"tasks", "audit"}))))
 
     def has_same_results(self, other: Self) -> bool:
         return self.model_dump(include={"model", "tasks"}) == other.model_dump(include={"model", "tasks"})

@@ -120,6 +120,8 @@ class Task:
     length: int
     contexts: tuple[int, ...]
     conditions: dict[str, Condition]
+    # The dull models share each prompt's request, which takes longer to build than they take to read it.
+    _readings: dict[Any, Any] | None = field(default=None, repr=False)
     _outside_authors: dict[str, object] = field(default_factory=dict, repr=False)
 
     def variant(self, name: str, *, controlled: bool = True, **changes: Any) -> dict[str, Condition]:
