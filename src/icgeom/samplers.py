@@ -6,11 +6,12 @@ from typing import ClassVar, Protocol, runtime_checkable
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
 
-__all__ = ["Balanced", "NonBacktracking", "Pairs", "Sampler", "Walk", "generator"]
+__all__ = ["Balanced", "NonBacktracking", "Pairs", "Sampler", "Walk", "beliefs", "generator"]
 
 
 def generator(seed: int, *purpose: object) -> np.random.Generator:
@@ -22,6 +23,29 @@ def generator(seed: int, *purpose: object) -> np.random.Generator:
     """
     digest = hashlib.sha256("|".join(map(str, (seed, *purpose))).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))
+
+
+def beliefs(transitions: ArrayLike, emissions: ArrayLike, words: ArrayLike) -> Float[np.ndarray, "*batch place node"]:
+    """The exact filter of a hidden Markov process: after each word, the chance that each node emitted it.
+
+    Formula: after the word w, b′ ∝ (b M) ⊙ E[:, w]. The first node is uniformly chosen.
+
+    Args:
+        transitions: M [from, to], the chance of each step.
+        emissions: E [node, word], each node's chance of each word.
+        words: [..., place], as columns of `emissions`.
+
+    Example:
+        >>> mess3 = 0.05 + 0.85 * np.eye(3), 0.075 + 0.775 * np.eye(3)
+        >>> beliefs(*mess3, [0, 0, 1]).round(3).tolist()
+        [[0.85, 0.075, 0.075], [0.975, 0.013, 0.013], [0.54, 0.423, 0.037]]
+    """
+    found, expected = np.array(emissions, dtype=float).T[np.asarray(words)], 1.0
+    for belief in np.moveaxis(found, -2, 0):
+        belief *= expected + 1e-12  # Shuffled words can be impossible. The filter then starts afresh.
+        belief /= belief.sum(axis=-1, keepdims=True)
+        expected = belief @ np.asarray(transitions)
+    return found
 
 
 @runtime_checkable

@@ -144,9 +144,9 @@ def test_an_edge_list_that_names_the_words_places_them(make, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"words": ["a", "b"]}, "16 nodes, but there are only 2"),
+        ({"words": ["a", "b"]}, "needs 16 words, but there are only 2"),
         ({"graph": "ring:4", "words": ["a", "b", "c", "a"]}, "'a' is repeated"),
-        ({"graph": "ring:4", "words": list("abcde")}, "5 words for the 4 nodes"),
+        ({"graph": "ring:4", "words": list("abcde")}, "5 words, but ring:4 needs 4"),
         ({"graph": "ring:4", "words": ["red", "red wine", "c", "d"]}, "'red' begins 'red wine'"),
         ({"graph": "ring:4", "words": ["10", "2", "3", "1"]}, "'1' begins '10'"),
         ({"graph": "ring:4", "words": ["a", "b\x1b[2J", "c", "d"]}, "control character"),

@@ -77,3 +77,42 @@ def test_bad_input_is_refused_and_scikit_learn_waits_for_a_call():
     subprocess.run(
         [sys.executable, "-c", "import sys, icgeom.geometry; assert 'sklearn' not in sys.modules"], check=True
     )
+
+
+def test_decoding_matches_a_nested_search():
+    from sklearn.linear_model import Ridge
+    from sklearn.metrics import r2_score
+    from sklearn.model_selection import GridSearchCV, GroupKFold
+
+    rng, halves = np.random.default_rng(0), GroupKFold(2, shuffle=True, random_state=0)
+    groups, targets = np.arange(80) // 10, rng.normal(size=(80, 2)) * [1, 3]
+    points = 50 * (targets @ rng.normal(size=(2, 30)) + 4 * rng.normal(size=(80, 30)))
+    expected = np.empty_like(targets)
+    for seen, unseen in halves.split(points, groups=groups):
+        grid = {"alpha": np.logspace(-6, 4, 11) * points[seen].var(axis=0).sum()}
+        search = GridSearchCV(Ridge(), grid, scoring="neg_mean_squared_error", cv=halves)
+        expected[unseen] = search.fit(points[seen], targets[seen], groups=groups[seen]).predict(points[unseen])
+    assert geometry.decoded(points, targets, groups) == pytest.approx(expected)
+    r2 = r2_score(targets, expected, multioutput="variance_weighted")
+    assert geometry.decoding([points, points / 1e6], targets, groups) == pytest.approx([r2, r2])
+
+
+def test_decoding_earns_nothing_from_knowing_a_tokens_group():
+    rng, groups = np.random.default_rng(0), np.arange(200) // 10
+    points, targets = rng.normal(size=(20, 40))[groups], rng.normal(size=20)[groups]
+    assert geometry.decoding(points, targets, [f"prompt {each}" for each in groups]) < 0.1
+    assert geometry.decoding(points, targets, np.arange(200)) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("targets", "groups", "message"),
+    [
+        (range(7), range(8), "8 tokens, 7 targets"),
+        (range(8), [0, 1, 2, 2] * 2, "four groups"),
+        ([1] * 8, range(8), "targets that vary"),
+        ([np.nan] * 8, range(8), "NaN"),
+    ],
+)
+def test_decoding_refuses(targets, groups, message):
+    with pytest.raises(ValueError, match=message):
+        geometry.decoding(np.eye(8), list(targets), list(groups))

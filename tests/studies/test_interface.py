@@ -1,7 +1,6 @@
 """A built-in study is only a study: it can be taken out, or passed back in as an outside one."""
 
 from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 import pytest
@@ -45,7 +44,7 @@ def whole(tiny_folder, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", studies._BUILT_IN)
 def test_a_built_in_study_can_be_removed_and_passed_back(whole, tiny_folder, monkeypatch, name):
-    (config, expected), study = whole, import_module(f"icgeom.studies.{name}")
+    (config, expected), study = whole, studies._with_built_ins(()).built_in[studies._BUILT_IN.index(name)]
     monkeypatch.setattr(studies, "_BUILT_IN", [each for each in studies._BUILT_IN if each != name])
     monkeypatch.setattr(icgeom.Results, "_write_report", lambda results: results._repr_html_() and [])
     without = icgeom.run(config_for(tiny_folder), out=expected.path, quiet=True)

@@ -32,8 +32,10 @@ class Studies:
     def schema(self) -> type[Config]:
         return config_schema(*dict.fromkeys(table for _, table in self.having("options")))  # Studies may share one.
 
-    def having(self, hook: str) -> list[tuple[object, Any]]:
-        return [(study, getattr(study, hook)) for study in (*self.built_in, *self.outside) if hasattr(study, hook)]
+    def having(self, hook: str, task: object = None) -> list[tuple[object, Any]]:
+        """Without those that are left out of the `task`."""
+        some = [study for study in (*self.built_in, *self.outside) if hasattr(study, hook)]
+        return [(each, getattr(each, hook)) for each in some if study_name(each) not in getattr(task, "left_out", ())]
 
     def is_outside(self, study: object) -> bool:
         return any(study is each for each in self.outside)
@@ -56,14 +58,14 @@ class Studies:
 
     def listed(self, hook: str, *arguments: object) -> list[Any]:
         items = []
-        for study, function in self.having(hook):
+        for study, function in self.having(hook, *arguments):
             with self.guard(study):
                 items += as_list(function(*arguments))
         return items
 
     def merged(self, hook: str, *arguments: object, into: Mapping[str, Any] = {}) -> dict[str, Any]:
         entries = dict(into)
-        for study, function in self.having(hook):
+        for study, function in self.having(hook, *arguments):
             with self.guard(study):
                 more = function(*arguments) or {}
                 json.dumps(more, default=lambda array: array.tolist())  # Or the summary could not be written.

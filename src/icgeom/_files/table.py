@@ -12,7 +12,7 @@ from icgeom._errors import InputError
 from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
-_NAME_HEADINGS = {"", "id", "index", "word", "words", "label", "labels", "token", "node", "name", "class"}
+NAME_HEADINGS = {"", "id", "index", "word", "words", "label", "labels", "token", "node", "name", "class"}
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def _holds_numbers(row: Row, last: Row) -> bool:
 def _numbers_the_columns(row: Row, below: list[Row]) -> bool:
     """Whether this row is a header like the 0, 1, 2, … that pandas writes."""
     numbers = [cell for cell in row.cells if as_number(cell) is not None]
-    headed = any(cell.casefold() in _NAME_HEADINGS for cell in row.cells)
+    headed = any(cell.casefold() in NAME_HEADINGS for cell in row.cells)
     if headed and sorted(numbers) == sorted(entry.cells[0] for entry in below):
         return True
     if not counts_up(numbers):

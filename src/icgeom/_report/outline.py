@@ -96,7 +96,7 @@ def _earned_too(rulings: Sequence[Ruling], task: str) -> str:
 
 def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task: str) -> list[str]:
     """A study's own sentences are about one run. Without them, its first claim speaks for it."""
-    if (run := sweep.single) and hasattr(study, "findings"):
+    if (run := sweep.single) and hasattr(study, "findings") and study_name(study) not in run.tasks[task].left_out:
         with run.studies.guard(study):
             if said := [str(text) for text in as_list(study.findings(run.tasks[task]))]:
                 return [said[0] + _earned_too(rulings, task), *said[1:]]

@@ -43,11 +43,12 @@ def _padded(rows: list[np.ndarray], filler: float = np.nan) -> np.ndarray:
 
 def behaviour_of(prompts: Iterable[RecordedPrompt], task: TaskEntry, graph: Graph) -> Behaviour:
     sequences, scored, curves = [], [], defaultdict(list)
+    valid = task.valid_words(graph)
     for prompt in prompts:
         read, probabilities = prompt.nodes[prompt.scored], prompt.probabilities
         sequences.append(prompt.nodes)
         scored.append(prompt.scored)
-        curves["accuracy"].append((probabilities * (graph.weights > 0)[read]).sum(axis=-1))
+        curves["accuracy"].append((probabilities * valid[read]).sum(axis=-1))
         if task.prior:
             following = np.roll(task.prior, -1)[np.argsort(task.prior)]
             curves["semantic"].append(probabilities[np.arange(len(read)), following[read]])

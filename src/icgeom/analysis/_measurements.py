@@ -67,6 +67,9 @@ class Measurements:
     Attributes:
         name: The task's name.
         graph: The graph that it teaches.
+        emissions: Each node's chance of each word, [node, word]. None for one word to a node. Means are by node.
+        n_words: How many different words a prompt may hold.
+        left_out: Why each study that does not apply to the task does not, by its name.
         components: The principal components in which the graph is looked for, counted from 1.
         conditions: What was recorded, by name, each with its `role`, `controls`, `windows` and `draws`.
         notes: What studies kept with `Lab.note`.
@@ -79,6 +82,9 @@ class Measurements:
         self.name, self.entry, self.folder, self.model = name, entry, folder, model
         self.graph, self.components = entry.graph, entry.components
         self.conditions, self.notes = entry.conditions, entry.notes
+        self.emissions = None if entry.emissions is None else np.array(entry.emissions)
+        self.n_words = self.graph.n_nodes if self.emissions is None else self.emissions.shape[1]
+        self.left_out: dict[str, str] = {}
         self._cache = Cache()
 
     def once(self, function: Callable[..., Result], *arguments: Hashable) -> Result:
@@ -251,9 +257,8 @@ class Measurements:
         """The accuracy of a model that gives all words the same probability."""
         by_prompt = [nodes[places] for nodes, places in self.behaviour().prompts()]
         read = np.concatenate([by_prompt[prompt] for sample in self.pool().prompts for prompt in sample])
-        return self.entry.chance or float(
-            np.count_nonzero(self.graph.weights, axis=1)[read].mean() / self.graph.n_nodes
-        )
+        valid = self.entry.valid_words(self.graph)
+        return self.entry.chance or float(valid.sum(axis=1)[read].mean() / valid.shape[1])
 
     def by_sample(
         self, by_prompt: Float[np.ndarray, "prompt ..."], condition: str = "task"

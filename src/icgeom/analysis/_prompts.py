@@ -46,6 +46,11 @@ class RecordedPrompt:
         """The node of each word."""
         return self._read("nodes")
 
+    @cached_property
+    def emitted(self) -> Int[np.ndarray, " word"]:
+        """Each word, as a column of the task's `emissions`. With one word to a node, these are the `nodes`."""
+        return self.nodes if self._task.emissions is None else self._read("emitted")
+
     @property
     def scored(self) -> Int[np.ndarray, " scored"]:
         """The places of the words whose successor follows the graph: of pairs, the first words."""
@@ -67,17 +72,17 @@ class RecordedPrompt:
         return [places[(first <= places) & (places < last)] for first, last in halves]
 
     @cached_property
-    def probabilities(self) -> Float[np.ndarray, "scored node"]:
+    def probabilities(self) -> Float[np.ndarray, "scored word"]:
         """What the model expects after each scored word, among the task's words. NaN if that was not recorded."""
         if not self._task.has_predictions:
             return np.full((len(self.scored), self._task.graph.n_nodes), np.nan)
         return self._read("probabilities")[self.scored].astype(float)
 
     @property
-    def chances(self) -> Float[np.ndarray, "scored node"] | None:
-        """The true chance of each next node after each scored word, if the sampler states it."""
-        rule = self._condition.rule
-        return rule.next_chances(self._condition.graph.built, self.nodes)[self.scored] if rule else None
+    def chances(self) -> Float[np.ndarray, "scored word"] | None:
+        """The true chance of each next word, given the words up to each scored one, if the sampler states it."""
+        rule, graph = self._condition.rule, self._condition.graph.built
+        return rule.next_chances(graph, self.emitted, self._task.emissions)[self.scored] if rule else None
 
     @cached_property
     def context_alone(self) -> Float[np.ndarray, "cut first second next"] | None:
@@ -89,6 +94,11 @@ class RecordedPrompt:
         if not self._condition.crossed_predictions:
             return None
         return without_recency(*self._folder.read(self._key, "crossed_probabilities", "first_words").values())
+
+    @property
+    def word_means(self) -> Float[np.ndarray, "cut layer word d_model"]:
+        """Each word's mean from context alone, if that was recorded. `means` joins the words of a node."""
+        return self._read("crossed" if self._task.emissions is None else "crossed_words").astype(float)
 
     def means(self, window: Window, layer_index: int) -> Float[np.ndarray, "half node d_model"]:
         """The word means in each half of one of its condition's windows, `window`, at `layer_index`."""

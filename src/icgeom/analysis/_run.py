@@ -38,10 +38,11 @@ class RunResult:
         for name, title in told_apart(self.plain_titles).items():
             self.tasks[name].title = title
         self.authors: dict[tuple[str, str], object] = {}  # By a claim's task and kind, once `claims` has been read.
+        self._by_task("left_out", lambda study, task, why: why and task.left_out.update({study_name(study): str(why)}))
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:
         for task in self.tasks.values():
-            for study, function in self.studies.having(hook):
+            for study, function in self.studies.having(hook, task):
                 with self.studies.guard(study):
                     collect(study, task, function(task) or ())
 

@@ -49,6 +49,14 @@ def task_numbers(task: "Measurements") -> dict[str, Any]:
 def recording_warnings(task: "Measurements") -> Iterator[str]:
     entry = task.entry
     yield from entry.skipped
+    if entry.emissions:
+        yield (
+            "a word is not its node here. Accuracy counts the words of the true node's neighbours. Shapes are made of "
+            "each node's mean activation over the places where it was the true node, so a dot stands for a node."
+        )
+    for reason in dict.fromkeys(task.left_out.values()):
+        names = ", ".join(name for name, why in task.left_out.items() if why == reason)
+        yield f"{reason}, so these studies are left out: {names}."
     if entry.split_words:
         yield (
             f"these words take several tokens: {', '.join(map(repr, entry.split_words))}. "

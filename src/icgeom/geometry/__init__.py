@@ -6,7 +6,7 @@ float. Bad input raises `ValueError`. This package imports neither torch nor plo
 """
 
 from icgeom.geometry._ceilings import spectral_ceiling, split_half_reliability
-from icgeom.geometry._decoding import held_out_decoding
+from icgeom.geometry._decoding import decoded, decoding, held_out_decoding
 from icgeom.geometry._distances import (
     dirichlet_energy,
     edge_recovery,
@@ -36,6 +36,8 @@ __all__ = [
     "chance_share",
     "class_means",
     "cross_gram",
+    "decoded",
+    "decoding",
     "dirichlet_energy",
     "edge_recovery",
     "eigenspace_variance",

@@ -1,15 +1,21 @@
-"""Reading a node's position off its mean, with a decoder that never saw that node."""
+"""Linear decoders, scored on what they never saw: of nodes' positions, and of any targets from single tokens."""
+
+from itertools import product
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
+from icgeom._arrays import as_float, as_rows, to_numpy
+from icgeom._errors import InputError
 from icgeom.geometry._pca import pca
-from icgeom.geometry._points import PerBatch, Points, on_graph, unit_norm
+from icgeom.geometry._points import PerBatch, Points, as_samples, on_graph, per_batch, unit_norm
 from icgeom.geometry._scorers import Orders, Scorer, observed, scored_by
 from icgeom.graphs import Graph
 
 # In units of the points' mean squared distance from their centre.
 _PENALTIES = np.logspace(-3, 3, 13)
+_TOKEN_PENALTIES = np.logspace(-6, 4, 11)
 _MAX_FOLDS = 32
 
 
@@ -75,3 +81,67 @@ def held_out_decoding(means: Points, graph: Graph) -> PerBatch:
     -0.14
     """
     return observed(_decoding_scorer(means, graph), graph)
+
+
+def decoding(activations: Points, targets: ArrayLike, groups: ArrayLike) -> PerBatch:
+    """How well a linear map reads `targets` off single tokens' activations, in groups that it never saw.
+
+    Formula: R² = 1 − Σ ‖ŷᵢ − yᵢ‖² / Σ ‖yᵢ − ȳ‖², where ŷ is `decoded`. A high R² alone proves little, since most
+    targets are nearly a function of the last few words. Compare it with a control's, and with those words' own.
+
+    Args:
+        activations: [..., token, d]. If a few are far longer than the rest, scale each to length 1 first.
+        targets: [token] or [token, k], such as `icgeom.samplers.beliefs`.
+        groups: [token]. Tokens with the same label, such as those of one prompt, are held out together.
+
+    Returns:
+        R², [...], at most 1. Chance is 0 or a little less.
+
+    Raises:
+        ValueError: As `decoded` does.
+
+    >>> targets = np.random.default_rng(0).normal(size=(60, 2))
+    >>> round(decoding(targets @ [[1, 2, 0], [0, 1, 3]], targets, np.arange(60) // 10), 2)
+    1.0
+    """
+    predicted = decoded(activations, targets, groups)
+    truth = as_float(targets, "targets").reshape(predicted.shape[-2:])
+    return per_batch(1 - ((predicted - truth) ** 2).mean(axis=-2).sum(axis=-1) / truth.var(axis=0).sum())
+
+
+def decoded(activations: Points, targets: ArrayLike, groups: ArrayLike) -> Float[np.ndarray, "*batch token k"]:
+    """Each token's `targets`, as a ridge regression on the other half of the `groups` reads them off its `activations`.
+
+    The scale and the penalty are set from that half alone, the penalty by halving its groups again.
+
+    Args:
+        activations, targets, groups: As in `decoding`.
+
+    Returns:
+        [..., token, k].
+
+    Raises:
+        ValueError: If the lengths differ, a value is not finite, the targets are all the same, or there are fewer
+            than four groups.
+        ImportError: If scikit-learn is not installed.
+    """
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GroupKFold, cross_val_predict
+
+    points, truth = as_rows(activations, "activations"), as_samples(targets, "targets", 4)
+    truth, labels = truth.reshape(len(truth), -1), np.asarray(to_numpy(groups))
+    if not labels.shape == truth.shape[:1] == points.shape[-2:-1]:
+        raise InputError(f"There are {points.shape[-2]} tokens, {len(truth)} targets and {labels.size} group labels.")
+    if len(set(labels.tolist())) < 4 or (truth == truth[0]).all():
+        raise InputError("Decoding needs targets that vary, and four groups at least, as it halves them twice.")
+    # Shuffled halves have equal numbers of groups. With a copy of the targets for each penalty, one fit serves all.
+    halves, copies = GroupKFold(2, shuffle=True, random_state=0), np.tile(truth, len(_TOKEN_PENALTIES))
+    every = Ridge(np.repeat(_TOKEN_PENALTIES, truth.shape[1]), solver="svd")
+    predicted = np.empty((*points.shape[:-1], truth.shape[1]))
+    for index, (seen, unseen) in product(np.ndindex(points.shape[:-2]), halves.split(truth, groups=labels)):
+        scaled = points[index] / (np.sqrt(points[index][seen].var(axis=0).sum()) or 1.0)
+        errors = cross_val_predict(every, scaled[seen], copies[seen], groups=labels[seen], cv=halves) - copies[seen]
+        best = np.square(errors).reshape(len(seen), len(_TOKEN_PENALTIES), -1).sum(axis=(0, 2)).argmin()
+        decoder = Ridge(_TOKEN_PENALTIES[best]).fit(scaled[seen], truth[seen])
+        predicted[index][unseen] = decoder.predict(scaled[unseen]).reshape(len(unseen), -1)
+    return predicted

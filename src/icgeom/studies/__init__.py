@@ -33,6 +33,9 @@ _BUILT_IN = (
     "priors",
     "mixing",
     "reach",
+    "merges",
+    "travels",
+    "belief",
     "corners",
     "rivals",
     "transplant",
@@ -69,6 +72,9 @@ class Study(Protocol):
 
     def interventions(self, lab: Lab) -> None:
         """Ask `lab` for work that depends on what has been measured, such as requests with edits."""
+
+    def left_out(self, task: Measurements) -> str | None:
+        """Why the study does not apply to `task`, if so. A warning then names it, in place of its results."""
 
     def numbers(self, task: Measurements) -> Mapping[str, Any]:
         """Entries of `task` for the summary and a sweep's table. An `Estimate` under `x` adds `x_interval`."""
@@ -114,7 +120,7 @@ class Study(Protocol):
 
 
 def _with_built_ins(outside: Sequence[object], audit: Any = None) -> Studies:
-    built_in = [import_module(f"icgeom.studies.{name}") for name in _BUILT_IN]
+    built_in = [getattr(each := import_module(f"icgeom.studies.{name}"), "study", each) for name in _BUILT_IN]
     names = list(_BUILT_IN)
     hooks = [hook for hook in vars(Study) if not hook.startswith("_")]
     if not isinstance(outside, list | tuple):

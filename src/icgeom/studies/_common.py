@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Final
 import numpy as np
 from jaxtyping import Float, Int
 
-from icgeom.analysis import Estimate, Requirement
+from icgeom import geometry
+from icgeom.analysis import Estimate, Measurements, Requirement, Task
 from icgeom.graphs import Graph
 
 # A statistic of all samples, followed by its value with each sample left out.
@@ -53,6 +54,17 @@ def with_loops(graph: Graph) -> Float[np.ndarray, "node node"]:
 
 def is_complete(graph: Graph) -> bool:
     return bool(graph.degrees.min() == graph.n_nodes - 1)
+
+
+def shares_words(task: Measurements | Task) -> str | None:
+    """Like `has_no_shape`, a reason to leave a study out."""
+    is_so = task.emissions is not None and np.count_nonzero(task.emissions) > task.n_words
+    return "nodes share words, and a word by itself has no node" if is_so else None
+
+
+def has_no_shape(task: Measurements) -> str | None:
+    is_so = task.emissions is not None and geometry.chance_share(task.graph) >= 1
+    return "any arrangement of the nodes would have this graph's shape" if is_so else None
 
 
 def bigram_counter(

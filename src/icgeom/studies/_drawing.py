@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from icgeom.analysis import Measurements, View
-from icgeom.plots import COLOURS, Canvas, Chart, draw_view
+from icgeom.analysis import Estimate, Measurements, View
+from icgeom.plots import COLOURS, Canvas, Chart, Panel, draw_view
 
 Figures = Mapping[str, Callable[[Measurements], Chart]]
 
@@ -17,6 +17,17 @@ _SPACED = 5
 def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
     spare = max(0, 3 - columns) * 110  # room for the title
     return Canvas(rows, columns, size=(200, 200), gap=(12, gap), left=48 + spare, right=14 + spare, top=top, bottom=26)
+
+
+def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate], bar: float) -> None:
+    """Side by side, each with its interval. The last is the one that must clear the `bar`."""
+    panel.axes(y=measure).categories("x", list(estimates))
+    panel.y["rangemode"] = "tozero"
+    for place, estimate in enumerate(estimates.values()):
+        panel.points([place], np.transpose([estimate]), "", {0: BLUE, len(estimates) - 1: VERMILION}.get(place, GREY))
+        panel.label(str(Estimate(estimate.value)), place, np.nan_to_num(estimate.value), xanchor="left", xshift=5)
+    panel.level([place - 0.4, place + 0.4], bar, "", "dash")
+    panel.label("the bar", place - 0.4, bar, xanchor="right")
 
 
 def spaced(count: int, including: int) -> list[int]:

@@ -23,18 +23,16 @@ def _has_a_rule_of_its_own(task: Measurements) -> bool:
     rule = task.conditions["task"].rule
     if rule is None:
         return False
-    return not task.graph.is_plain or rule.sampler not in ("walk", "pairs") or bool(rule.stay or rule.teleport)
+    is_plain = task.graph.is_plain and task.emissions is None
+    return not is_plain or rule.sampler not in ("walk", "pairs") or bool(rule.stay or rule.teleport)
 
 
 def rivals(task: Measurements) -> dict[str, Curves]:
     """The divergence of a bigram counter, and of the same probability for every word."""
     bigram, uniform = np.full((2, *task.behaviour().accuracy.shape), np.nan)
     for row, prompt in enumerate(task.prompts()):
-        truth, n_nodes = prompt.chances, task.graph.n_nodes
-        for curves, predicted in (
-            (bigram, bigram_counter(prompt.nodes, prompt.scored, n_nodes)),
-            (uniform, 1 / n_nodes),
-        ):
+        truth, counted = prompt.chances, bigram_counter(prompt.emitted, prompt.scored, task.n_words)
+        for curves, predicted in ((bigram, counted), (uniform, 1 / task.n_words)):
             curves[row, : len(prompt.scored)] = rel_entr(truth, predicted).sum(axis=-1)
     return {"bigram": bigram, "uniform": uniform}
 
@@ -83,7 +81,7 @@ def findings(task: Measurements) -> Iterator[str]:
 
 
 def warnings(task: Measurements) -> Iterator[str]:
-    if is_complete(task.graph):
+    if is_complete(task.graph) and task.emissions is None:
         yield (
             f"{task.name}: every node neighbours every other, so accuracy only says how seldom the model repeats a "
             "word, and there is no neighbour-distance correlation. The weights give the shape."
@@ -111,8 +109,8 @@ def divergence_chart(task: Measurements) -> Chart:
     right.line([0, truth.max()], [0, truth.max()], "the true rule", INK, width=1)
     right.points(truth.mean(axis=0), Estimate.band(given, UNIT_RANGE), "in context", BLUE)
     caption = (
-        "The Kullback–Leibler divergence of the model's prediction, among the task's words, from the distribution "
-        "that the sampler draws the next word from: 0 is perfect. Right: steps in the last fifth of the context, "
+        "The Kullback–Leibler divergence of the model's prediction, among the task's words, from the true distribution "
+        "of the next word, given the words so far: 0 is perfect. Right: steps in the last fifth of the context, "
         "grouped by their true chance. Bands and bars are 95% intervals."
     )
     return canvas.chart(f"The transition rule of {task.name}", caption)

@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.special import rel_entr
 
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart
+from icgeom.studies import _fresh_text
 from icgeom.studies._common import MARGIN, UNIT_RANGE, Curves, bigram_counter, early, number
-from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Figures
+from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Figures, draw_estimates
 
 report_rank = 1
+interventions, extra_work = _fresh_text.interventions, _fresh_text.extra_work
 
 _RIVALS = {
     "bigram": ("bigram counter", GREEN, "dash"),
@@ -24,15 +27,13 @@ _RIVALS = {
 
 def accuracy_rivals(task: Measurements) -> dict[str, Curves]:
     """A bigram counter with one pseudo-count spread over all words, and whether a word was seen before."""
-    behaviour, graph = task.behaviour(), task.graph
-    bigram, times = np.full((2, *behaviour.accuracy.shape), np.nan)
-    for prompt, (nodes, places) in enumerate(behaviour.prompts()):
-        read = nodes[places]
-        bigram[prompt, : len(read)] = np.sum(
-            bigram_counter(nodes, places, graph.n_nodes), axis=1, where=graph.weights[read] > 0
-        )
-        for node in np.unique(read):
-            times[prompt, np.flatnonzero(read == node)] = np.arange(np.sum(read == node))
+    valid = task.entry.valid_words(task.graph)
+    bigram, times = np.full((2, *task.behaviour().accuracy.shape), np.nan)
+    for row, prompt in enumerate(task.prompts()):
+        read, counted = prompt.emitted[prompt.scored], bigram_counter(prompt.emitted, prompt.scored, task.n_words)
+        bigram[row, : len(read)] = counted.sum(axis=1, where=valid[prompt.nodes[prompt.scored]])
+        for word in np.unique(read):
+            times[row, np.flatnonzero(read == word)] = np.arange(np.sum(read == word))
     return {"bigram": bigram, "seen_once": np.clip(times, 0, 1), "seen_twice": np.clip(times - 1, 0, 1)}
 
 
@@ -72,17 +73,36 @@ def numbers(task: Measurements) -> dict[str, Any]:
         return {}
     rivals = {name: {"accuracy": task.late(each).mean()} for name, each in task.once(accuracy_rivals).items()}
     own, control = (_unnormalised(task, name) | _context_alone_accuracy(task, name) for name in ("task", "control"))
-    return {"rivals": rivals, **own, "control": control}
+    fresh = {"fresh_text_divergence": task.once(_on_fresh_text)} if "stretches" in task.notes else {}
+    return {"rivals": rivals, **own, "control": control, **fresh}
+
+
+def _on_fresh_text(task: Measurements) -> dict[str, Estimate]:
+    """The divergence from the true chances after each prompt, that of equal chances, and what teaching takes off."""
+    truth = task.once(_fresh_text.next_chances)
+    rows = ([one.cuts[-1].probabilities for one in task.recorded(f"stretches {name}")] for name in ("task", "control"))
+    nats = (rel_entr(truth, np.array(each).clip(1e-38)).sum(axis=-1) for each in (*rows, 1 / task.n_words))
+    own, control, even = (task.by_sample(each.mean(axis=1)) for each in nats)
+    found = {"taught": own, "shuffled": control, "uniform": even, "fall": control - own}
+    return {name: Estimate.of(each) for name, each in found.items()}
 
 
 def findings(task: Measurements) -> Iterator[str]:
     if not task.entry.has_predictions:
         return
-    yield (
-        f"On {task.name}, the model predicts a valid next word with an accuracy of {task.accuracy()}, against "
-        f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
-    )
-    if not task.entry.in_pairs and not (claim := learns(task)).obstacle:
+    if "stretches" in task.notes:
+        own, control, uniform, fall = task.once(_on_fresh_text).values()
+        yield (
+            f"On fresh text from {task.name}, the model's predictions lie {number(own.value)} nats from the true "
+            f"chances after the prompt, and {number(control.value)} after shuffled words: a fall of {fall}. Giving "
+            f"every word the same chance would score {number(uniform.value)}."
+        )
+    if task.chance < 1:
+        yield (
+            f"On {task.name}, the model predicts a valid next word with an accuracy of {task.accuracy()}, against "
+            f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
+        )
+    if not (task.entry.in_pairs or "stretches" in task.notes or (claim := learns(task)).obstacle):
         yield (
             "In a walk, repeating recent words is accurate too. With that ruled out, the accuracy is "
             f"{claim.value}, against {number(claim.control)} with shuffled words."
@@ -114,6 +134,12 @@ def learns(task: Measurements) -> Claim:
 
 
 def _learns(task: Measurements) -> Claim:
+    text = f"The model learns {task.name}"
+    if "stretches" in task.notes:
+        _, control, _, fall = task.once(_on_fresh_text).values()
+        shown = "fall in divergence on fresh text", fall, "the shuffled divergence itself", control.value
+        rule = Requirement("fall", fall, MARGIN, "fresh text is predicted about as well after shuffled words")
+        return Claim("learns", text, "fresh_text", *shown, (rule,), task.pool().n_samples)
     obstacle = needs_context_alone(task)
     if task.entry.in_pairs or obstacle:
         measure, own, chance, shuffled = "accuracy", task.accuracies(), task.chance, task.accuracies("control")
@@ -126,7 +152,7 @@ def _learns(task: Measurements) -> Claim:
         obstacle = "every node neighbours every other, so every prediction is of a neighbour"
     return Claim(
         id="learns",
-        text=f"The model learns {task.name}",
+        text=text,
         figure="accuracy",
         measure=measure,
         value=Estimate.of(own, UNIT_RANGE),
@@ -147,7 +173,19 @@ def claims(task: Measurements) -> list[Claim]:
 
 
 def figures(task: Measurements) -> Figures:
-    return {"accuracy": accuracy_chart} if task.entry.has_predictions else {}
+    fresh = {"fresh_text": fresh_text_chart} if "stretches" in task.notes else {}
+    return fresh | ({"accuracy": accuracy_chart} if task.entry.has_predictions and task.chance < 1 else {})
+
+
+def fresh_text_chart(task: Measurements) -> Chart:
+    canvas = Canvas(size=(460, 260), top=12)
+    draw_estimates(canvas.panel(), "divergence (nats)", task.once(_on_fresh_text), MARGIN)
+    caption = (
+        "How far predictions lie from the true chances of the next word, with 95% intervals. The same fresh text is "
+        "read after the prompt and after shuffled words, so repeating recent words gains nothing. The fall is the "
+        "difference, and uniform gives every word the same chance."
+    )
+    return canvas.chart(f"Predictions on fresh text from {task.name}", caption)
 
 
 def accuracy_chart(task: Measurements) -> Chart:

@@ -8,12 +8,12 @@ import numpy as np
 
 from icgeom.analysis import Claim, Estimate, Measurements
 from icgeom.plots import Canvas, Chart, draw_view
-from icgeom.studies._common import CROSSED, number
+from icgeom.studies._common import CROSSED, number, shares_words
 from icgeom.studies._drawing import BLUE, VERMILION, Figures
 from icgeom.studies.learning import learns
 from icgeom.studies.structure import gain_claim, gain_panel
 
-report_rank = 3
+report_rank, left_out = 3, shares_words
 terms = {
     "context alone": "Each word's mean when every word is read after the same words, so that mixing cannot count.",
     "mixing": "Taking in the word before. In a walk that is a neighbour, so this alone can draw the graph.",

@@ -32,7 +32,7 @@ def _papers_task(task: Measurements) -> str | None:
         has_its_words = task.overrides_prior and any(word.lower().startswith("mon") for word in task.words())
     else:
         has_its_words = task.prior is None
-    return name if graph.is_plain and has_its_words else None
+    return name if graph.is_plain and has_its_words and task.emissions is None else None
 
 
 def paper_claims(tasks: Sequence[Measurements]) -> dict[str, list[str]]:

@@ -9,11 +9,11 @@ from jaxtyping import Float
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement
 from icgeom.plots import Canvas, Chart
-from icgeom.studies._common import CROSSED
+from icgeom.studies._common import CROSSED, shares_words
 from icgeom.studies._drawing import BLUE, INK, Figures
 from icgeom.studies.learning import learns
 
-report_rank = 3.5
+report_rank, left_out = 3.5, shares_words
 terms = {"far gain": "The gain, told only from words three or more hops apart. A bigram counter has none."}
 
 _MOST_NODES_ON_A_WALK = 16

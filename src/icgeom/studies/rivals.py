@@ -12,10 +12,11 @@ from scipy import sparse
 from icgeom.analysis import Estimate, Measurements, View
 from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.samplers import generator
-from icgeom.studies._common import UNIT_RANGE, Grams, number
+from icgeom.studies._common import UNIT_RANGE, Grams, number, shares_words
 from icgeom.studies._drawing import Figures
 
 _RANDOM_WIDTH = 512
+left_out = shares_words
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from jaxtyping import Float
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task, chosen_earlier
 from icgeom.plots import Canvas, Chart, Panel
-from icgeom.studies._common import is_complete, number
+from icgeom.studies._common import has_no_shape, is_complete, number
 from icgeom.studies._drawing import BLUE, GREY, Figures
 
 report_rank = 2
+left_out = has_no_shape
 
 _LEAST_KEPT = 0.6
 _PROMPTS_TRIED = 4

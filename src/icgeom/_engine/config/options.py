@@ -100,6 +100,7 @@ class TaskOptions(Options):
         None, "Whether the graph's file begins with a header. Unset: if it has the usual headings.", True
     )
     words: str | list[str] = option("objects", "A built-in set, a list, or the path of a word list.", paths=True)
+    emissions: int | str = option(1, "Words to a node, or the path of a table of nodes × words.", 3, paths=True)
     sampler: Literal[*BUILT_IN] | InstanceOf[Sampler] = option(  # type: ignore[valid-type]
         "walk", "`walk`, `pairs`, `non-backtracking`, or `balanced`: a walk that visits all nodes equally."
     )

@@ -35,13 +35,14 @@ def task_cost(task: Task, studies: Studies) -> Cost:
     nodes, main = task.graph.n_nodes, task.conditions["task"]
     tokens = len(task.prompt(main, 0).ids)
     window_bytes = 2 * 4 * len(task.layers) * nodes * task.model.d_model
-    prompt_bytes = 4 * task.length * (nodes + 4) + _FILE_OVERHEAD
+    prompt_bytes = 4 * task.length * (task.n_words + 4) + _FILE_OVERHEAD
 
     own = [(each.prompts, each.prompts * len(each.windows), 0) for each in task.conditions.values()]
     prompts, windows, probes = map(sum, zip(*own, *studies.listed("extra_work", task), strict=True))
     crossed = sum(each.prompts for each in task.conditions.values() if each.crossed)
-    probes += crossed * 2 * len(task.first_words()) * nodes
-    disk = (windows + crossed) * window_bytes + prompts * prompt_bytes + 4 * probes * nodes
+    probes += crossed * 2 * len(task.first_words()) * task.n_words
+    windows += 0 if task.emissions is None else crossed * task.n_words // nodes  # Each word's crossed mean.
+    disk = (windows + crossed) * window_bytes + prompts * prompt_bytes + 4 * probes * task.n_words
     unit = (len(main.windows) + main.crossed) * window_bytes + prompt_bytes
     # A unit is held as arrays and as a file while the next is recorded. Its probabilities are scored in float64,
     # several times over.

@@ -57,31 +57,36 @@ class Plan:
         indices = range(condition.prompts)
         label = f"{task.name}: {name}"
         n_draws = 1 + max(task.draw(condition, index) for index in indices)
+        draws = [list(task.words(condition, index)) for index in range(n_draws)]
+        likeliest = [] if task.emissions is None else [(row == row.max()).nonzero()[0] for row in task.emissions]
         return ConditionEntry(
             graph=GraphEntry.of(condition.graph),
             windows=list(condition.windows),
-            draws=[list(task.words(condition, index)) for index in range(n_draws)],
+            draws=[["/".join(words[at] for at in own[:3]) for own in likeliest] or words for words in draws],
+            emitted_words=draws if likeliest else [],
             units=[self.add(label, partial(reading, task, condition, index)) for index in indices],
             role=condition.role,
             controls=condition.controls,
             label=condition.label,
             rule=RuleEntry.of(condition.sampler, condition.graph),
             crossed=condition.crossed,
-            crossed_predictions=condition.crossed,
+            crossed_predictions=condition.crossed and task.emissions is None,
         )
 
 
 def plan_task(plan: Plan, task: Task) -> TaskEntry:
     own = {name: each for name, each in task.conditions.items() if name not in task._outside_authors}
     conditions = {name: plan.add_condition(task, name, each) for name, each in own.items()}
-    words = {word for condition in conditions.values() for draw in condition.draws for word in draw}
+    words = {word for each in conditions.values() for draw in each.emitted_words or each.draws for word in draw}
     sampler = task.conditions["task"].sampler
+    sampling = getattr(sampler, "description", f"the sampler {sampler_name(sampler)}")
     return TaskEntry(
         seed=task.seed,
         sampler=sampler_name(sampler),
-        sampling=getattr(sampler, "description", f"the sampler {sampler_name(sampler)}"),
+        sampling=sampling if task.emissions is None else f"{sampling} whose nodes emit {task.n_words} different words",
+        emissions=None if task.emissions is None else task.emissions.tolist(),
         in_pairs=task.options.in_pairs,
-        chance=chance(sampler, task.graph),
+        chance=chance(sampler, task.graph) if task.emissions is None else None,
         separator=task.separator,
         average=task.average,
         length=task.length,

@@ -13,6 +13,7 @@ from jaxtyping import Int
 
 from icgeom._engine.store.recordings import recording_arrays
 from icgeom._engine.tasks import Condition, Prompt, Task
+from icgeom._engine.tasks.emissions import Emissions
 from icgeom._engine.tasks.lengths import halves_of
 from icgeom.model import Cut, Probe, Recording, Request
 from icgeom.model._interface import Backend
@@ -49,14 +50,19 @@ class Reading(Unit):
     """One prompt: its word sums in each half of each window, and the probabilities of the task's words."""
 
     nodes: Int[np.ndarray, " word"]
-    # At each cut, the nodes that the crossed probes begin with.
+    # At each cut, the words that the crossed probes begin with.
     first_words: Sequence[Sequence[int]] = ()
+    # Where a word is not simply its node: each place's word, and each node's chance of each word.
+    emitted: Int[np.ndarray, " word"] | None = None
+    emissions: Emissions | None = None
 
     def content(self) -> Iterator[object]:
         yield self.nodes
         yield from request_content(self.request)
         # Units of format 2 lack the crossed probes' predictions, and so must not be taken for these.
         yield from self.first_words
+        if self.emissions is not None:
+            yield self.emissions
 
     def labelled(self, recording: Recording) -> xr.Dataset:
         halved = partial(rearrange, pattern="(window half) ... -> window half ...", half=2)
@@ -68,7 +74,8 @@ class Reading(Unit):
                 "counts": (("window", "half", "node"), halved(recording.counts)),
                 "outsized": (("window", "layer"), halved(recording.outsized).sum(axis=1)),
                 **self._crossed(recording),
-                "probabilities": (("word", "node"), recording.probabilities),
+                "probabilities": (("word", "node" if self.emitted is None else "candidate"), recording.probabilities),
+                **({} if self.emitted is None else {"emitted": ("word", self.emitted.astype(np.int32))}),
                 **({} if recording.mass is None else {"mass": ("word", recording.mass)}),
             },
             coords={
@@ -81,10 +88,16 @@ class Reading(Unit):
     def _crossed(self, recording: Recording) -> dict[str, tuple]:
         if not recording.cuts:
             return {}
+        means = np.array([cut.means for cut in recording.cuts])
+        if self.emissions is not None:
+            return {
+                "crossed": (("cut", "layer", "node", "d_model"), self.emissions.astype(np.float32) @ means),
+                "crossed_words": (("cut", "layer", "candidate", "d_model"), means),
+            }
         shape = (len(self.first_words[0]), self.request.n_classes, self.request.n_classes)
         predictions = [cut.probabilities[-shape[0] * shape[1] :].reshape(shape) for cut in recording.cuts]
         return {
-            "crossed": (("cut", "layer", "node", "d_model"), [cut.means for cut in recording.cuts]),
+            "crossed": (("cut", "layer", "node", "d_model"), means),
             "first_words": (("cut", "first"), np.array(self.first_words)),
             "crossed_probabilities": (("cut", "first", "second", "node"), predictions),
         }
@@ -112,8 +125,8 @@ def run_units(model: Backend, units: Sequence[Unit]) -> list[xr.Dataset]:
 
 
 def _crossed_cut(task: Task, prompt: Prompt, place: int, firsts: Sequence[int]) -> Cut:
-    pairs = list(itertools.product(firsts, range(task.graph.n_nodes)))
-    probes, labels = [Probe(task.continuation(prompt, place, pair)) for pair in pairs], [node for _, node in pairs]
+    pairs = list(itertools.product(firsts, range(task.n_words)))
+    probes, labels = [Probe(task.continuation(prompt, place, pair)) for pair in pairs], [word for _, word in pairs]
     if between := task.format.between.ids:
         # A word is read at its own last token, and the next is predicted after the text between them.
         probes += [Probe(probe.ids + between) for probe in probes]
@@ -141,7 +154,7 @@ def reading(task: Task, condition: Condition, index: int) -> Reading:
         predictions=prompt.predictions,
         cuts=map(partial(_crossed_cut, task, prompt), places, firsts),
     )
-    made = Reading(request, prompt.nodes, firsts)
+    made = Reading(request, prompt.nodes, firsts, None if task.emissions is None else prompt.emitted, task.emissions)
     if task._readings is not None and index < _MOST_SHARED:
         task._readings[id(condition), index] = made, condition  # Kept, so that its id stays its own.
     return made

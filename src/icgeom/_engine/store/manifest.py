@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Int
 from pydantic import BaseModel, model_validator
 from pydantic_core import to_json
 
 from icgeom._engine.store import older
 from icgeom._engine.tasks import Role, stated_transitions
 from icgeom.graphs import Graph
-from icgeom.samplers import BUILT_IN
+from icgeom.samplers import BUILT_IN, beliefs
 
 FORMAT = 2
 
@@ -57,10 +57,14 @@ class RuleEntry(BaseModel):
         table = stated_transitions(sampler, graph)
         return None if table is None else cls(transitions=table.tolist())
 
-    def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
+    def next_chances(self, graph: Graph, words: Int[np.ndarray, " place"], emissions: Any = None) -> np.ndarray:
+        """The true chance of each next word, given the words so far."""
+        if emissions is not None:
+            steps = self.next_chances(graph, np.arange(graph.n_nodes))
+            return beliefs(steps, emissions, words) @ steps @ emissions
         if self.transitions:
-            return np.array(self.transitions)[nodes]
-        return replace(BUILT_IN[self.sampler], stay=self.stay, teleport=self.teleport).next_chances(graph, nodes)
+            return np.array(self.transitions)[words]
+        return replace(BUILT_IN[self.sampler], stay=self.stay, teleport=self.teleport).next_chances(graph, words)
 
 
 class ConditionEntry(BaseModel):
@@ -77,6 +81,8 @@ class ConditionEntry(BaseModel):
     crossed: bool = False
     # Format 2 kept only the crossed probes' means.
     crossed_predictions: bool = False
+    # With emissions: each draw's word for each of their columns. `draws` then name each node by its likeliest words.
+    emitted_words: list[list[str]] = []
 
 
 class TaskEntry(BaseModel):
@@ -94,6 +100,8 @@ class TaskEntry(BaseModel):
     prior: list[int] | None
     split_words: list[str]
     conditions: dict[str, ConditionEntry]
+    # Each node's chance of each word. None for one word to a node.
+    emissions: list[list[float]] | None = None
     template: str = "{words}"
     between: str = ""
     chat: bool = False
@@ -126,6 +134,10 @@ class TaskEntry(BaseModel):
     @property
     def graph(self) -> Graph:
         return self.conditions["task"].graph.built
+
+    def valid_words(self, graph: Graph) -> Bool[np.ndarray, "node word"]:
+        """The words of each node's neighbours."""
+        return (graph.weights if self.emissions is None else graph.weights @ self.emissions) > 0
 
 
 class ModelEntry(BaseModel):

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Int
 
 from icgeom._engine.config import TaskOptions, sampler_name
+from icgeom._engine.tasks.emissions import Emissions
 from icgeom._engine.tasks.formats import Format
 from icgeom._engine.tasks.sampling import averaged_words, drawn_nodes
 from icgeom._engine.tasks.vocabulary import Vocabulary
@@ -29,6 +30,7 @@ _LEAST_FIRST_WORDS = 4
 class Prompt:
     words: tuple[str, ...]
     nodes: Int[np.ndarray, " word"]
+    emitted: Int[np.ndarray, " word"]
     ids: Int[np.ndarray, " token"]
     starts: Int[np.ndarray, " word"]
     positions: Int[np.ndarray, " word"]
@@ -100,6 +102,7 @@ class Task:
         vocabulary: Its `word(word)` and `sentence(text)` give token ids.
         layers: The recorded layers.
         graph: The graph that it teaches.
+        emissions: Each node's chance of each word, [node, word]. None for one word to a node.
         prior: The nodes in the words' own cyclic order, if they have one.
         length: Words per prompt. The user's own sequences may be shorter.
         conditions: Those that it has so far, by name. `"task"` and `"control"` are always there.
@@ -123,6 +126,7 @@ class Task:
     # The dull models share each prompt's request, which takes longer to build than they take to read it.
     _readings: dict[Any, Any] | None = field(default=None, repr=False)
     _outside_authors: dict[str, object] = field(default_factory=dict, repr=False)
+    emissions: Emissions | None = field(default=None, kw_only=True)
 
     def variant(self, name: str, *, controlled: bool = True, **changes: Any) -> dict[str, Condition]:
         """The task with something changed, for a study's `conditions` to return.
@@ -143,6 +147,11 @@ class Task:
     def overrides_prior(self) -> bool:
         """Whether the words have an order of their own, and the graph is another."""
         return overrides(self.graph, self.prior)
+
+    @property
+    def n_words(self) -> int:
+        """How many different words a prompt may hold."""
+        return self.graph.n_nodes if self.emissions is None else self.emissions.shape[1]
 
     @property
     def separator(self) -> str:
@@ -177,40 +186,49 @@ class Task:
         return 0 if condition.words else index % (self.options.draws or condition.prompts)
 
     def words(self, condition: Condition, index: int) -> tuple[str, ...]:
-        """Each node's word in prompt `index` of `condition`."""
-        draw, n_nodes = self.draw(condition, index), self.graph.n_nodes
-        words = condition.words or draw_words(self.pool, self.usable, n_nodes, self.seed, draw)
+        """Each node's word in prompt `index` of `condition`. With `emissions`, each of their columns' word."""
+        draw = self.draw(condition, index)
+        words = condition.words or draw_words(self.pool, self.usable, self.n_words, self.seed, draw)
         if condition.places:
-            return tuple(words[node] for node in generator(self.seed, "places", draw).permutation(n_nodes))
+            return tuple(words[word] for word in generator(self.seed, "places", draw).permutation(self.n_words))
         return words
 
+    def sample(self, condition: Condition, index: int, length: int, *purpose: object) -> Int[np.ndarray, "2 word"]:
+        """`length` nodes, drawn for this `purpose` as in prompt `index` of `condition`, and their words' indices."""
+        nodes = drawn_nodes(condition.sampler, index, condition.graph, length, generator(self.seed, "nodes", *purpose))
+        if self.emissions is None:
+            return np.stack([nodes, nodes])
+        return np.stack([nodes, generator(self.seed, "emit", *purpose).multinomial(1, self.emissions[nodes]).argmax(1)])
+
     def prompt(self, condition: Condition, index: int) -> Prompt:
-        """Prompt `index` of `condition`: its `words`, `nodes` and token `ids`, each node's `word_ids`, and the token
-        at which each word of it begins (`starts`) and ends (`positions`)."""
+        """Prompt `index` of `condition`: the task's `words` and their `word_ids`; at each place the node (`nodes`), the
+        index of its word (`emitted`), and the token at which that begins (`starts`) and ends (`positions`); and all
+        token `ids`."""
         words, graph, sampler = self.words(condition, index), condition.graph, sampler_name(condition.sampler)
         purpose = (graph.edges.tolist(), sampler, bool(condition.words), index, *["placed"] * condition.places)
-        nodes = drawn_nodes(condition.sampler, index, graph, self.length, generator(self.seed, "nodes", *purpose))
+        nodes, emitted = drawn = self.sample(condition, index, self.length, *purpose)
         if condition.role == "control":
-            nodes = generator(self.seed, "shuffle", *purpose).permutation(nodes)
+            nodes, emitted = generator(self.seed, "shuffle", *purpose).permutation(drawn, axis=1)
 
         word_ids = tuple(self.vocabulary.word(word) for word in words)
         ids, starts, positions = list(self.format.opening.ids), [], []
         joints = [self.joint(2), self.joint(1)]
-        for place, node in enumerate(nodes):
+        for place, word in enumerate(emitted):
             ids += joints[place % 2] if place else ()
             starts.append(len(ids))
-            ids += word_ids[node]
+            ids += word_ids[word]
             positions.append(len(ids) - 1)
         predictions = np.minimum(np.add(positions, len(self.format.between.ids)), len(ids) - 1)
         labels = np.where(averaged_words(self.average, len(nodes)), nodes, -1)
-        return Prompt(words, nodes, np.array(ids), np.array(starts), np.array(positions), predictions, labels, word_ids)
+        tokens = np.array(ids), np.array(starts), np.array(positions)
+        return Prompt(words, nodes, emitted, *tokens, predictions, labels, word_ids)
 
     def joint(self, place: int) -> tuple[int, ...]:
         """The token ids between the word at `place` and the one before it: `between`, and a pair's separator."""
         return self.format.joint(place).ids
 
     def continuation(self, prompt: Prompt, place: int, nodes: Sequence[int]) -> tuple[int, ...]:
-        """The token ids of `nodes`, read as the words from `place` on.
+        """The token ids of `nodes`, read as the words from `place` on. With `emissions`, give words for nodes.
 
         In `prompt`, they follow `prompt.ids[: prompt.starts[place]]`, and end on the last word's last token.
         """
@@ -220,10 +238,9 @@ class Task:
         return ids
 
     def first_words(self, *purpose: object) -> list[int]:
-        """The nodes after which every word is read for context alone. Of a large graph, a sample for this `purpose`."""
-        n_nodes = self.graph.n_nodes
-        order = generator(self.seed, "first words", *purpose).permutation(n_nodes)
-        return sorted(order[: max(_LEAST_FIRST_WORDS, _MOST_CROSSED_PAIRS // n_nodes)].tolist())
+        """The words after which every word is read for context alone. Of a large graph, a sample for this `purpose`."""
+        order = generator(self.seed, "first words", *purpose).permutation(self.n_words)
+        return sorted(order[: max(_LEAST_FIRST_WORDS, _MOST_CROSSED_PAIRS // self.n_words)].tolist())
 
     def cut_places(self, prompt: Prompt) -> tuple[int, int]:
         """Two late words of `prompt`, from which on two words of any kind fit. In pairs, the second opens a pair."""
@@ -239,5 +256,5 @@ class Task:
     def text(self, prompt: Prompt) -> str:
         """The `prompt` as the model reads it."""
         joints = [self.format.joint(2).text, self.format.joint(1).text]
-        words = (f"{joints[at % 2] if at else ''} {prompt.words[node]}" for at, node in enumerate(prompt.nodes))
+        words = (f"{joints[at % 2] if at else ''} {prompt.words[word]}" for at, word in enumerate(prompt.emitted))
         return self.format.opening.text + "".join(words)

@@ -10,15 +10,18 @@ import numpy as np
 from icgeom import graphs
 from icgeom._engine.config import TaskOptions, sampler_name
 from icgeom._engine.hooks import Studies
+from icgeom._engine.tasks.emissions import emissions_of
 from icgeom._engine.tasks.formats import prompt_format
 from icgeom._engine.tasks.lengths import prompt_length, window_ends, window_width
 from icgeom._engine.tasks.prompts import Condition, Task, draw_words, overrides
+from icgeom._engine.tasks.sampling import stated_transitions
 from icgeom._engine.tasks.sequences import given_sequences
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom._engine.tasks.words import example_words, has_unrelated_words, prior_order, word_pool
 from icgeom._errors import InputError
 from icgeom.graphs import Graph
 from icgeom.graphs._matching import in_node_order
+from icgeom.samplers import NonBacktracking
 
 _OWN = {"task", "control", "example", "example-control"}
 
@@ -59,17 +62,23 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
 def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     vocabulary = Vocabulary(model.tokenizer, model._bos)
     graph = graphs.parse(options.graph, **options.graph_reading)
-    require_a_shape(graph, weights_suffice=True)
+    emissions, slots = emissions_of(options.emissions, graph)
+    if emissions is None or not graph._is_complete:  # Hidden nodes are worth inferring even if they have no shape.
+        require_a_shape(graph, weights_suffice=True)
     model.require_site(options.site)
     form = prompt_format(options, vocabulary, model)
-    pool, usable = word_pool(options, graph, vocabulary)
-    first_draw = draw_words(pool, usable, graph.n_nodes, seed, 0)
+    pool, usable = word_pool(options, slots, vocabulary)
+    first_draw = draw_words(pool, usable, slots.n_nodes, seed, 0)
+    crossed = not options.in_pairs if options.context_alone is None else options.context_alone
+    if emissions is not None:
+        _refuse_what_cannot_hide(options, graph, shares_words := np.count_nonzero(emissions) > slots.n_nodes)
+        crossed = crossed and not shares_words
     if (options.draws or (2 if has_unrelated_words(options) else 1)) > 1:
         words, example = None, example_words(options, graph, first_draw, vocabulary)
     elif options.example is not None:
         raise InputError("`example` goes with several draws. With one draw, give those words as `words`.")
     else:
-        words, example = first_draw if has_unrelated_words(options) else in_node_order(pool, graph), None
+        words, example = first_draw if has_unrelated_words(options) else in_node_order(pool, slots), None
 
     if options.sequences is None:
         in_use = [words or sorted(usable), *([example] if example else [])]
@@ -84,14 +93,13 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     # As wide as the first window, so that early and late contexts are compared on equal counts.
     late_match = (length - min(window, contexts[0]), length)
 
-    crossed = not options.in_pairs if options.context_alone is None else options.context_alone
     main = Condition(graph, sampler, prompts, (late_match, *windows), words, crossed=crossed)
     compared = (late_match, windows[0], windows[-1]) if len(windows) > 1 else tuple(windows)
     conditions = {"task": main, "control": replace(main.control("task"), windows=compared)}
     if example:
         shown = replace(main, words=example, prompts=options.example_prompts, role="example", crossed=False)
         conditions |= {"example": shown, "example-control": shown.control("example")}
-    prior = prior_order(options, words)
+    prior = prior_order(options, words) if emissions is None else None
     if prior and graph._is_complete:
         raise InputError(f"All nodes of {graph.name} are neighbours, so it has no order to compare. Set `prior = []`.")
     task = Task(
@@ -102,6 +110,7 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
         vocabulary=vocabulary,
         format=form,
         graph=graph,
+        emissions=emissions,
         pool=pool,
         usable=usable,
         prior=prior,
@@ -113,6 +122,15 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
     )
     task.conditions.update(_checked(task, conditions))
     return task
+
+
+def _refuse_what_cannot_hide(options: TaskOptions, graph: Graph, shares_words: Any) -> None:
+    for key in ("sequences", "example", "prior", *["context_alone"] * bool(shares_words)):
+        if getattr(options, key):
+            raise InputError(f"`{key}` takes each word for a node, so it cannot go with these `emissions`.")
+    sampler = options.sampling
+    if options.in_pairs or isinstance(sampler, NonBacktracking) or stated_transitions(sampler, graph) is None:
+        raise InputError("With `emissions`, the `sampler` must be a walk whose `transitions` say all about its steps.")
 
 
 def require_a_shape(graph: Graph, weights_suffice: bool) -> None:

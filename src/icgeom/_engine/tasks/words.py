@@ -31,7 +31,7 @@ def word_pool(options: TaskOptions, graph: Graph, vocabulary: Vocabulary) -> tup
     if options.words == LABELS:
         if graph.labels is None:
             needs = '`words = "labels"` needs' if options.sequences is None else "`sequences` need `words`, or"
-            raise InputError(f"{needs} a graph with named nodes, and {graph.name} is none.")
+            raise InputError(f"{needs} names for the words, and {graph.name} has none.")
         pool = list(graph.labels)
     else:
         pool = _word_list(options.words)
@@ -44,14 +44,14 @@ def word_pool(options: TaskOptions, graph: Graph, vocabulary: Vocabulary) -> tup
         usable = pool
     if len(usable) < graph.n_nodes:
         raise InputError(
-            f"{graph.name} has {graph.n_nodes} nodes, but there are only {len(usable)} usable words. "
+            f"{graph.name} needs {graph.n_nodes} words, but there are only {len(usable)} usable words. "
             "Give more words or a smaller graph."
         )
     vocabulary.check(usable)
     if len(usable) > graph.n_nodes and single_draw and not has_unrelated_words(options):
         raise InputError(
-            f"There are {len(usable)} words for the {graph.n_nodes} nodes of {graph.name}. "
-            "Give one word per node, or set `draws` to 2 or more to draw from them."
+            f"There are {len(usable)} words, but {graph.name} needs {graph.n_nodes}. "
+            "Give just so many, or set `draws` to 2 or more to draw from them."
         )
     return pool, set(usable)
 

@@ -23,6 +23,8 @@ terms = {"lookup": "A model that only reads off which word it has, and looks up 
 def conditions(task: Task) -> None:
     if not (causal := task.options.causal):
         return
+    if task.emissions is not None:
+        raise InputError("`causal` takes each word for a node, so it cannot go with `emissions`.")
     if is_complete(task.graph):
         raise InputError(f"`causal` sets neighbours against other words, and {task.graph.name} has only neighbours.")
     if task.format.between.ids:

@@ -11,6 +11,7 @@ from icgeom.analysis import Condition, Estimate, Measurements, Task, plane_label
 from icgeom.studies import InputError, Lab, Options, option
 from icgeom.studies._common import EARLIEST, UNIT_RANGE, number
 from icgeom.studies._drawing import Figures
+from icgeom.studies._fresh_text import after_text
 from icgeom.studies.priors import _charts, _imprint, _planes
 from icgeom.studies.priors._claims import claims
 from icgeom.studies.priors._measures import (
@@ -84,14 +85,9 @@ def conditions(task: Task) -> dict[str, Condition]:
 
 def interventions(lab: Lab) -> None:
     if (task := lab.task).prior:
-        from icgeom.model import Cut, Probe, Request
-
-        probes = [Probe(task.vocabulary.word(word)) for word in task.words(task.conditions["task"], 0)]
-        requests = []
-        for ids in map(task.vocabulary.sentence, NEUTRAL_SENTENCES):
-            ends = Cut(len(ids), probes, range(len(probes)))
-            requests.append(Request(ids, [], [], 1, [], [], task.layers, site=task.options.site, cuts=[ends]))
-        lab.record("no task", requests)
+        words = task.prompt(task.conditions["task"], 0).word_ids
+        sentences = map(task.vocabulary.sentence, NEUTRAL_SENTENCES)
+        lab.record("no task", [after_text(task, ids, [words], task.layers) for ids in sentences])
 
 
 def numbers(task: Measurements) -> dict[str, Any]:

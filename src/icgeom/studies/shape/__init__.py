@@ -7,12 +7,13 @@ import numpy as np
 
 from icgeom import geometry
 from icgeom.analysis import Measurements, plane_label
-from icgeom.studies._common import number
+from icgeom.studies._common import has_no_shape, number
 from icgeom.studies._drawing import Figures
 from icgeom.studies.shape import _charts
 from icgeom.studies.shape._claims import best_layer_p_value, claims, share_of_draws
 
 report_rank = 7  # The first screen has its picture already.
+left_out = has_no_shape
 _PAPER_FIGURES = {"grid": {"layout": 1, "growth": 4, "visits": 5}, "ring": {"layout": 2, "depth": 6, "accuracy": 7}}
 
 
@@ -45,7 +46,7 @@ def figures(task: Measurements) -> Figures:
 
 
 def paper_figures(task: Measurements) -> Mapping[str, int]:
-    return {} if task.overrides_prior else _PAPER_FIGURES.get(task.family or "", {})
+    return {} if task.overrides_prior or task.emissions is not None else _PAPER_FIGURES.get(task.family or "", {})
 
 
 __all__ = ["claims", "figures", "findings", "numbers", "paper_figures"]

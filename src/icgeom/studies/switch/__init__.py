@@ -43,6 +43,8 @@ options = SwitchOptions
 def conditions(task: Task) -> dict[str, Condition]:
     if (switch := task.options.switch) is None:
         return {}
+    if task.emissions is not None:
+        raise InputError("`switch` takes each word for a node, so it cannot go with `emissions`.")
     if task.options.sequences is not None:
         raise InputError("The `sequences` are fixed, so they cannot go with `switch`.")
     main, length, at = task.conditions["task"], task.length, switch.at or task.length // 4 * 2

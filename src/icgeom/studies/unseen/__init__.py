@@ -35,6 +35,8 @@ def conditions(task: Task) -> dict[str, Condition]:
         return {}
     if task.options.teleport:
         raise InputError("A `teleport` could show a hidden edge, so it cannot go with `hidden_edges`.")
+    if task.emissions is not None:
+        raise InputError("`hidden_edges` takes each word for a node, so it cannot go with `emissions`.")
     if task.options.sequences is not None:
         raise InputError("The `sequences` are fixed, so they cannot go with `hidden_edges`.")
     main = task.conditions["task"]

@@ -1,0 +1,62 @@
+"""What the studies share that ask whether teaching adds to some measure, in a model that learns."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares
+from icgeom.plots import Canvas, Chart
+from icgeom.studies._common import MARGIN
+from icgeom.studies._drawing import Figures, draw_estimates
+from icgeom.studies.learning import learns
+
+
+class Gain:
+    """A study with one claim and one figure, both called `name`. Its measure is scored at held-out layers."""
+
+    name: str
+    text: str  # The claim, with {} for the task.
+    otherwise: str
+    applies: Callable[[Measurements], bool]
+    by_layer: Callable[[Measurements, str], Float[np.ndarray, "sample layer"]]  # The measure of a condition.
+    draw: Callable[..., tuple[str, str]]  # Fills all panels but the last, and gives a title and a caption.
+    measure, key, panels, report_rank = "share", "share", (1, 3), 0
+
+    def bar(self, task: Measurements) -> float:
+        return MARGIN
+
+    def rivals(self, task: Measurements) -> dict[str, Float[np.ndarray, " sample"]]:
+        return {}
+
+    def shares(self, task: Measurements) -> Shares:
+        own, control = (self.by_layer(task, name) for name in (task.judged, task.control_of(task.judged)))
+        return Shares(own, control, np.ones(len(own)))
+
+    def numbers(self, task: Measurements) -> dict[str, Any]:
+        if not self.applies(task):
+            return {}
+        found, rivals = task.once(self.shares), {name: each.mean() for name, each in task.once(self.rivals).items()}
+        scores = {self.key: found.task, f"control_{self.key}": found.control, "gain": found.gain}
+        return {self.name: scores | ({"rivals": rivals} if rivals else {})}
+
+    def claims(self, task: Measurements) -> Iterator[Claim]:
+        if not self.applies(task):
+            return
+        found, text = task.once(self.shares), self.text.format(task.name)
+        shown = f"gain in {self.measure}", found.gain, f"the shuffled {self.measure} itself", found.control.value
+        rule = Requirement("gain", found.gain, self.bar(task), self.otherwise)
+        yield Claim(self.name, text, self.name, *shown, (rule,), found.n_samples, needs=(learns(task),))
+
+    def figures(self, task: Measurements) -> Figures:
+        return {self.name: self.chart} if self.applies(task) else {}
+
+    def chart(self, task: Measurements) -> Chart:
+        found, canvas = task.once(self.shares), Canvas(*self.panels, size=(330, 330), gap=(62, 50), left=20, bottom=95)
+        conditions = {"taught": task.judged, "shuffled": task.control_of(task.judged)}
+        title, caption = self.draw(canvas, task, conditions, found)
+        rivals = {name.replace("_", " "): Estimate.of(each) for name, each in task.once(self.rivals).items()}
+        estimates = {"taught": found.task, "shuffled": found.control, **rivals, "gain": found.gain}
+        draw_estimates(canvas.panel(self.panels[0] - 1, self.panels[1] - 1), self.measure, estimates, self.bar(task))
+        return canvas.chart(title, f"{caption} The last panel has 95% intervals. Teaching adds {found.gain}.")

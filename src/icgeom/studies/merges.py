@@ -1,0 +1,50 @@
+"""Several words to a node."""
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom import geometry, graphs
+from icgeom.analysis import Measurements, Shares, View
+from icgeom.plots import Canvas, draw_view
+from icgeom.studies._common import shares_words
+from icgeom.studies._gains import Gain
+
+
+class Merges(Gain):
+    """Do the words of one node come together? Each is read after the same words, so only the context can do it."""
+
+    name, text = "merges", "The words of each node of {} come together"
+    measure = "fraction of variance between nodes"
+    otherwise = "a node's words lie about as far apart as after shuffled words"
+
+    def left_out(self, task: Measurements) -> str | None:
+        is_off = task.emissions is not None and not task.conditions["task"].crossed
+        return shares_words(task) or ("`context_alone` is off" if is_off else None)
+
+    def applies(self, task: Measurements) -> bool:
+        return task.emissions is not None and task.n_words > task.graph.n_nodes
+
+    def by_layer(self, task: Measurements, condition: str) -> Float[np.ndarray, "sample layer"]:
+        """As a product of the two cuts, so that their noise cancels."""
+        nodes, by_prompt = np.array(task.emissions).argmax(axis=0), []
+        node_mean = np.equal.outer(nodes, nodes) / np.bincount(nodes)[nodes]
+        for means in (prompt.word_means for prompt in task.prompts(condition)):
+            first, second = means - means.mean(axis=-2, keepdims=True)
+            between, whole = (np.sum(first * each, axis=(-2, -1)) for each in (node_mean @ second, second))
+            by_prompt.append(between / np.where(whole > 0, whole, np.nan))
+        return task.by_sample(np.array(by_prompt))
+
+    def draw(self, canvas: Canvas, task: Measurements, conditions: dict[str, str], shares: Shares) -> tuple[str, str]:
+        nodes, layer = np.array(task.emissions).argmax(axis=0), shares.layers[-1]
+        same_node = graphs.Graph(np.equal.outer(nodes, nodes) - np.eye(len(nodes)), task.graph.positions[nodes])
+        for column, (title, name) in enumerate(conditions.items()):
+            view = View.of(geometry.gram(next(task.prompts(name)).word_means[:, layer].mean(axis=0)), same_node, (1, 2))
+            draw_view(canvas, 0, column, title, view, task.conditions[name].emitted_words[0])
+            canvas.traces[-1]["marker"] |= {"color": nodes.tolist(), "colorscale": "Turbo"}
+        return f"The words of {task.name}, coloured by node", (
+            f"The first prompt's words, from context alone at layer {task.entry.layers[layer]}. Lines join the words "
+            "of a node. A bigram counter would bring them together too, since the same words follow them."
+        )
+
+
+study = Merges()

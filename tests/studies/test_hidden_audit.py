@@ -1,0 +1,54 @@
+"""Which models earn the claims about hidden nodes and new sentences."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import icgeom
+from icgeom import dull, graphs, samplers
+from icgeom._engine.config.loading import shipped_configs
+
+pytestmark = pytest.mark.slow
+
+CONFIGS = shipped_configs()["hidden"].parent
+RING, LETTERS = graphs.ring(9).transitions, np.eye(6)[[0, 1, 2, 3, 0, 4, 2, 5, 4]]
+ROLES = np.array(list(itertools.permutations(range(6))))
+
+
+def filterer(texts, candidates):
+    """It knows the ring a b c d a e c f e. Only the prompt can tell it which word is which letter."""
+    words, rows = np.searchsorted(np.sort(candidates), texts) % 6, np.arange(len(texts))[:, None]
+    counts = np.zeros((len(texts), 6, 6))
+    np.add.at(counts, (rows, words[:, :-1], words[:, 1:]), np.isin(texts[:, :-1], candidates))
+    likelihoods = np.log(LETTERS.T @ RING @ LETTERS + 0.01)[ROLES[:, :, None], ROLES[:, None]]
+    roles = ROLES[(counts.reshape(-1, 36) @ likelihoods.reshape(-1, 36).T).argmax(axis=1)]
+    belief = samplers.beliefs(RING, LETTERS, roles[rows, words[:, -24:]])[:, -1]
+    chances = (belief @ RING @ LETTERS)[rows, roles[:, np.argsort(np.argsort(candidates))]]
+    return np.hstack([belief, dull.vectors(texts[:, -1])[:, :16]]), chances
+
+
+def audited(folder, out, audit=True, **options):
+    options = {"length": 300, "window": 200, "contexts": [], "prompts": 6, "layers": [0]} | options
+    config = {"model": {"name": str(folder)}, "figures": {"formats": []}, "tasks": {"it": options}}
+    run = icgeom.run(config, out=out, audit=audit, quiet=True)
+    return run, {claim["id"].removesuffix(".it"): claim["earned_by"] for claim in run.summary["claims"]}
+
+
+def test_only_a_model_that_filters_with_what_was_taught_earns_belief(tiny_folder, tmp_path):
+    run, earned = audited(
+        tiny_folder, tmp_path, [filterer], graph="ring:9", emissions=str(CONFIGS / "shared-words.csv")
+    )
+    assert (earned["belief"], earned["learns"]) == (["filterer"], ["filterer", "counter"])
+    assert run._run.audit["reservoir"].summary["tasks"]["it"]["belief"]["r2"] > 0.9
+
+
+def test_only_the_counter_earns_merges_and_travels(tiny_folder, tmp_path):
+    sentences = ["I saw the {word}", "It is a {word}"]
+    _, earned = audited(tiny_folder, tmp_path, graph="ring:6", emissions=2, sentences=sentences)
+    assert [earned[kind] for kind in ("learns", "merges", "travels")] == [["counter"]] * 3
+
+
+def test_only_the_counter_learns_a_smoothed_lazy_chain(tiny_folder, tmp_path):
+    chain = graphs.Graph(graphs.ring(6).weights + 2 * np.eye(6) + 0.05)
+    assert audited(tiny_folder, tmp_path, graph=chain, context_alone=False)[1]["learns"] == ["counter"]
