@@ -8,6 +8,7 @@ import pytest
 import icgeom
 from icgeom import dull, graphs, samplers
 from icgeom._engine.config.loading import shipped_configs
+from icgeom.analysis._run import RunResult
 
 pytestmark = pytest.mark.slow
 
@@ -24,12 +25,17 @@ def filterer(texts, candidates):
     likelihoods = np.log(LETTERS.T @ RING @ LETTERS + 0.01)[ROLES[:, :, None], ROLES[:, None]]
     roles = ROLES[(counts.reshape(-1, 36) @ likelihoods.reshape(-1, 36).T).argmax(axis=1)]
     belief = samplers.beliefs(RING, LETTERS, roles[rows, words[:, -24:]])[:, -1]
-    chances = (belief @ RING @ LETTERS)[rows, roles[:, np.argsort(np.argsort(candidates))]]
+    chances = (belief @ RING @ LETTERS)[rows, roles[:, np.argsort(np.argsort(candidates)) % 6]]
     return np.hstack([belief, dull.vectors(texts[:, -1])[:, :16]]), chances
 
 
+@pytest.fixture(autouse=True)
+def no_report(monkeypatch):
+    monkeypatch.setattr(icgeom.Results, "_write_report", lambda results: [])
+
+
 def audited(folder, out, audit=True, **options):
-    options = {"length": 300, "window": 200, "contexts": [], "prompts": 6, "layers": [0]} | options
+    options = {"length": 300, "window": 200, "contexts": [], "prompts": 5, "layers": [0]} | options
     config = {"model": {"name": str(folder)}, "figures": {"formats": []}, "tasks": {"it": options}}
     run = icgeom.run(config, out=out, audit=audit, quiet=True)
     return run, {claim["id"].removesuffix(".it"): claim["earned_by"] for claim in run.summary["claims"]}
@@ -40,7 +46,8 @@ def test_only_a_model_that_filters_with_what_was_taught_earns_belief(tiny_folder
         tiny_folder, tmp_path, [filterer], graph="ring:9", emissions=str(CONFIGS / "shared-words.csv")
     )
     assert (earned["belief"], earned["learns"]) == (["filterer"], ["filterer", "counter"])
-    assert run._run.audit["reservoir"].summary["tasks"]["it"]["belief"]["r2"] > 0.9
+    reservoir = RunResult(run._run.folder, run._run.studies, run._run.manifest.audit["reservoir"])
+    assert reservoir.summary["tasks"]["it"]["belief"]["r2"] > 0.9
 
 
 def test_only_the_counter_earns_merges_and_travels(tiny_folder, tmp_path):
