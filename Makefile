@@ -32,6 +32,7 @@ reference: $(VENV)/.reference
 bench: $(VENV)/.ndif
 	$(BIN)/python benchmarks/recording.py
 	$(BIN)/python benchmarks/probes.py
+	$(BIN)/python benchmarks/parts.py
 	OMP_NUM_THREADS=1 $(BIN)/python benchmarks/permutation.py
 
 # With TINY=1 it needs no GPU.

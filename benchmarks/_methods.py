@@ -23,17 +23,23 @@ def word_probabilities(logits):
     return probabilities / probabilities.sum(dim=-1, keepdim=True)
 
 
-def icgeom(name):
+def icgeom(name, by_part=False):
     from icgeom.model import Model, Request
 
     model = Model.load(name, device="cpu")
 
     def run(ids):
-        request = Request(ids, range(len(ids)), ids - WORDS[0], len(WORDS), windows(len(ids)), WORDS)
+        # A direction for each sum, as `writers` gives.
+        parts = np.ones((len(windows(len(ids))) * len(WORDS), 1, model.info.d_model)) if by_part else None
+        request = Request(ids, range(len(ids)), ids - WORDS[0], len(WORDS), windows(len(ids)), WORDS, parts=parts)
         recording = model.record([request])[0]
         return recording.sums, recording.probabilities
 
     return run
+
+
+def icgeom_with_parts(name):
+    return icgeom(name, by_part=True)
 
 
 def floor(name):

@@ -21,6 +21,7 @@ class Measurement(NamedTuple):
     resting: int  # Bytes in use with the weights loaded.
     peak: int
     result: Any
+    cpu_seconds: float
 
 
 class Worker(ProcessPoolExecutor):
@@ -51,10 +52,10 @@ def _measure(tokens: int, seeds: range) -> Measurement:
     from _methods import summary
 
     _release_memory()
-    start = time.perf_counter()
+    start, cpu = time.perf_counter(), time.process_time()
     for seed in seeds:
         result = summary(_loaded["run"](prompt(tokens, seed)))
-    return Measurement(time.perf_counter() - start, _loaded["resting"], _peak(), result)
+    return Measurement(time.perf_counter() - start, _loaded["resting"], _peak(), result, time.process_time() - cpu)
 
 
 def _release_memory() -> None:

@@ -35,6 +35,10 @@ class Recording:
         cuts: One result for each of the request's cuts.
         head_scores: Each head's mean attention to the previous token, and to the token after the earlier copy.
             None unless they were asked for.
+        parts: What each part adds to the stream, summed and read along the request's `parts`. The sums are each
+            window's classes, and then each cut's. The parts are the embedding, and then each layer's heads and its
+            MLP, which also takes attention's bias. None unless they were asked for.
+        head_means: With `parts`: each head's mean output over the prompt's tokens, for `causal.ablate_heads`.
     """
 
     sums: Float32[np.ndarray, "window layer class d"]
@@ -44,3 +48,5 @@ class Recording:
     mass: Float32[np.ndarray, " word"] | None = None
     cuts: tuple[Probed, ...] = ()
     head_scores: Float32[np.ndarray, "2 layer head"] | None = None
+    parts: Float32[np.ndarray, "sum part direction"] | None = None
+    head_means: Float32[np.ndarray, "layer head d_head"] | None = None

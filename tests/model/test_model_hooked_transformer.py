@@ -18,10 +18,11 @@ from plain_model import (
     request_for,
     token_ids,
 )
+from plain_parts import plain_parts
 from tiny_models import D_MODEL, N_HEADS, N_LAYERS, VOCABULARY, tiny_model
 
 from icgeom import causal
-from icgeom.model import Model
+from icgeom.model import Model, Request
 
 pytestmark = [
     pytest.mark.skipif(
@@ -101,6 +102,14 @@ def test_heads_are_scored_and_ablated_and_the_model_is_left_as_it_was():
     assert_close(model.residuals(ids, [causal.ablate_heads([(1, 2)])]), plain_pass(hf, ids)[0])
     assert lens.training
     assert not any(module._forward_hooks or module._forward_pre_hooks for module in lens.modules())
+
+
+@pytest.mark.parametrize("architecture", OPTIONS)
+def test_sums_by_part_equal_plain_transformers(architecture):
+    ids = token_ids(20)
+    request = Request(ids, range(20), [0] * 20, 1, [(0, 20)], [], parts=np.eye(D_MODEL)[None])
+    (recording,) = Model(hooked(architecture)).record([request])
+    assert_close(recording.parts[0], plain_parts(tiny_model(architecture), ids)[0].sum(axis=0))
 
 
 def test_a_prompt_past_the_context_is_refused():

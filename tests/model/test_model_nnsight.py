@@ -206,6 +206,8 @@ def test_what_nnsight_cannot_do_is_refused_before_any_job(ndif_client):
     with pytest.raises(ValueError, match="TransformerLens back end"):
         ndif_client.probe([1], [Probe([2], heads)], CANDIDATES)
     with pytest.raises(ValueError, match="TransformerLens back end"):
+        ndif_client.record([request_for(token_ids(20), parts=np.ones((1, 1, ndif_client.info.d_model)))])
+    with pytest.raises(ValueError, match="TransformerLens back end"):
         ndif_client.head_scores([0, 1, 2, 1, 2], 2)
     with pytest.raises(ValueError, match="Layer 7"):
         ndif_client.probe([1], [Probe([2], [causal.ablate(PLANE, layers=7)])], CANDIDATES)

@@ -88,18 +88,20 @@ class Edit:
 
 @dataclass(frozen=True)
 class HeadAblation:
-    """Attention heads whose output is zeroed at all positions. `ablate_heads` builds one.
+    """Attention heads whose output is replaced at all positions. `ablate_heads` builds one.
 
     Attributes:
         heads: Sorted (layer, head) pairs, both counted from 0.
+        means: Each one's new output, or None for zero.
     """
 
     heads: tuple[tuple[int, int], ...]
+    means: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
 
     @property
     def fingerprint(self) -> str:
-        """A hex digest of the heads."""
-        return hashlib.sha256(repr(("heads", self.heads)).encode()).hexdigest()
+        """A hex digest of the heads and their means."""
+        return hashlib.sha256(repr(("heads", self.heads, *(self.means or ()))).encode()).hexdigest()
 
 
 def swap(
@@ -290,23 +292,31 @@ def placebo(edit: Edit, subspace: Subspace) -> Edit:
     return replace(edit, _write=subspace.basis, model=edit.model or subspace.model)
 
 
-def ablate_heads(heads: Iterable[tuple[int, int]]) -> HeadAblation:
-    """Zero the output of attention heads, at all positions.
+def ablate_heads(heads: Iterable[tuple[int, int]], *, means: Numbers | None = None) -> HeadAblation:
+    """Zero the output of attention heads, or set it to their `means`, at all positions.
 
     Args:
         heads: (layer, head) pairs, both counted from 0.
+        means: Every head's mean output [layer, head, d_head], as in `Recording.head_means`. It harms the model less
+            than zero does.
 
     Returns:
         The `HeadAblation`.
 
     Raises:
-        ValueError: If a pair is not two whole numbers from 0.
+        ValueError: If a pair is not two whole numbers from 0, or `means` lacks that head.
     """
     pairs = {whole_numbers(pair, "A head's layer and number") for pair in heads}
     for pair in pairs:
         if len(pair) != 2 or min(pair) < 0:
             raise InputError(f"A head is (layer, head), both counted from 0, not {pair}.")
-    return HeadAblation(tuple((layer, head) for layer, head in sorted(pairs)))
+    chosen = tuple((layer, head) for layer, head in sorted(pairs))
+    if means is None:
+        return HeadAblation(chosen)
+    table = finite_array(means, "heads' means", ("layer", "head", "d_head"))
+    if lacking := pairs - set(np.ndindex(table.shape[:2])):
+        raise InputError(f"The heads' means have shape {list(table.shape)}, and so lack the head {min(lacking)}.")
+    return HeadAblation(chosen, tuple(tuple(table[head].tolist()) for head in chosen))
 
 
 def known_site(site: str) -> str:

@@ -1,6 +1,7 @@
 """Recording several prompts in one pass, and then the lines that branch off each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,11 +10,13 @@ import torch
 from jaxtyping import Float, Int
 
 from icgeom._recordings import Recording
+from icgeom.model._fast_paths import tolerance
 from icgeom.model._info import FULLY_CACHED, ModelInfo
 from icgeom.model._interface import Request
 from icgeom.model._layout import Layout
 from icgeom.model._lens import Past
 from icgeom.model._packing import longest
+from icgeom.model._parts import PartSums
 from icgeom.model._patches import untouched_blocks
 from icgeom.model._probing import Branches
 from icgeom.model._runner import Pass, Runner
@@ -47,18 +50,22 @@ class LastPrompt:
 def record_batch(
     runner: Runner, info: ModelInfo, layouts: Sequence[Layout], chunk: int, last: LastPrompt, few_rows: bool = True
 ) -> list[Recording]:
-    """The layouts share their site and their ablated heads."""
+    """The layouts share their site and their ablated heads. One that asks for parts comes alone."""
+    runner.parts = None if layouts[0].request.parts is None else PartSums(runner.lens, layouts[0])
     tallies = [_tally(runner, info, layout) for layout in layouts]
     length = max(len(layout.request.ids) for layout in layouts)
     lines = [line for layout in layouts for line in layout.lines]
     cache = runner.lens.new_cache(len(layouts)) if lines and runner.can_cache(max(length, longest(lines))) else None
     kept = _averaged_tokens(layouts) if few_rows and runner.paths.few_rows and length > FULLY_CACHED else None
-    needed = cache is not None or any(len(layout.request.positions) for layout in layouts)
+    needed = cache is not None or runner.parts or any(len(layout.request.positions) for layout in layouts)
     if needed and not _run_prompts(runner, tallies, chunk, cache, kept, last):
         return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.
     for row, tally in enumerate(tallies):
         _run_lines(runner, tally, chunk, None if cache is None else runner.lens.past_of(cache, row))
-    return [tally.finish(runner.dtype) for tally in tallies]
+    recordings = [tally.finish(runner.dtype) for tally in tallies]
+    if runner.parts:
+        return [replace(recordings[0], **runner.parts.finish(runner.dtype, tolerance(runner.dtype)))]
+    return recordings
 
 
 def _run_prompts(

@@ -7,13 +7,13 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from jaxtyping import Float32, Int
+from jaxtyping import Float, Float32, Int
 from numpy.typing import ArrayLike
 
 from icgeom._errors import InputError
 from icgeom._recordings import Recording
 from icgeom.causal import Edit, HeadAblation
-from icgeom.causal._arrays import frozen, whole_numbers
+from icgeom.causal._arrays import finite_array, frozen, whole_numbers
 from icgeom.causal._edits import known_site
 from icgeom.model._info import ModelInfo
 from icgeom.model._spelling import telling_tokens
@@ -114,6 +114,9 @@ class Request:
         cuts: Probes that branch off the prompt.
         predictions: For each word, the token after which the next is predicted. Default: `positions`.
         head_scores: To score every head, as `Model.head_scores` does: how many tokens `ids` repeats after its BOS.
+        parts: To sum what the embedding, each head and each MLP add to the stream: the directions along which each
+            sum is read, [sum, direction, d_model]. See `Recording.parts`. A first axis of 1 serves all sums, and
+            `np.eye(d_model)[None]` gives them whole.
 
     Raises:
         ValueError: A position, label, window or cut does not fit the prompt, or a candidate begins another.
@@ -137,6 +140,7 @@ class Request:
     cuts: tuple[Cut, ...]
     predictions: Int[np.ndarray, " word"] | None
     head_scores: int | None
+    parts: Float[np.ndarray, "sum direction d"] | None
 
     def __init__(
         self,
@@ -154,6 +158,7 @@ class Request:
         cuts: Iterable[Cut] = (),
         predictions: Integers | None = None,
         head_scores: int | None = None,
+        parts: ArrayLike | None = None,
     ) -> None:
         vars(self).update(
             ids=as_token_ids(ids, "A prompt"),
@@ -169,9 +174,10 @@ class Request:
             cuts=tuple(cuts),
             predictions=None if predictions is None else as_integers(predictions, "Predictions"),
             head_scores=None if head_scores is None else whole_numbers([head_scores], "The repeated length")[0],
+            parts=None if parts is None else finite_array(parts, "parts", ("sum", "direction", "d_model")),
         )
-        if self.head_scores is not None and self.edits:
-            raise InputError("Heads are scored in the intact model, so `head_scores` cannot go with `edits`.")
+        if (self.head_scores is not None and self.edits) or (self.parts is not None and every_edit(self)):
+            raise InputError("`head_scores` and `parts` describe the intact model, so they cannot go with `edits`.")
         n_words = len(self.positions)
         if len(self.labels) != n_words:
             raise InputError(f"There are {n_words} positions but {len(self.labels)} labels: give one per word.")
@@ -203,7 +209,8 @@ class Request:
         ]
         moved = () if np.array_equal(self._predicted_after, self.positions) else self._predicted_after.tolist()
         scored = [] if self.head_scores is None else [f"head scores {self.head_scores}"]
-        content = (self.site, self.whole_vocabulary, cuts, *moved, *scored)
+        parts = [] if self.parts is None else [self.parts.shape, self.parts.astype("<f4").tobytes()]
+        content = (self.site, self.whole_vocabulary, cuts, *moved, *scored, *parts)
         return "" if content == ("resid_post", False, []) else hashlib.sha256(repr(content).encode()).hexdigest()
 
 

@@ -35,6 +35,8 @@ class Layout:
         sizes = [len(request.windows) * request.n_classes, *(cut.n_classes for cut in request.cuts)]
         self._ends = np.cumsum(sizes).tolist()  # Of the windows' slots, and then of each cut's.
         self.n_slots = self._ends[-1]
+        in_windows = np.bincount(self.slots.numpy(), minlength=self._ends[0])
+        self.counts = np.concatenate([in_windows, *(cut.counts for cut in request.cuts)])
         self.site = request.site if self.n_slots and self.layers else "resid_post"
 
         self.lines: list[Line] = []
@@ -95,10 +97,9 @@ class Layout:
             cuts.append(Probed(means.cpu().numpy(), probabilities[number], mass[number]))
         axes = {"window": len(request.windows), "label": request.n_classes}
         windows = rearrange(sums[:, : self._ends[0]], "layer (window label) d -> window layer label d", **axes)
-        counts = np.bincount(self.slots.numpy(), minlength=self._ends[0])
         return Recording(
             sums=windows.contiguous().cpu().numpy(),
-            counts=rearrange(counts, "(window label) -> window label", **axes),
+            counts=rearrange(self.counts[: self._ends[0]], "(window label) -> window label", **axes),
             probabilities=probabilities[0],
             outsized=self._outsized(lengths[list(self.layers)]),
             mass=mass[0],

@@ -25,7 +25,7 @@ class Lens(ABC):
     limits = Limits()
 
     def __init__(self, model: Any, weights: torch.nn.Module) -> None:
-        self.model, self.weights = model, weights
+        self.model, self.weights, self.n_heads = model, weights, model.cfg.n_heads
 
     @abstractmethod
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
@@ -55,6 +55,10 @@ class Lens(ABC):
     @abstractmethod
     def head_outputs(self, layer: int) -> torch.nn.Module:
         """The module whose input is the layer's head outputs, side by side."""
+
+    def project_heads(self, layer: int, outputs: Float[torch.Tensor, "a b heads"]) -> Float[torch.Tensor, "a b d"]:
+        """What attention writes, given its heads' outputs side by side."""
+        return self.head_outputs(layer)(outputs)
 
     @abstractmethod
     def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]: ...
@@ -119,7 +123,10 @@ class _Bridge(Lens):
 
     def head_outputs(self, layer: int) -> torch.nn.Module:
         # The output projection itself, since hook_z does not fire under fused attention.
-        module = self.model.blocks[layer].attn.o
+        try:
+            module = self.model.blocks[layer].attn.o
+        except AttributeError as error:
+            raise no_heads(layer) from error
         while "_original_component" in module._modules:
             module = module.original_component
         return module
@@ -184,9 +191,17 @@ class _Hooked(Lens):
     def head_outputs(self, layer: int) -> torch.nn.Module:
         return self.model.blocks[layer].attn.hook_z
 
+    def project_heads(self, layer: int, outputs: Float[torch.Tensor, "a b heads"]) -> Float[torch.Tensor, "a b d"]:
+        attention = self.model.blocks[layer].attn
+        return outputs @ attention.W_O.flatten(0, 1) + attention.b_O
+
     def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
         cap = self.model.cfg.output_logits_soft_cap
         return cap * torch.tanh(logits / cap) if cap > 0 else logits
+
+
+def no_heads(layer: int) -> InputError:
+    return InputError(f"The heads of layer {layer} cannot be ablated or read: this model does not expose their output.")
 
 
 def has_fused_attention(model: Any) -> bool:

@@ -233,11 +233,13 @@ class Model:
         layouts = [Layout(request, self.info.n_layers) for request in requests]
         recordings: dict[int, Recording] = {}
         with self._session():
-            # Heads are zeroed in a whole batch, and padding must not push a prompt past a rescaling.
+            # Heads are ablated in a whole batch, and padding must not push a prompt past a rescaling.
             groups = defaultdict(list)
             limit = self._runner.lens.limits.rescaling
             for number, (request, layout) in enumerate(zip(requests, layouts, strict=True)):
-                groups[ablated_heads(request.edits), len(request.ids) > limit, layout.site].append(number)
+                heads = frozenset(ablated_heads(request.edits).items())
+                alone = None if request.parts is None else number
+                groups[heads, alone, len(request.ids) > limit, layout.site].append(number)
             for numbers in groups.values():
                 while numbers:
                     waiting = [layouts[number] for number in numbers[: self.batch]]

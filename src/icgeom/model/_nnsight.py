@@ -158,10 +158,9 @@ class NnsightModel:
         """As `Model.record`, with the same arguments, result and errors. Heads cannot be ablated."""
         for request in requests:
             _validate.check_request(self.info, request)
-            if any(isinstance(edit, HeadAblation) for edit in every_edit(request)):
-                raise InputError(f"Ablating heads {_NO_HEADS}")
-            if request.head_scores is not None:
-                raise InputError(f"Scoring heads {_NO_HEADS}")
+            ablates = any(isinstance(edit, HeadAblation) for edit in every_edit(request))
+            if ablates or request.head_scores is not None or request.parts is not None:
+                raise InputError(f"Ablating, scoring or summing heads {_NO_HEADS}")
         self._sites.before(self, requests, self._record)
         return self._record(requests)
 

@@ -46,10 +46,10 @@ class Text(NamedTuple):
 
 @dataclass(frozen=True)
 class Interventions:
-    """By site and layer the arguments of `apply_patches`, and by layer the heads to zero in the whole batch."""
+    """By site and layer the arguments of `apply_patches`, and by layer and head its output in the whole batch."""
 
     patches: dict[tuple[str, int], list[tuple[Any, ...]]] = field(default_factory=dict)
-    heads: dict[int, list[int]] = field(default_factory=dict)
+    heads: dict[int, dict[int, tuple[float, ...]]] = field(default_factory=dict)
 
 
 def lay_out(spans: Sequence[Span]) -> Interventions:
@@ -70,14 +70,16 @@ def lay_out(spans: Sequence[Span]) -> Interventions:
         patch = _stack(members)
         for layer in layers:
             patches[site, layer].append(patch)
-    heads = defaultdict(list)
-    for layer, head in sorted(ablated_heads(edit for span in spans for edit in span.edits)):
-        heads[layer].append(head)
+    heads: dict[int, dict[int, tuple[float, ...]]] = defaultdict(dict)
+    for (layer, head), output in ablated_heads(edit for span in spans for edit in span.edits).items():
+        heads[layer][head] = output
     return Interventions(dict(patches), dict(heads))
 
 
-def ablated_heads(edits: Iterable[AnyEdit]) -> frozenset[tuple[int, int]]:
-    return frozenset(head for edit in edits if isinstance(edit, HeadAblation) for head in edit.heads)
+def ablated_heads(edits: Iterable[AnyEdit]) -> dict[tuple[int, int], tuple[float, ...]]:
+    """Each head's new output. A single zero stands for all of its dimensions."""
+    ablations = (edit for edit in edits if isinstance(edit, HeadAblation))
+    return {head: edit.means[at] if edit.means else (0.0,) for edit in ablations for at, head in enumerate(edit.heads)}
 
 
 def local_edits(shared: tuple[AnyEdit, ...], own: tuple[AnyEdit, ...]) -> tuple[AnyEdit, ...]:

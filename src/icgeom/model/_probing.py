@@ -31,6 +31,8 @@ class Branches:
         lines = {number: line for number, line in enumerate(every_line) if self._past and line.at}
         for number, line in enumerate(every_line):
             if number not in lines:
+                if runner.parts:
+                    runner.parts.expect_lines([number], [line.at + len(line.ids) - 1])
                 yield [number], self._whole(line)
         if not self._past or not lines:
             return
@@ -48,7 +50,8 @@ class Branches:
 
     @property
     def _can_replay(self) -> bool:
-        return self._runner.paths.replay and not self._prompt.everywhere and self._site == "resid_post"
+        looks_inside = self._site != "resid_post" or self._runner.parts
+        return self._runner.paths.replay and not self._prompt.everywhere and not looks_inside
 
     def _whole(self, line: Line) -> list[Float[torch.Tensor, "1 d"]]:
         for _, done in self._runner.run_in_chunks([line.after(self._prompt)], self._chunk, site=self._site):
@@ -73,6 +76,8 @@ class Branches:
                     yield self._answer(edited, [each[source.to(each.device)] for each in unedited[:depth]])
 
     def _answer(self, arrangement: Arrangement, replay: Sequence[Float[torch.Tensor, "1 token d"]] = ()) -> Answer:
+        if self._runner.parts:
+            self._runner.parts.expect_lines(arrangement.numbers, arrangement.last_rows)
         flat = self._run(arrangement, replay)
         if arrangement.last_rows != list(range(len(flat[0]))):
             rows = torch.tensor(arrangement.last_rows).to(self._runner.device)

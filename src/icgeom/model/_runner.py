@@ -13,7 +13,8 @@ from jaxtyping import Float, Int
 
 from icgeom._errors import InputError
 from icgeom.model._float32 import WideProducts
-from icgeom.model._lens import Lens
+from icgeom.model._lens import Lens, no_heads
+from icgeom.model._parts import PartSums
 from icgeom.model._patches import Interventions, Text, lay_out
 from icgeom.model._sites import writers_in
 from icgeom.model._tensors import after_attention, chosen_scores, first_of, patched, with_first
@@ -54,6 +55,7 @@ class Runner:
     def __init__(self, lens: Lens) -> None:
         self.lens = lens
         self.paths = Paths()
+        self.parts: PartSums | None = None  # Every pass adds to it, until the session ends.
         self.n_layers: int = lens.model.cfg.n_layers
         points = lens.model.hook_dict
         self._names = [f"blocks.{layer}.hook_resid_post" for layer in range(self.n_layers)]
@@ -81,7 +83,7 @@ class Runner:
             with torch.no_grad():
                 yield
         finally:
-            self.paths = before
+            self.paths, self.parts = before, None
             for module in training:
                 vars(module)["training"] = True
 
@@ -104,7 +106,8 @@ class Runner:
         Given `kept`, only those positions are cached, so each block's whole output is freed as the pass goes on.
         """
         interventions = interventions or Interventions()
-        with self._without_heads(interventions.heads), self._inside_blocks(interventions, site, kept) as inner:
+        by_part = self.parts.reading(ids.numel()) if self.parts else nullcontext()
+        with by_part, self._without_heads(interventions.heads), self._inside_blocks(interventions, site, kept) as inner:
             if self.paths.to_logits:
                 done = self._run_to_logits(ids, interventions)
             else:
@@ -278,27 +281,22 @@ class Runner:
             return model(ids)[:, 0]
 
     @contextmanager
-    def _without_heads(self, heads: dict[int, list[int]]) -> Iterator[None]:
+    def _without_heads(self, heads: dict[int, dict[int, tuple[float, ...]]]) -> Iterator[None]:
         waiting = set(heads)
 
-        def zero_heads(layer: int, module: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        def set_heads(layer: int, module: Any, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
             waiting.discard(layer)
             by_head = inputs[0].flatten(2).clone()
-            by_head = rearrange(by_head, "batch at (head d) -> batch at head d", head=self.lens.model.cfg.n_heads)
-            by_head[:, :, heads[layer]] = 0
+            by_head = rearrange(by_head, "batch at (head d) -> batch at head d", head=self.lens.n_heads)
+            for head, output in heads[layer].items():
+                if len(output) not in (1, width := by_head.shape[-1]):
+                    raise InputError(f"The heads' means have width {len(output)}, and this model's heads {width}.")
+                by_head[:, :, head] = by_head.new_tensor(output)
             return (by_head.reshape_as(inputs[0]), *inputs[1:])
 
         with ExitStack() as stack:
             for layer in heads:
-                try:
-                    module = self.lens.head_outputs(layer)
-                except AttributeError as error:
-                    raise _no_heads(layer) from error
-                stack.callback(module.register_forward_pre_hook(partial(zero_heads, layer)).remove)
+                stack.enter_context(self.lens.head_outputs(layer).register_forward_pre_hook(partial(set_heads, layer)))
             yield
         if waiting:
-            raise _no_heads(min(waiting))
-
-
-def _no_heads(layer: int) -> InputError:
-    return InputError(f"The heads of layer {layer} cannot be ablated: this model does not expose their output.")
+            raise no_heads(min(waiting))

@@ -18,6 +18,11 @@ def check_request(info: ModelInfo, request: Request) -> None:
     _check_layers(info, request.layers or ())
     info.require_site(request.site)
     check_edits(info, every_edit(request))
+    if request.parts is not None:
+        info.require_site("mlp_out")
+        n_sums = len(request.windows) * request.n_classes + sum(cut.n_classes for cut in request.cuts)
+        if (shape := request.parts.shape)[0] not in (1, n_sums) or shape[2] != info.d_model:
+            raise InputError(f"`parts` must have shape [1 or {n_sums}, direction, {info.d_model}], not {list(shape)}.")
     ends = [int(request._predicted_after.max(initial=0)) + 1]
     for cut in request.cuts:
         ends += [cut.at + len(probe.ids) for probe in cut.probes]

@@ -41,6 +41,7 @@ _BUILT_IN = (
     "transplant",
     "patching",
     "heads",
+    "writers",
     "transition",
     "paper",
 )

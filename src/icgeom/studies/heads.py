@@ -12,7 +12,6 @@ from icgeom.analysis import Estimate, Measurements, Task
 from icgeom.plots import Canvas, Chart
 from icgeom.samplers import generator
 from icgeom.studies import WORD_SETS, InputError, Lab, Options, option
-from icgeom.studies._common import number
 from icgeom.studies._drawing import BLUE, GREY, INK, VERMILION, Figures
 
 if TYPE_CHECKING:
@@ -55,8 +54,8 @@ def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
         yield repeats, repeats, 0
 
 
-def head_scores(task: Measurements) -> Float[np.ndarray, "kind layer head"]:
-    return np.mean([recording.head_scores for recording in task.recorded("head scores")], axis=0)  # type: ignore[arg-type]
+def head_scores(task: Measurements, name: str = "head scores") -> Float[np.ndarray, "kind layer head"]:
+    return np.mean([recording.head_scores for recording in task.recorded(name)], axis=0)  # type: ignore[arg-type]
 
 
 def top_heads(scores: Float[np.ndarray, "layer head"], count: int) -> list[tuple[int, ...]]:
@@ -124,10 +123,10 @@ def _ablation(task: Measurements, name: str) -> dict[str, Estimate]:
 
 def findings(task: Measurements) -> Iterator[str]:
     for count in task.notes.get("mechanism", {}).get("counts", [])[-1:]:
-        left = [
-            f"{task.shares(f'{kind}-{count}').gain} without {count} {label}" for kind, label in _HEAD_LABELS.items()
-        ]
-        yield f"The gain on {task.name} is {task.shares().gain} in the intact model. It is {', '.join(left)}."
+        names = {f"without {count} {label}": f"{kind}-{count}" for kind, label in _HEAD_LABELS.items()}
+        for measure, of in (("gain", lambda name: task.shares(name).gain), ("accuracy", task.accuracy)):
+            left = ", ".join(f"{of(name)} {label}" for label, name in names.items())
+            yield f"The {measure} on {task.title} is {of('task')} in the intact model. It is {left}."
 
 
 def figures(task: Measurements) -> Figures:
@@ -152,13 +151,5 @@ def mechanism_chart(task: Measurements) -> Chart:
         panel = canvas.panel(1, column, f"scores of {_HEAD_LABELS[kind]}").axes("layer", "head")
         panel.heat(scores.T, "mean attention")
         canvas.traces[-1]["colorbar"] |= {"y": 0, "yanchor": "bottom", "len": panel.y["domain"][1], "ypad": 0}
-    outcomes = "; ".join(
-        f"{label}: {number(task.accuracy(f'{kind}-{counts[-1]}').value)} and "
-        f"{number(task.shares(f'{kind}-{counts[-1]}').gain.value)}"
-        for kind, label in _HEAD_LABELS.items()
-    )
-    caption = (
-        f"Intact, accuracy is {number(task.accuracy().value)} and the gain {number(task.shares().gain.value)}. With "
-        f"{counts[-1]} heads zeroed, scored at the same layers: {outcomes}."
-    )
-    return canvas.chart(f"Ablating heads on {task.name}", caption)
+    caption = "The heads' outputs are zeroed, and all is scored at the intact model's layers."
+    return canvas.chart(f"Ablating heads on {task.title}", " ".join([caption, *findings(task)]))
