@@ -4,6 +4,7 @@ import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from icgeom._engine.store import RunFolder, SweepFolder, hold, json_text, netcdf
 from icgeom._engine.store.outputs import Outputs
 from icgeom._errors import InputError, did_you_mean
 from icgeom._report.canvas import FONT, Chart, as_figure
+from icgeom._report.evidence import with_claims
 from icgeom._report.export import Images
 from icgeom._report.panels import single_panel
 from icgeom._report.report import Drawn, Report
@@ -131,7 +133,10 @@ class Results(_Opened):
         return self._run.failures
 
     def _figures(self) -> Mapping[str, Callable[[], Chart]]:
-        return {name: draw for name, (_, draw) in self._run.figures.items()}
+        return {name: partial(self._drawn, name) for name in self._run.figures}
+
+    def _drawn(self, name: str) -> Chart:
+        return with_claims(self._run.figures[name][1](), [each for each in self._run.claims if each.figure == name])
 
     def metrics(self, task: str) -> xr.Dataset:
         """The fit, correlation and p of `task` for every plane × context × layer, and accuracy by prompt and word."""
@@ -217,9 +222,9 @@ class Results(_Opened):
     def _write_report(self) -> list[str]:
         charts: dict[str, Drawn] = {}
         with Images(self._run.manifest.figure_formats) as images:
-            for name, (study, draw) in self._run.figures.items():
+            for name, (study, _) in self._run.figures.items():
                 with self._run.studies.guard(study):
-                    charts[name] = Drawn.of(draw())
+                    charts[name] = Drawn.of(self._drawn(name))
                     images.add(name, charts[name].spec)
             files: dict[str, str | bytes] = {
                 **Report(self._sweep, charts).files(),

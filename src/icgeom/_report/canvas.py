@@ -29,6 +29,7 @@ Spec = dict[str, Any]
 
 _AXIS = {"showline": True, "linecolor": GREY, "ticks": "outside", "showgrid": False, "zeroline": False}
 _TITLE_HEIGHT = 34
+_LONE_POINTS = {"solid": "circle", "dash": "square-open", "dot": "diamond-open"}
 
 
 def literal(text: str) -> str:
@@ -125,18 +126,20 @@ class Canvas:
     def panel(self, row: int = 0, column: int = 0, title: str = "", font_size: int = 13, score: str = "") -> "Panel":
         """The panel at `row` and `column`, from 0, under its `title` and `score` in `font_size`."""
         title, score = (literal(text).replace("\n", "<br>") for text in (title, score))
-        number = row * self._columns + column + 1
-        suffix = "" if number == 1 else str(number)
         left, top = column * (self.size[0] + self._gap[0]), row * (self.size[1] + self._gap[1])
         across = [left / self._inner[0], (left + self.size[0]) / self._inner[0]]
         up = [1 - (top + self.size[1]) / self._inner[1], 1 - top / self._inner[1]]
-        x = self.layout[f"xaxis{suffix}"] = {**_AXIS, "domain": across, "anchor": f"y{suffix}"}
-        y = self.layout[f"yaxis{suffix}"] = {**_AXIS, "domain": up, "anchor": f"x{suffix}"}
-        panel = Panel(self, row, suffix, x, y)
+        panel = self._placed(row, row * self._columns + column + 1, across, up)
         self._headings[row, column] = (title, score)
         if heading := "<br>".join(filter(None, (title, score))):
             panel.note(heading, 0.5, 1, yanchor="bottom", yshift=3, font={"size": font_size}, name="heading")
         return panel
+
+    def _placed(self, row: int, number: int, across: list[float], up: list[float]) -> "Panel":
+        suffix = "" if number == 1 else str(number)
+        x = self.layout[f"xaxis{suffix}"] = {**_AXIS, "domain": across, "anchor": f"y{suffix}"}
+        y = self.layout[f"yaxis{suffix}"] = {**_AXIS, "domain": up, "anchor": f"x{suffix}"}
+        return Panel(self, row, suffix, x, y)
 
     def _panel_titles(self) -> dict[str, str]:
         """Titles that stand alone, by x axis. In a grid, only the first row and column spell theirs out."""
@@ -241,7 +244,10 @@ class Panel:
 
     def line(self, x: Any, y: Any, name: str, colour: str, dash: str = "solid", width: float = 1.6) -> None:
         """A line through `x` and `y`, called `name`, of that `colour`, `dash` and `width`."""
-        self.add(name, x=x, y=y, mode="lines", line={"color": colour, "dash": dash, "width": width})
+        trace: dict[str, Any] = {"mode": "lines", "line": {"color": colour, "dash": dash, "width": width}}
+        if len(set(zip(listed(x), listed(y), strict=False))) == 1:  # As with one recorded layer: no length to draw.
+            trace |= {"mode": "markers", "marker": {"color": colour, "size": 9, "symbol": _LONE_POINTS.get(dash, "x")}}
+        self.add(name, x=x, y=y, **trace)
 
     def level(self, x: Any, height: float, name: str, dash: str = "dot") -> None:
         """A thin line with that `dash` at `height`, across the range of `x`, called `name`."""
@@ -263,8 +269,8 @@ class Panel:
                 legendgroup=name,
             )
         self.line(x, middle, name, colour, dash, 2.2)
-        # Unseen, but they put the interval beside its value in the figure's table.
-        self.canvas.traces[-1]["error_y"] = _bars(middle, low, high) | {"visible": False}
+        # Unseen where there is shading, but they put the interval beside its value in the figure's table.
+        self.canvas.traces[-1]["error_y"] = _bars(middle, low, high) | {"visible": len(middle) == 1, "color": colour}
 
     def points(self, x: Any, band: Any, name: str, colour: str, joined: bool = False, **marker: Any) -> None:
         """As `band`, with `x`, `name` and `colour`, but as points with bars, perhaps `joined`, in plotly's `marker`."""

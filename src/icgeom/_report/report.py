@@ -149,8 +149,8 @@ class Report:
         open_figures = (list(dict.fromkeys(leading + numbered)) or drawn[:1]) if self._run else drawn
         texts = [
             *(text for sentences in section.findings for text in sentences),
-            *(claim[key] for claim in claims for key in ("claim", "measured", "control", "reason", "rule")),
-            *(figures[name]["caption"] for name in drawn),
+            *(claim[key] for claim in claims for key in ("claim", "numbers", "reason", "rule")),
+            *(figures[name][key] for name in drawn for key in ("title", "caption")),
         ]
         return {
             "question": section.question,

@@ -1,7 +1,7 @@
 """A claim with its verdict in every run that made it. This is the one place where verdicts are put into words."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +55,15 @@ def span(values: Iterable[float]) -> str:
     return " to ".join(dict.fromkeys((number(min(known)), number(max(known)))))
 
 
+def _deciding(claims: Sequence[Claim]) -> Iterator[tuple[str, str, str]]:
+    """Each measure that decides the claim in some run, with its values and its bars."""
+    rules = [rule for claim in claims if (rule := claim.deciding)]
+    for measure in dict.fromkeys(rule.measure for rule in rules):
+        own = [rule for rule in rules if rule.measure == measure]
+        values = span(rule.estimate.value for rule in own) if claims[1:] else str(own[0].estimate)
+        yield measure, values, " or ".join(dict.fromkeys(f"{rule.bar:.2g}" for rule in own))
+
+
 def shown(claims: Sequence[Claim]) -> dict[str, Any]:
     """The texts of one claim in one or several runs."""
     first, verdicts = claims[0], {claim.verdict for claim in claims}
@@ -62,13 +71,23 @@ def shown(claims: Sequence[Claim]) -> dict[str, Any]:
     control = " or ".join(dict.fromkeys(claim.control_label for claim in claims))
     value = span(claim.value.value for claim in claims) if claims[1:] else first.value
     beside, reason = span(claim.control for claim in claims), "" if claims[1:] else first.reason
+    decided = " ".join(
+        f"The bar is {bar}."
+        if (name, values) == (measure, str(value))
+        else f"The {name} is {values}, against a bar of {bar}."
+        for name, values, bar in _deciding(claims)
+    )
+    measured = f"The {measure} is {value} ({control}: {beside})."
     return {
         "claim": first.text,
         "verdict": verdict_words(claims),
         "colour": first.verdict if len(verdicts) == 1 else "mixed",
         "measured": f"{measure}: {value}",
         "control": f"{control}: {beside}",
-        "numbers": f"The {measure} is {value}, and its control ({control}) is {beside}.",
+        "decided": "; ".join("{}: {}, bar {}".format(*each) for each in _deciding(claims)),
+        "numbers": f"{measured} {decided}".strip(),
+        # A reason names the deciding number itself.
+        "beside_reason": measured if reason else f"{measured} {decided}".strip(),
         "reason": reason and f"{reason[0].upper()}{reason[1:]}.",
         "rule": first.rule,
         "figure": first.figure,
@@ -89,7 +108,7 @@ class Ruling:
 
     @property
     def sentence(self) -> str:
-        return "{claim}: {verdict}. {numbers}".format(**shown(self.claims))
+        return "{claim}: {verdict}. {beside_reason} {reason}".format(**shown(self.claims)).strip()
 
 
 def rulings_of(sweep: SweepResult) -> list[Ruling]:

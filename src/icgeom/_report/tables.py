@@ -56,8 +56,8 @@ def claim_table(sweep: SweepResult, rulings: Sequence[Ruling]) -> Table:
     rows = []
     for ruling in rulings:
         texts, verdicts = shown(ruling.claims), [verdict_words(ruling.in_model(model)) for model in sweep.runs]
-        rows.append([texts["claim"], *verdicts, texts["measured"], texts["control"]])
-    return Table(["claim", *(["verdict"] if sweep.single else sweep.runs), "measured", "control"], rows)
+        rows.append([texts["claim"], *verdicts, texts["measured"], texts["control"], texts["decided"]])
+    return Table(["claim", *(["verdict"] if sweep.single else sweep.runs), "measured", "control", "decided by"], rows)
 
 
 def settings_table(sweep: SweepResult) -> Table:
@@ -128,7 +128,7 @@ def claim_blocks(sweep: SweepResult, rulings: Sequence[Ruling]) -> list[tuple[st
     for ruling in rulings:
         by_model = {model: shown(claims) for model in sweep.runs if (claims := ruling.in_model(model))}
         rows = [
-            [("" if sweep.single else f"{model}. ") + f"{texts['measured']}; {texts['control']}", texts["verdict"]]
+            [("" if sweep.single else f"{model}. ") + texts["numbers"], texts["verdict"]]
             for model, texts in by_model.items()
         ]
         blocks.append((ruling.claims[0].text, rows))

@@ -1,7 +1,7 @@
 """How a claim is judged. The bars are the same for every model and task."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -26,7 +26,7 @@ class Requirement:
     """That an estimate lies above a bar.
 
     Attributes:
-        measure: What was estimated, in words.
+        measure: What was estimated, in words that can follow "the".
         estimate: Its value and 95% interval.
         bar: The least value that counts.
         otherwise: What it means if the estimate lies below the bar, in words, for the claim's `reason`.
@@ -38,7 +38,7 @@ class Requirement:
     otherwise: str = ""
 
     def __str__(self) -> str:
-        return f"{self.measure} > {self.bar:.2g}"
+        return f"the {self.measure} exceeds {self.bar:.2g}"
 
     def _samples_needed(self, n_samples: int) -> float:
         """For the interval to clear the bar, if the value and the samples' spread stay as they are."""
@@ -47,6 +47,13 @@ class Requirement:
         spread = (value - low if value > self.bar else high - value) / _t_margin(n_samples)
         enough = counts[spread * _t_margin(counts) < abs(value - self.bar)]
         return enough[0] if len(enough) else np.inf
+
+
+class _Judgement(NamedTuple):
+    verdict: str
+    reason: str
+    deciding: Requirement | None = None
+    samples_needed: int | None = None
 
 
 @dataclass(frozen=True)
@@ -106,69 +113,74 @@ class Claim:
     @property
     def rule(self) -> str:
         """The requirements in words."""
-        tests = [] if self.p_value is None else ["sign-flip p < 0.05"]
+        tests = [] if self.p_value is None else ["a sign-flip test gives p < 0.05"]
         return "; ".join([*map(str, self.requirements), *tests, *(f"“{each.text}” holds" for each in self.needs)])
 
-    def _judgement(self) -> tuple[str, str, int | None]:
+    def _judgement(self) -> _Judgement:
         if self.obstacle or not self.requirements:
-            return "inconclusive", self.obstacle or "it has no requirement", None
+            return _Judgement("inconclusive", self.obstacle or "it has no requirement")
         own = self._own_judgement()
         for each in self.needs:
-            verdict, reason, samples = each._judgement()
-            if each.obstacle or (verdict != "holds" and own[0] != "fails"):
-                outcome = "fails" if verdict == "fails" else "is not decided"
-                own = verdict, f"it needs “{each.text}”, which {outcome}: {reason}", samples
+            needed = each._judgement()
+            if each.obstacle or (needed.verdict != "holds" and own.verdict != "fails"):
+                outcome = "fails" if needed.verdict == "fails" else "is not decided"
+                own = needed._replace(reason=f"it needs “{each.text}”, which {outcome}: {needed.reason}")
         return own
 
-    def _own_judgement(self) -> tuple[str, str, int | None]:
+    def _own_judgement(self) -> _Judgement:
         if self.n_samples < LEAST_SAMPLES:
             reason = f"a verdict takes at least {LEAST_SAMPLES} samples, and this has {self.n_samples}"
-            return "inconclusive", f"{reason}: {self.more_samples}", LEAST_SAMPLES
+            return _Judgement("inconclusive", f"{reason}: {self.more_samples}", None, LEAST_SAMPLES)
         for each in self.requirements:
             if each.estimate.high < each.bar:
                 found = f"{each.measure} is {each.estimate}, below the bar of {each.bar:.2g}"
-                return "fails", f"{each.otherwise} ({found})" if each.otherwise else found, None
+                return _Judgement("fails", f"{each.otherwise}. The {found}" if each.otherwise else f"the {found}", each)
         if undecided := [each for each in self.requirements if not each.estimate.low > each.bar]:
-            return "inconclusive", *self._what_would_settle(undecided)
+            return self._what_would_settle(undecided)
         if self.p_value is not None and np.isnan(self.p_value):
-            return "inconclusive", "its p-value is undefined", None
+            return _Judgement("inconclusive", "its p-value is undefined")
         if self.p_value is not None and self.p_value >= 0.05:
-            return "inconclusive", *self._ask_for(
-                2 * self.n_samples, f"the sign-flip test gives p = {self.p_value:.2g}"
-            )
-        return "holds", "", None
+            return self._ask_for(2 * self.n_samples, f"the sign-flip test gives p = {self.p_value:.2g}")
+        return _Judgement("holds", "", min(self.requirements, key=lambda each: each.estimate.low - each.bar))
 
-    def _what_would_settle(self, undecided: list[Requirement]) -> tuple[str, int | None]:
+    def _what_would_settle(self, undecided: list[Requirement]) -> _Judgement:
         """One requirement that is shown to fail decides the claim, but all must be shown to hold."""
         for each in undecided:
             if np.isnan(each.estimate.low):
-                return f"{each.measure} is {each.estimate}, with no interval, as when too many words are missing", None
+                reason = f"the {each.measure} is {each.estimate}, with no interval, as when too many words are missing"
+                return _Judgement("inconclusive", reason, each)
         needed = {each: each._samples_needed(self.n_samples) for each in undecided}
         short = [each for each in undecided if each.estimate.value < each.bar]
         decisive = min(short, key=needed.__getitem__) if short else max(undecided, key=needed.__getitem__)
-        found = f"{decisive.measure} is {decisive.estimate}, too near the bar of {decisive.bar:.2g} to tell"
+        found = f"the {decisive.measure} is {decisive.estimate}, too near the bar of {decisive.bar:.2g} to tell"
         if np.isinf(needed[decisive]):
-            return f"{found}; no practical number of samples would settle it (this has {self.n_samples})", None
-        return self._ask_for(int(needed[decisive]), found)
+            reason = f"{found}; no practical number of samples would settle it (this has {self.n_samples})"
+            return _Judgement("inconclusive", reason, decisive)
+        return self._ask_for(int(needed[decisive]), found)._replace(deciding=decisive)
 
-    def _ask_for(self, needed: int, found: str) -> tuple[str, int]:
+    def _ask_for(self, needed: int, found: str) -> _Judgement:
         counts = f"about {needed} samples would settle it, and this has {self.n_samples}"
-        return f"{found}; {counts}: {self.more_samples}", needed
+        return _Judgement("inconclusive", f"{found}; {counts}: {self.more_samples}", None, needed)
+
+    @property
+    def deciding(self) -> Requirement | None:
+        """The requirement that fails or is open, or else the nearest to its bar. None if no number decides."""
+        return self._judgement().deciding
 
     @property
     def verdict(self) -> str:
         """`"holds"`, `"fails"` or `"inconclusive"`."""
-        return self._judgement()[0]
+        return self._judgement().verdict
 
     @property
     def reason(self) -> str:
         """Why it does not hold and what would settle it, or `""`."""
-        return self._judgement()[1]
+        return self._judgement().reason
 
     @property
     def samples_needed(self) -> int | None:
         """About how many samples would settle an inconclusive claim, if any number would."""
-        return self._judgement()[2]
+        return self._judgement().samples_needed
 
     @property
     def earned_by(self) -> list[str] | None:
@@ -224,8 +236,13 @@ class Comparison:
     n_samples: int
     obstacle: str | None = None
 
-    def claim(self, id: str, text: str, measure: str, *, bar: float = MARGIN, figure: str = "") -> Claim:
-        """The `Claim` that the difference exceeds `bar`. `id`, `text`, `measure` and `figure` are its fields."""
-        rule = Requirement(f"{measure} − {self.control_label}", self.difference, bar)
+    def claim(
+        self, id: str, text: str, measure: str, *, bar: float = MARGIN, figure: str = "", otherwise: str = ""
+    ) -> Claim:
+        """The `Claim` that the difference exceeds `bar`. `id`, `text`, `measure` and `figure` are its fields.
+
+        `otherwise` says what it means if the claim fails.
+        """
+        rule = Requirement(f"{measure} minus its control's", self.difference, bar, otherwise)
         shown = (measure, self.value, self.control_label, self.control.value)
         return Claim(id, text, figure, *shown, (rule,), self.n_samples, obstacle=self.obstacle)
