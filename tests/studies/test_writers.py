@@ -87,6 +87,7 @@ def test_credits_equal_those_of_plain_transformers(architecture, tiny_folder, tm
     "options",
     [
         {"graph": "ring:12", "length": 70, "window": 70, "prompts": 4, "context_alone": False},  # Words go missing.
+        {"emissions": 2, "context_alone": True},
         {"draws": 2, "prompts": 5, "layers": [0, 1], "between": ","},
         {"graph": "ring:7:3", "words": "weekdays", "sampler": "pairs", "irregular_orders": 0, "random_orders": 3},
     ],
@@ -95,8 +96,12 @@ def test_credits_add_up_to_the_gain_however_samples_are_made(options, tiny_folde
     _, task, _ = run(tiny_folder, tmp_path, **options)
     parts = writers.numbers(task)["writers"]["parts"]
     assert sum(part["credit"] for part in parts) == pytest.approx(task.shares(task.judged).gain.value, abs=1e-5)
-    assert ("context_alone_credit" in parts[0]) == ("draws" in options)
-    assert task.shares().kept.min() < 1 or "context_alone" not in options
+    if "draws" in options or "emissions" in options:
+        alone = sum(part["context_alone_credit"] for part in parts)
+        assert alone == pytest.approx(task.shares(window="crossed").gain.value, abs=1e-5)
+    else:
+        assert "context_alone_credit" not in parts[0]
+    assert task.shares().kept.min() < 1 or options.get("graph") != "ring:12"
     assert writers.writers_chart(task).spec["data"]
 
 
@@ -191,6 +196,17 @@ def test_no_head_of_a_random_model_writes_the_graph(tmp_path):
         passed.append(claim.verdict == "holds" or claim.value.low > claim.requirements[0].bar)
         assert claim.n_samples == 5
     assert not any(passed)
+
+
+@pytest.mark.slow
+def test_the_claim_cannot_be_put_to_a_dull_model(small_config, tmp_path):
+    results = icgeom.run(
+        small_config | {"audit": True}, out=tmp_path, prompts=2, writers=True, context_alone=False, quiet=True
+    )
+    assert results.claims["writers.ring"].audit == {}
+    assert results.claims["structure.ring"].audit
+    assert not results.failures
+    assert all("no heads" in each.failures["writers"] for each in results._run.manifest.audit.values())
 
 
 def test_other_heads_come_from_the_same_layers_while_those_have_any():

@@ -69,7 +69,7 @@ class DullEngine:
 
     def _recording(self, request: Request) -> Recording:
         check_request(self.info, request)
-        if request.head_scores is not None or request.candidates.ndim > 1:
+        if request.head_scores is not None or request.parts is not None or request.candidates.ndim > 1:
             raise InputError("A dull model has no heads, and predicts only single tokens.")
         edits = [(slice(None) if edit.at == "all" else -1, edit) for edit in request.edits]  # type: ignore[union-attr]
         layers, weights = dull.read(self._model, dull.every_start(request.ids), request.candidates)

@@ -42,7 +42,7 @@ def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
     if task.options.writers:
         own = next((each for each in task.conditions.values() if each.role == "placements"), task.conditions["task"])
         prompts = (3 + len(_work.silenced_counts(task))) * own.prompts
-        yield prompts, prompts, prompts * own.crossed * 2 * len(task.first_words()) * task.graph.n_nodes
+        yield prompts, prompts, prompts * own.crossed * 2 * len(task.first_words()) * task.n_words
 
 
 def interventions(lab: Lab) -> None:

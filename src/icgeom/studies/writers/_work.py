@@ -50,22 +50,22 @@ def _directions(task: Measurements, condition: str, sample: int, window: Any) ->
 def parts_requests(lab: Lab, name: str) -> Iterator[Any]:
     """Credit is linear in a part's sums, so the model need give only one number for each."""
     task, condition = lab.measurements, lab.task.conditions[name]
+    # A cut has a sum for each word, and a node may have several.
+    by_word = np.eye(task.n_words) if task.emissions is None else task.emissions.T
     for index in range(condition.prompts):
         plain = lab.request(condition, index)
-        directions = np.stack([_directions(task, name, _sample_of(task, index), each) for each in windows_of(task)])
-        for half, cut in enumerate(plain.cuts):
-            directions[1, half] /= cut.counts[:, None]
-        parts = directions.reshape(-1, 1, task.model.d_model)
+        as_read, *crossed = (_directions(task, name, _sample_of(task, index), each) for each in windows_of(task))
+        at_cuts = [by_word @ crossed[0][half] / cut.counts[:, None] for half, cut in enumerate(plain.cuts)]
+        parts = np.concatenate([*as_read, *at_cuts])[:, None]
         yield replace(plain, windows=plain.windows[-2:], layers=(), candidates=np.arange(0), parts=parts)
 
 
 def credits_of(task: Measurements, window: Any) -> Float[np.ndarray, "sample part"]:
     """In the order of `Recording.parts`. They add up to each sample's gain, and are NaN where it has none."""
-    shares, windows = task.shares(task.judged, window), windows_of(task)
-    both = (task.judged, task.control_of(task.judged))
+    shares, both = task.shares(task.judged, window), (task.judged, task.control_of(task.judged))
     own, control = (np.array([each.parts for each in task.recorded(f"parts of {name}")], float) for name in both)
-    in_window = np.split(own - control, len(windows), axis=1)[windows.index(window)]
-    credit = task.by_sample(in_window.sum(axis=(1, 3)), task.judged)
+    as_read, at_cuts = np.split(own - control, [2 * task.graph.n_nodes], axis=1)
+    credit = task.by_sample((at_cuts if window == CROSSED else as_read).sum(axis=(1, 3)), task.judged)
     in_a_layer = (credit.shape[1] - 1) // task.model.n_layers
     for sample, layer in enumerate(np.take(task.entry.layers, shares.layers)):
         credit[sample, 1 + (layer + 1) * in_a_layer :] = 0  # The stream at that layer holds nothing of later ones.
