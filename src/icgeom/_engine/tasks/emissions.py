@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError
-from icgeom._files.rows import as_name, counts_up
+from icgeom._files.rows import as_name, counts_up, split_rows
 from icgeom._files.table import NAME_HEADINGS, parse_table
 from icgeom._files.text import read_text
 from icgeom.graphs import Graph
@@ -36,19 +36,23 @@ def emissions_of(source: int | str, graph: Graph) -> tuple[Emissions | None, Gra
 
 def _read(path: Path, graph: Graph) -> tuple[Emissions, list[str] | None]:
     """The weights in the order of the nodes, and the columns' names."""
-    table = parse_table(read_text(path), path)
-    is_named = table.is_text(0) or (table.header or ["no header"])[0].casefold() in {*NAME_HEADINGS, "state"}
-    if not is_named and counts_up([as_name(row.cells[0]) for row in table.rows]):
+    table = parse_table(text := read_text(path), path)
+    if table.header is None and len(split_rows(text, path, spaces_split=True)) > len(table.rows):
+        raise InputError(f"The header of {path} does not fit its columns. Fill each column, and start a title with #.")
+    is_headed = table.header and table.header[0].casefold() in {*NAME_HEADINGS, "state"}
+    named = next(filter(table.is_text, table.columns), 0 if is_headed else None)
+    if named is None and counts_up([as_name(row.cells[0]) for row in table.rows]):
         raise InputError(f"The first column of {path} could number the nodes or hold chances. Head it `node`.")
-    weights, labels = table.values(table.columns[is_named:]), table.header and table.header[is_named:]
+    columns = [column for column in table.columns if column != named]
+    weights, labels = table.values(columns), table.header and [table.header[column] for column in columns]
     for row, own in zip(table.rows, weights, strict=True):
         if own.min() < 0 or not own.any():
             raise InputError(f"{path}, line {row.line}: a node's chances cannot be negative, or all zero.")
     if len(weights) != graph.n_nodes:
         raise InputError(f"{path} needs a row for each of the {graph.n_nodes} nodes, and has {len(weights)}.")
-    if not weights.any(axis=0).all() or np.linalg.matrix_rank(weights) < 2:
-        raise InputError(f"In {path}, some node must emit each word, and not all nodes can have the same chances.")
-    names = table.names(0) if is_named else None
-    return weights[
-        np.argsort(match_rows(len(weights), names, graph.labels or range(len(weights)), graph).nodes)
-    ], labels
+    if not weights.any(axis=0).all() or (labels and len(set(labels)) < len(labels)):
+        raise InputError(f"In {path}, each word needs just one column, and some node that emits it.")
+    if np.linalg.matrix_rank(weights) < 2:
+        raise InputError(f"In {path} all nodes have the same chances, so the words would say nothing of them.")
+    names, nodes = None if named is None else table.names(named), graph.labels or range(graph.n_nodes)
+    return weights[np.argsort(match_rows(graph.n_nodes, names, nodes, graph).nodes)], labels
