@@ -78,7 +78,7 @@ def test_beliefs_are_decoded_from_each_words_own_activation(run, read):
     assert found["control_r2"] == pytest.approx(np.mean(scores), abs=1e-3)
     assert found["gain"] == pytest.approx(found["r2"] - found["control_r2"])
     assert found["rivals"] == pytest.approx(
-        {"last_8_words": 0.96, "reservoir": 0.97, "next_word_chances": 1}, abs=0.025
+        {"last_8_words": 0.96, "reservoir": 0.97, "true_next_word_chances": 1}, abs=0.025
     )
 
 

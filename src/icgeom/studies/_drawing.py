@@ -19,15 +19,13 @@ def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
     return Canvas(rows, columns, size=(200, 200), gap=(12, gap), left=48 + spare, right=14 + spare, top=top, bottom=26)
 
 
-def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate], bar: float) -> None:
-    """Side by side, each with its interval. The last is the one that must clear the `bar`."""
+def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate]) -> None:
+    """Side by side, each with its interval. The last is the difference that is judged."""
     panel.axes(y=measure).categories("x", list(estimates))
     panel.y["rangemode"] = "tozero"
     for place, estimate in enumerate(estimates.values()):
         panel.points([place], np.transpose([estimate]), "", {0: BLUE, len(estimates) - 1: VERMILION}.get(place, GREY))
         panel.label(str(Estimate(estimate.value)), place, np.nan_to_num(estimate.value), xanchor="left", xshift=5)
-    panel.level([place - 0.4, place + 0.4], bar, "", "dash")
-    panel.label("the bar", place - 0.4, bar, xanchor="right")
 
 
 def spaced(count: int, including: int) -> list[int]:

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares
 from icgeom.plots import Canvas, Chart
-from icgeom.studies._common import MARGIN
+from icgeom.studies._common import MARGIN, number
 from icgeom.studies._drawing import Figures, draw_estimates
 from icgeom.studies.learning import learns
 
@@ -18,14 +18,13 @@ class Gain:
 
     name: str
     text: str  # The claim, with {} for the task.
+    effect: str  # What teaching does if the claim holds.
     otherwise: str
     applies: Callable[[Measurements], bool]
     by_layer: Callable[[Measurements, str], Float[np.ndarray, "sample layer"]]  # The measure of a condition.
     draw: Callable[..., tuple[str, str]]  # Fills all panels but the last, and gives a title and a caption.
-    measure, key, panels, report_rank = "share", "share", (1, 3), 0
-
-    def bar(self, task: Measurements) -> float:
-        return MARGIN
+    bar = staticmethod(lambda graph: MARGIN)
+    measure, key, panels, report_rank = "share", "share", (1, 3), -0.5
 
     def rivals(self, task: Measurements) -> dict[str, Float[np.ndarray, " sample"]]:
         return {}
@@ -46,8 +45,18 @@ class Gain:
             return
         found, text = task.once(self.shares), self.text.format(task.name)
         shown = f"gain in {self.measure}", found.gain, f"the shuffled {self.measure} itself", found.control.value
-        rule = Requirement("gain", found.gain, self.bar(task), self.otherwise)
+        rule = Requirement(shown[0], found.gain, self.bar(task.graph), self.otherwise)
         yield Claim(self.name, text, self.name, *shown, (rule,), found.n_samples, needs=(learns(task),))
+
+    def findings(self, task: Measurements) -> Iterator[str]:
+        for claim in self.claims(task):
+            does = {"holds": "does", "fails": "does not"}.get(claim.verdict, "is not shown to")
+            rivals = "".join(f", {number(one.mean())} from the {name}" for name, one in task.once(self.rivals).items())
+            yield (
+                f"On {task.name}, teaching {does} {self.effect}. The {self.measure} is "
+                f"{number(task.once(self.shares).task.value)}, against {number(claim.control)} after shuffled "
+                f"words{rivals.replace('_', ' ')}."
+            )
 
     def figures(self, task: Measurements) -> Figures:
         return {self.name: self.chart} if self.applies(task) else {}
@@ -58,5 +67,5 @@ class Gain:
         title, caption = self.draw(canvas, task, conditions, found)
         rivals = {name.replace("_", " "): Estimate.of(each) for name, each in task.once(self.rivals).items()}
         estimates = {"taught": found.task, "shuffled": found.control, **rivals, "gain": found.gain}
-        draw_estimates(canvas.panel(self.panels[0] - 1, self.panels[1] - 1), self.measure, estimates, self.bar(task))
+        draw_estimates(canvas.panel(self.panels[0] - 1, self.panels[1] - 1), self.measure, estimates)
         return canvas.chart(title, f"{caption} The last panel has 95% intervals. Teaching adds {found.gain}.")

@@ -39,6 +39,7 @@ class Belief(Gain):
 
     name, text = "belief", "The prompt teaches the model to track the hidden node of {}"
     measure, key, panels = "R²", "r2", (2, 2)
+    effect = "improve the model's beliefs about the hidden node"
     otherwise = "the beliefs are decoded about as well after shuffled words"
     terms = {  # noqa: RUF012
         "belief": "The exact chance that the process is at each hidden node, given the words so far.",
@@ -62,30 +63,22 @@ class Belief(Gain):
         return {
             "last_8_words": _r2(task, np.equal.outer(so_far[..., -8:], words).reshape(*so_far.shape[:2], -1)),
             "reservoir": _r2(task, (dull.reservoir(texts, words)[0] for texts in so_far)),
-            "next_word_chances": _r2(task, task.once(next_chances)),
+            "true_next_word_chances": _r2(task, task.once(next_chances)),
         }
 
     def claims(self, task: Measurements) -> Iterator[Claim]:
         for claim in super().claims(task):
             found = task.once(self.shares)
             lead = Estimate.of(found.at(found.task_by_layer) - task.once(self.rivals)["last_8_words"])
-            beyond = Requirement("R² − that of the last 8 words", lead, 0, "the last words alone tell the beliefs best")
+            beyond = Requirement(
+                "lead in R² over the last 8 words", lead, 0, "the last words alone tell the beliefs best"
+            )
             no_room = (
                 f"the beliefs are decoded at an R² of {number(claim.control)} with nothing taught, from the last words "
                 f"or from what the model knew already. No gain could reach {MARGIN}, so this process cannot tell"
             )
             rule = (*claim.requirements, beyond)
             yield replace(claim, requirements=rule, obstacle=no_room if claim.control > 1 - MARGIN else None)
-
-    def findings(self, task: Measurements) -> Iterator[str]:
-        for claim in self.claims(task):
-            outcome = {"holds": "teaches", "fails": "does not teach"}.get(claim.verdict, "is not shown to teach")
-            rivals = ", ".join(f"{number(r2.mean())} from the {name}" for name, r2 in task.once(self.rivals).items())
-            yield (
-                f"On {task.name}, the prompt {outcome} the model beliefs about the hidden node. They are decoded at an "
-                f"R² of {number(task.once(self.shares).task.value)}, against {number(claim.control)} after shuffled "
-                f"words, {rivals.replace('_', ' ')}."
-            )
 
     def draw(self, canvas: Canvas, task: Measurements, conditions: dict[str, str], shares: Shares) -> tuple[str, str]:
         (truth, groups), layer = _targets(task, 0), shares.layers[-1]

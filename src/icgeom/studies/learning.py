@@ -179,7 +179,7 @@ def figures(task: Measurements) -> Figures:
 
 def fresh_text_chart(task: Measurements) -> Chart:
     canvas = Canvas(size=(460, 260), top=12)
-    draw_estimates(canvas.panel(), "divergence (nats)", task.once(_on_fresh_text), MARGIN)
+    draw_estimates(canvas.panel(), "divergence (nats)", task.once(_on_fresh_text))
     caption = (
         "How far predictions lie from the true chances of the next word, with 95% intervals. The same fresh text is "
         "read after the prompt and after shuffled words, so repeating recent words gains nothing. The fall is the "

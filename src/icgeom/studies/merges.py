@@ -14,7 +14,7 @@ class Merges(Gain):
     """Do the words of one node come together? Each is read after the same words, so only the context can do it."""
 
     name, text = "merges", "The words of each node of {} come together"
-    measure = "fraction of variance between nodes"
+    effect, measure = "bring the words of a node together", "fraction of variance between nodes"
     otherwise = "a node's words lie about as far apart as after shuffled words"
 
     def left_out(self, task: Measurements) -> str | None:

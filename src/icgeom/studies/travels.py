@@ -37,6 +37,8 @@ class Travels(Gain):
     """Is the taught shape still there when a word is read in a new sentence?"""
 
     name, text, options = "travels", "The taught shape of {} is still there in a new sentence", SentenceOptions
+    bar = staticmethod(geometry.gain_bar)
+    effect = "give the words the graph's shape in a new sentence"
     otherwise = "in a new sentence the words have about as much of the graph's shape as after shuffled words"
 
     def conditions(self, task: Task) -> None:
@@ -69,9 +71,6 @@ class Travels(Gain):
 
     def applies(self, task: Measurements) -> bool:
         return f"sentences {task.judged}" in task.entry.recordings
-
-    def bar(self, task: Measurements) -> float:
-        return geometry.gain_bar(task.graph)
 
     def by_layer(self, task: Measurements, condition: str) -> Float[np.ndarray, "sample layer"]:
         return geometry.share(_means(task, condition), task.graph, halves=True, strict=False)

@@ -13,6 +13,10 @@ from icgeom.studies._drawing import BLUE, GREEN, GREY, INK, VERMILION, Figures
 from icgeom.studies.transition._fitting import Transition, find_transition, growth_exponent
 
 
+def left_out(task: Measurements) -> str | None:
+    return "any word may follow any other, and accuracy is always 1" if task.chance >= 1 else None
+
+
 def transition_of(task: Measurements) -> Transition | None:
     lengths, curves = task.binned(task.behaviour().accuracy)
     in_all = np.isfinite(curves).all(axis=0)
@@ -33,7 +37,7 @@ def _families(tasks: Sequence[Measurements]) -> dict[str, list[Measurements]]:
     """Tasks that differ only in size, where there are three sizes or more."""
     groups: dict[str, list[Measurements]] = {}
     for task in sorted(tasks, key=lambda task: task.graph.n_nodes):
-        if task.prior is None and task.family:
+        if task.prior is None and task.emissions is None and task.family:
             groups.setdefault(task.family + _manner(task), []).append(task)
     return {name: group for name, group in groups.items() if len({task.graph.n_nodes for task in group}) >= 3}
 
