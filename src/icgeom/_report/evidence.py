@@ -2,17 +2,13 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from textwrap import wrap
 
-import numpy as np
-
-from icgeom._report.canvas import BLUE, FAINT, GREY, INK, VERMILION, Canvas, Chart, Panel, Spec, listed, literal
+from icgeom._report.canvas import BLUE, FAINT, GREY, VERMILION, Canvas, Chart, Panel, Spec, listed, literal
 from icgeom.analysis import Claim, Estimate
 
 # In pixels: a claim's heading, its rows, and the mean width of a letter.
 _HEADING, _ROWS, _LETTER = 66, 104, 6.6
-_NO_BREAK = "\N{NO-BREAK SPACE}"
 
 
 def _lines(text: str, width: float) -> str:
@@ -20,24 +16,17 @@ def _lines(text: str, width: float) -> str:
 
 
 def _draw(panel: Panel, claim: Claim, width: float) -> None:
-    rows = {
-        "value": (claim.measure, claim.value, BLUE),
-        "control": (claim.control_label, Estimate(claim.control), GREY),
-    }
+    rows = {"value": (claim.measure, claim.value, BLUE)}
+    rows["control"] = claim.control_label, Estimate(claim.control), GREY
     if rule := claim.deciding:
         rows["value" if rule.estimate == claim.value else "deciding"] = rule.measure, rule.estimate, VERMILION
-        mark = {"symbol": "line-ns", "size": 14, "line": {"color": INK, "width": 2}}
-        words = {"mode": "markers+text", "text": [f"the bar, {rule.bar:.2g}"], "textposition": "top center"}
-        panel.add(
-            "bar", x=[rule.bar], y=[2 * (len(rows) > 2)], marker=mark, showlegend=False, cliponaxis=False, **words
-        )
-    for place, (name, (_, (value, low, high), colour)) in enumerate(rows.items()):
+        row, mark = 2 if "deciding" in rows else 0, {"symbol": "line-ns", "size": 14, "line": {"width": 2}}
+        panel.add("bar", x=[rule.bar], y=[row], mode="markers", marker=mark, showlegend=False)
+        panel.label(f"bar {rule.bar:.2g}", rule.bar, row, yshift=15)
+    for row, (name, (_, (value, low, high), colour)) in enumerate(rows.items()):
         reach = {"array": listed([high - value]), "arrayminus": listed([value - low]), "color": colour}
-        marker = {"color": colour, "size": 8}
-        panel.add(name, x=[value], y=[place], mode="markers", marker=marker, error_x=reach, showlegend=False)
-    labels = [
-        _lines(f"{measure}: {str(estimate).replace(' ', _NO_BREAK)}", width) for measure, estimate, _ in rows.values()
-    ]
+        panel.add(name, x=[value], y=[row], mode="markers", marker={"color": colour}, error_x=reach, showlegend=False)
+    labels = [_lines(f"{measure}: {estimate}", width) for measure, estimate, _ in rows.values()]
     panel.categories("y", labels, ticktext=labels, range=[len(rows) - 0.5, -0.8], ticklabelstandoff=10)
     panel.y.update(ticks="", showline=False, showgrid=True, gridcolor=FAINT)
     panel.x.update(rangemode="tozero", nticks=5)
@@ -64,14 +53,12 @@ def with_claims(chart: Chart, claims: Sequence[Claim]) -> Chart:
     canvas.traces, canvas.layout, layout = spec["data"], spec["layout"], spec["layout"]
     height = _make_room(spec, len(claims) * (_HEADING + _ROWS))
     inner = layout["width"] - layout["margin"]["l"] - layout["margin"]["r"]
-    start = np.clip((layout["width"] / 2 - layout["margin"]["l"]) / inner, 0, 0.8)
+    middle = min(0.8, max(0, layout["width"] / 2 - layout["margin"]["l"]) / inner)
     first = 1 + max(int(key[5:] or 1) for key in layout if key.startswith("xaxis"))
     for place, claim in enumerate(claims):
         foot, title = (len(claims) - 1 - place) * (_HEADING + _ROWS), f"{claim.text}: {claim.verdict}"
-        panel = canvas._placed(0, first + place, [start, 0.95], [foot / height, (foot + _ROWS) / height])
+        panel = canvas._placed(0, first + place, [middle, 0.95], [foot / height, (foot + _ROWS) / height])
         layout["meta"]["panels"][f"x{first + place}"] = literal(title)
-        panel.note(
-            f"<b>{_lines(title, layout['width'] - 80)}</b>", 0, 1, xanchor="center", yanchor="bottom", name="heading"
-        )
+        panel.note(_lines(title, layout["width"] - 40), 0, 1, xanchor="center", yanchor="bottom", name="heading")
         _draw(panel, claim, layout["width"] / 2)
-    return replace(chart, figure=spec)
+    return Chart(chart.title, chart.caption, spec)

@@ -154,7 +154,8 @@ class Report:
         ]
         return {
             "question": section.question,
-            "findings": section.findings,
+            # A claim that spoke for its study on the first screen stands in the section already.
+            "findings": [each for each in section.findings if each[0] not in (r.sentence for r in section.rulings)],
             "claims": claims,
             "figures": open_figures,
             "folded": [name for name in drawn if name not in open_figures],

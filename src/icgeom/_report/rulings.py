@@ -1,6 +1,5 @@
 """A claim with its verdict in every run that made it. This is the one place where verdicts are put into words."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +15,8 @@ from icgeom.dull import LABELS
 VERDICTS = ("holds", "fails", "inconclusive")
 
 
-def tally(claims: Iterable[Claim]) -> dict[str, int]:
-    counts = Counter(claim.verdict for claim in claims)
-    return {verdict: counts[verdict] for verdict in VERDICTS}
+def tally(claims: Sequence[Claim]) -> dict[str, int]:
+    return {verdict: sum(claim.verdict == verdict for claim in claims) for verdict in VERDICTS}
 
 
 def counted(verdicts: Sequence[str]) -> str:
@@ -55,13 +53,15 @@ def span(values: Iterable[float]) -> str:
     return " to ".join(dict.fromkeys((number(min(known)), number(max(known)))))
 
 
-def _deciding(claims: Sequence[Claim]) -> Iterator[tuple[str, str, str]]:
-    """Each measure that decides the claim in some run, with its values and its bars."""
+def _deciding(claims: Sequence[Claim]) -> Iterator[str]:
+    """A sentence for each measure that decides the claim in some run."""
     rules = [rule for claim in claims if (rule := claim.deciding)]
     for measure in dict.fromkeys(rule.measure for rule in rules):
         own = [rule for rule in rules if rule.measure == measure]
-        values = span(rule.estimate.value for rule in own) if claims[1:] else str(own[0].estimate)
-        yield measure, values, " or ".join(dict.fromkeys(f"{rule.bar:.2g}" for rule in own))
+        values = span(rule.estimate.value for rule in own) if claims[1:] else own[0].estimate
+        bars = " or ".join(dict.fromkeys(f"{rule.bar:.2g}" for rule in own))
+        is_said = [rule.estimate for rule in own] == [claim.value for claim in claims]
+        yield f"The bar is {bars}." if is_said else f"The {measure} is {values}, against a bar of {bars}."
 
 
 def shown(claims: Sequence[Claim]) -> dict[str, Any]:
@@ -71,23 +71,14 @@ def shown(claims: Sequence[Claim]) -> dict[str, Any]:
     control = " or ".join(dict.fromkeys(claim.control_label for claim in claims))
     value = span(claim.value.value for claim in claims) if claims[1:] else first.value
     beside, reason = span(claim.control for claim in claims), "" if claims[1:] else first.reason
-    decided = " ".join(
-        f"The bar is {bar}."
-        if (name, values) == (measure, str(value))
-        else f"The {name} is {values}, against a bar of {bar}."
-        for name, values, bar in _deciding(claims)
-    )
-    measured = f"The {measure} is {value} ({control}: {beside})."
+    has_value = not all(np.isnan(claim.value.value) for claim in claims)
+    measured = f"The {measure} is {value} ({control}: {beside})." if has_value else f"The {measure} has no value here."
     return {
         "claim": first.text,
         "verdict": verdict_words(claims),
         "colour": first.verdict if len(verdicts) == 1 else "mixed",
-        "measured": f"{measure}: {value}",
-        "control": f"{control}: {beside}",
-        "decided": "; ".join("{}: {}, bar {}".format(*each) for each in _deciding(claims)),
-        "numbers": f"{measured} {decided}".strip(),
-        # A reason names the deciding number itself.
-        "beside_reason": measured if reason else f"{measured} {decided}".strip(),
+        "numbers": (numbers := " ".join([measured, *_deciding(claims)])),
+        "beside_reason": measured if reason else numbers,  # A reason names the deciding number itself.
         "reason": reason and f"{reason[0].upper()}{reason[1:]}.",
         "rule": first.rule,
         "figure": first.figure,

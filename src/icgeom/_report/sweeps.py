@@ -78,14 +78,14 @@ def _depth_chart(sweep: SweepResult) -> Chart:
 def _gain_chart(sweep: SweepResult) -> Chart:
     canvas, panels = _canvas(sweep)
     for task, panel in panels.items():
-        panel.axes("relative depth", "gain in share").level([0, 1], 0, "no gain")
+        panel.axes("relative depth", "gain").level([0, 1], 0, "no gain")
         for variants, depth, name, colour in _by_depth(sweep, task):
             gains = np.array([Estimate.band(each.shares(each.judged).gains_by_layer)[0] for each in variants])
             panel.band(depth, [gains.mean(axis=0), gains.min(axis=0), gains.max(axis=0)], name, colour)
             panel.level([0, 1], geometry.gain_bar(variants[0].graph), "the bar", "dash")
     caption = (
-        "The graph's share of the variance, less that in the shuffled control. A line is the mean over word sets "
-        f"and seeds, and its band their range. Held out, the gain is {_ranges(sweep, 'share_gain')}."
+        "The share of the variance in the graph's shape, minus that with shuffled words. A line is the mean over "
+        f"word sets and seeds, and its band their range. Held out, the gain is {_ranges(sweep, 'share_gain')}."
     )
     return canvas.chart("The gain against relative depth", caption)
 

@@ -56,8 +56,8 @@ def claim_table(sweep: SweepResult, rulings: Sequence[Ruling]) -> Table:
     rows = []
     for ruling in rulings:
         texts, verdicts = shown(ruling.claims), [verdict_words(ruling.in_model(model)) for model in sweep.runs]
-        rows.append([texts["claim"], *verdicts, texts["measured"], texts["control"], texts["decided"]])
-    return Table(["claim", *(["verdict"] if sweep.single else sweep.runs), "measured", "control", "decided by"], rows)
+        rows.append([texts["claim"], *verdicts, texts["numbers"]])
+    return Table(["claim", *(["verdict"] if sweep.single else sweep.runs), "numbers"], rows)
 
 
 def settings_table(sweep: SweepResult) -> Table:

@@ -142,7 +142,7 @@ class Measurements:
             sampling += f", {between or f'separated by {entry.separator!r}'}, {averaged} averaged"
         unusual = entry.model_dump(include={"template", "between", "chat", "site"}, exclude_defaults=True)
         sampling += "".join(f", {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in unusual.items())
-        return f"{self.graph.name}, {sampling}, words {start + 1:,}–{end:,}"
+        return f"Mean activations on {self.title} ({sampling}), over words {start + 1:,}–{end:,}"
 
     @cached_property
     def prior(self) -> Graph | None:
@@ -404,7 +404,7 @@ class Measurements:
         """The layers at which the task is pooled, for a caption."""
         layers = self.held_out_layers()
         if np.ptp(layers) == 0:
-            return f"layer {self.entry.layers[layers[0]]}"
+            return f"at layer {self.entry.layers[layers[0]]}"
         sample, commonest = "draw" if self.pool().over_draws else "prompt", np.bincount(layers).argmax()
         return f"each {sample} at the layer that earlier ones chose (most often {self.entry.layers[commonest]})"
 

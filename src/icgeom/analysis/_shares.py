@@ -102,7 +102,7 @@ class Shares:
 def lost_samples(shares: Shares, graph: Graph, advice: str) -> tuple[str, bool]:
     """Why some samples have no gain, if any has none, and whether that leaves too little to judge."""
     if (chance := geometry.chance_share(graph)) >= 1:
-        return f"the shape of {graph.name} spans every arrangement of its nodes, so the share says nothing", True
+        return "this graph's shape spans every arrangement of its nodes, so the share says nothing", True
     lost, has_enough_words = np.isnan(shares.gains), shares.kept * graph.n_nodes - 1.5 > chance * (graph.n_nodes - 1)
     disagreeing, lacking = np.sum(lost & has_enough_words), np.sum(lost & ~has_enough_words)
     causes = [

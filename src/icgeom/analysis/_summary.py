@@ -71,7 +71,7 @@ def recording_warnings(task: "Measurements") -> Iterator[str]:
         worst = int(np.argmax(outsized))
         yield (
             f"{outsized[worst]:,} of the last window's {np.sum(counts):,} activations at layer "
-            f"{entry.layers[worst]} have over 5 times the median norm, and may own PC1 "
+            f"{entry.layers[worst]} have over 5 times the median norm, and may dominate PC1 "
             f"({outsized[task.layer_index]:,} at the task's layer). Fits at such layers may be too low."
         )
 

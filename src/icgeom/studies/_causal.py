@@ -9,6 +9,8 @@ from icgeom.studies import Options, option
 from icgeom.studies._drawing import spaced
 from icgeom.studies.priors._orders import is_irregular
 
+LIKE_A_PLACEBO = "a random edit of the same size does about as much, or more"
+
 
 class CausalOptions(Options):
     prompts: int = option(6, "Prompts to patch. Each half is patched with the other's subspaces.", ge=2)

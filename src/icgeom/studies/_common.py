@@ -1,5 +1,6 @@
 """What several studies share: their bars, and a few small measures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Final
 
@@ -7,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom import geometry
-from icgeom.analysis import Estimate, Measurements, Requirement, Task
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Task
 from icgeom.graphs import Graph
 
 # A statistic of all samples, followed by its value with each sample left out.
@@ -23,6 +24,8 @@ UNIT_RANGE = (0.0, 1.0)
 # Windows, as `Measurements` numbers them.
 CROSSED: Final = "crossed"
 LATE_MATCH, EARLIEST = 0, 1
+# The labels of the two usual controls. A gain's is the level from which it starts.
+SHUFFLED, ADDED_TO = "with shuffled words", "added to the {} with shuffled words"
 
 _EARLY_WORDS = 5
 
@@ -31,12 +34,18 @@ def number(value: float) -> str:
     return str(Estimate(value))
 
 
-def above(measure: str, difference: Replicates, bar: float, otherwise: str = "") -> Requirement:
+def above(measure: str, difference: Replicates, bar: float, otherwise: str) -> Requirement:
     return Requirement(measure, Estimate.jackknife(difference), bar, otherwise)
 
 
-def appears(fits: Replicates, otherwise: str = "") -> Requirement:
-    return Requirement("fit", Estimate.jackknife(fits, UNIT_RANGE), FIT_BAR, otherwise)
+def appears(fits: Replicates, measure: str = "fit", otherwise: str = "the picture is unlike the graph") -> Requirement:
+    return Requirement(measure, Estimate.jackknife(fits, UNIT_RANGE), FIT_BAR, otherwise)
+
+
+def claim_of(kind: str, text: str, rules: Sequence[Requirement], control: tuple[str, float], **fields: Any) -> Claim:
+    """It reports the estimate of its first requirement. Unless `fields` say otherwise, its figure has its kind."""
+    shown = rules[0].measure, rules[0].estimate, *control
+    return Claim(kind, text, fields.pop("figure", kind), *shown, tuple(rules), **fields)
 
 
 def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:
@@ -59,7 +68,7 @@ def is_complete(graph: Graph) -> bool:
 def shares_words(task: Measurements | Task) -> str | None:
     """Like `has_no_shape`, a reason to leave a study out."""
     is_so = task.emissions is not None and np.count_nonzero(task.emissions) > task.n_words
-    return "nodes share words, and a word by itself has no node" if is_so else None
+    return "several nodes can give the same word, so a word by itself has no node" if is_so else None
 
 
 def has_no_shape(task: Measurements) -> str | None:

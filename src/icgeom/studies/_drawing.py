@@ -20,11 +20,11 @@ def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
 
 
 def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate]) -> None:
-    """Side by side, each with its interval. The last is the difference that is judged."""
+    """Side by side, each with its interval."""
     panel.axes(y=measure).categories("x", list(estimates))
     panel.y["rangemode"] = "tozero"
     for place, estimate in enumerate(estimates.values()):
-        panel.points([place], np.transpose([estimate]), "", {0: BLUE, len(estimates) - 1: VERMILION}.get(place, GREY))
+        panel.points([place], np.transpose([estimate]), "", GREY if place else BLUE)
         panel.label(str(Estimate(estimate.value)), place, np.nan_to_num(estimate.value), xanchor="left", xshift=5)
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares
 from icgeom.plots import Canvas, Chart
-from icgeom.studies._common import MARGIN, number
+from icgeom.studies._common import ADDED_TO, MARGIN, claim_of, number
 from icgeom.studies._drawing import Figures, draw_estimates
 from icgeom.studies.learning import learns
 
@@ -43,17 +43,17 @@ class Gain:
     def claims(self, task: Measurements) -> Iterator[Claim]:
         if not self.applies(task):
             return
-        found, text = task.once(self.shares), self.text.format(task.name)
-        shown = f"gain in {self.measure}", found.gain, f"the shuffled {self.measure} itself", found.control.value
-        rule = Requirement(shown[0], found.gain, self.bar(task.graph), self.otherwise)
-        yield Claim(self.name, text, self.name, *shown, (rule,), found.n_samples, needs=(learns(task),))
+        found, text = task.once(self.shares), self.text.format(task.title)
+        rule = Requirement(f"gain in {self.measure}", found.gain, self.bar(task), self.otherwise)
+        control = ADDED_TO.format(self.measure), found.control.value
+        yield claim_of(self.name, text, [rule], control, n_samples=found.n_samples, needs=(learns(task),))
 
     def findings(self, task: Measurements) -> Iterator[str]:
         for claim in self.claims(task):
             does = {"holds": "does", "fails": "does not"}.get(claim.verdict, "is not shown to")
             rivals = "".join(f", {number(one.mean())} from the {name}" for name, one in task.once(self.rivals).items())
             yield (
-                f"On {task.name}, teaching {does} {self.effect}. The {self.measure} is "
+                f"On {task.title}, teaching {does} {self.effect}. The {self.measure} is "
                 f"{number(task.once(self.shares).task.value)}, against {number(claim.control)} after shuffled "
                 f"words{rivals.replace('_', ' ')}."
             )
@@ -66,6 +66,6 @@ class Gain:
         conditions = {"taught": task.judged, "shuffled": task.control_of(task.judged)}
         title, caption = self.draw(canvas, task, conditions, found)
         rivals = {name.replace("_", " "): Estimate.of(each) for name, each in task.once(self.rivals).items()}
-        estimates = {"taught": found.task, "shuffled": found.control, **rivals, "gain": found.gain}
+        estimates = {"taught": found.task, "shuffled": found.control, **rivals}
         draw_estimates(canvas.panel(self.panels[0] - 1, self.panels[1] - 1), self.measure, estimates)
-        return canvas.chart(title, f"{caption} The last panel has 95% intervals. Teaching adds {found.gain}.")
+        return canvas.chart(title, f"{caption} Bars are 95% intervals.")

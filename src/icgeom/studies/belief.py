@@ -43,7 +43,7 @@ class Belief(Gain):
     otherwise = "the beliefs are decoded about as well after shuffled words"
     terms = {  # noqa: RUF012
         "belief": "The exact chance that the process is at each hidden node, given the words so far.",
-        "R²": "How much of the beliefs a linear map recovers, on text that it was not fitted to. 1 is all.",
+        "R²": "How well one set of numbers is predicted from another by a linear map. 1 is perfectly.",
         "reservoir": "An untrained recurrent net that reads the same words.",
     }
 
@@ -71,7 +71,7 @@ class Belief(Gain):
             found = task.once(self.shares)
             lead = Estimate.of(found.at(found.task_by_layer) - task.once(self.rivals)["last_8_words"])
             beyond = Requirement(
-                "lead in R² over the last 8 words", lead, 0, "the last words alone tell the beliefs best"
+                "lead in R² over the last 8 words alone", lead, 0, "the last words alone tell the beliefs best"
             )
             no_room = (
                 f"the beliefs are decoded at an R² of {number(claim.control)} with nothing taught, from the last words "
@@ -91,7 +91,7 @@ class Belief(Gain):
             panel.add(x=x, y=y, mode="markers", marker=marker | {"size": 4})
             for axis, along in zip((panel.x, panel.y), places.T, strict=True):
                 axis.update(visible=False, range=[along.min(), along.max()] + np.ptp(along) * np.array([-0.2, 0.2]))
-        return f"Beliefs about the hidden node of {task.name}", (
+        return f"Beliefs about the hidden node of {task.title}", (
             "A dot is a word of the fresh text after the first prompt. It lies nearer a node's place the "
             "more the belief favours that node, and has the colour of the truly likeliest. The decoder reads "
             f"layer {task.notes['stretches']['layers'][layer]}, and was fitted to other text."

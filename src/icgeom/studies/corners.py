@@ -17,7 +17,8 @@ from icgeom.studies._common import MARGIN, Replicates, above, appears, number
 from icgeom.studies._drawing import BLUE, VERMILION, Figures
 from icgeom.studies.structure import has_structure, resting_on_the_gain
 
-_AS_MUCH = "the corners collapse as much when all nodes are visited equally"
+terms = {"collapse": "How far the corners fall short of their places, beside the other nodes. A true grid has 0."}
+_AS_MUCH = "the corners collapse about as much, or more, when all nodes are visited equally"
 
 
 class CornerOptions(Options):
@@ -91,31 +92,21 @@ def claims(task: Measurements) -> Iterator[Claim]:
     if task.overrides_prior or not corners(task).any():
         return
     walked, spectral = collapses(task), spectral_collapse(lattice(task), corners(task))
-    rule = (has_structure(task), appears(task.fits()), above("collapse", walked, MARGIN))
-    text, value = f"The corners of {task.name} collapse inwards", Estimate.jackknife(walked)
-    claim = Claim("corners", text, "visits", "collapse", value, "spectral layout", spectral, rule, task.n_samples)
+    inwards = above("collapse", walked, MARGIN, "the corners are hardly drawn in, if at all")
+    text, rule = f"The corners of {task.title} collapse inwards", (has_structure(task), appears(task.fits()), inwards)
+    control = "in the graph's smoothest layout", spectral
+    claim = Claim("corners", text, "visits", "collapse", inwards.estimate, *control, rule, task.n_samples)
     yield (claim := resting_on_the_gain(task, claim))
     if "balanced" in task.conditions:
         equal = collapses(task, "balanced")
         yield replace(
             claim,
             id="corner_visits",
-            text=f"The corners of {task.name} collapse because they are visited less",
-            control_label="equal visits",
+            text=f"The corners of {task.title} collapse because they are visited less",
+            control_label="with equal visits",
             control=equal[0],
-            requirements=(*rule, above("collapse − equal visits", walked - equal, MARGIN, _AS_MUCH)),
+            requirements=(*rule, above("collapse that equal visits take away", walked - equal, MARGIN, _AS_MUCH)),
         )
-
-
-def findings(task: Measurements) -> Iterator[str]:
-    for claim in claims(task):
-        if claim.id == "corner_visits":
-            yield f"When all nodes are visited equally, it is {number(claim.control)}."
-        else:
-            yield (
-                f"The corners of {task.name} collapse inwards by {claim.value}, where a true grid has 0 and the "
-                f"graph's smoothest layout {number(claim.control)}."
-            )
 
 
 def figures(task: Measurements) -> Figures:
@@ -124,7 +115,7 @@ def figures(task: Measurements) -> Figures:
 
 def visits_chart(task: Measurements) -> Chart:
     corner, balanced = corners(task), "balanced" in task.entry.conditions
-    canvas = Canvas(1 + balanced, 2, size=(380, 300), gap=(40, 100), right=140, top=45)
+    canvas = Canvas(1 + balanced, 2, size=(380, 300), gap=(40, 100), right=150, top=45)
     nodes = np.arange(task.graph.n_nodes)
     for row, (condition, name) in enumerate(
         (("task", task.entry.sampler), ("balanced", "equal visits"))[: 1 + balanced]
@@ -134,7 +125,7 @@ def visits_chart(task: Measurements) -> Chart:
         panel.y["range"] = [0, 1.08 * Estimate.band(visits(task)).max()]
         panel.points(nodes[corner] + 1, counts[:, corner], "corner", VERMILION, symbol="square", size=10)
         panel.points(nodes[~corner] + 1, counts[:, ~corner], "other", BLUE)
-        panel.level(nodes + 1, (task.behaviour().nodes >= 0).sum(axis=1).mean() / len(nodes), "equal share")
+        panel.level(nodes + 1, (task.behaviour().nodes >= 0).sum(axis=1).mean() / len(nodes), "if all were equal")
         panel.x.update(dtick=-(-len(nodes) // 16), range=[0.4, len(nodes) + 0.6])
         collapse = number(collapses(task, condition)[0])
         layout = draw_view(canvas, row, 1, f"{name}: collapse {collapse}", task.view(condition), task.words())
@@ -142,9 +133,7 @@ def visits_chart(task: Measurements) -> Chart:
     counts = visits(task).mean(axis=0)
     caption = (
         f"A corner is visited {counts[corner].mean():.0f} times a prompt, and another node "
-        f"{counts[~corner].mean():.0f} times. The corners' collapse (0 for a true grid) is "
-        f"{Estimate.jackknife(collapses(task))}."
+        f"{counts[~corner].mean():.0f} times. The graph's smoothest layout, which keeps neighbours closest and knows "
+        "nothing of visits, is the control for the collapse."
     )
-    if balanced:
-        caption += f" When all nodes are visited equally, it is {Estimate.jackknife(collapses(task, 'balanced'))}."
-    return canvas.chart(f"{task.name}: visits and corners", caption)
+    return canvas.chart(f"Visits and corners of {task.title}", caption)

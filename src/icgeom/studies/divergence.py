@@ -70,12 +70,12 @@ def findings(task: Measurements) -> Iterator[str]:
         return
     found, (truth, given) = numbers(task), task.once(calibration)
     yield (
-        f"On {task.name} the model's predictions lie {found['divergence']} nats from the true rule, against "
+        f"On {task.title}, the model's predictions lie {found['divergence']} nats from the true rule, against "
         f"{number(found['control']['divergence'].value)} with shuffled words and "
         f"{number(found['rivals']['bigram']['divergence'].value)} for a bigram counter."
     )
     yield (
-        f"The likeliest steps of {task.name} have a true chance of {number(truth[:, -1].mean())}, and the model "
+        f"The likeliest steps of {task.title} have a true chance of {number(truth[:, -1].mean())}, and the model "
         f"gives them {Estimate.of(given[:, -1], UNIT_RANGE)}."
     )
 
@@ -113,4 +113,4 @@ def divergence_chart(task: Measurements) -> Chart:
         "of the next word, given the words so far: 0 is perfect. Right: steps in the last fifth of the context, "
         "grouped by their true chance. Bands and bars are 95% intervals."
     )
-    return canvas.chart(f"The transition rule of {task.name}", caption)
+    return canvas.chart(f"The chances of each step on {task.title}", caption)

@@ -152,4 +152,4 @@ def mechanism_chart(task: Measurements) -> Chart:
         panel.heat(scores.T, "mean attention")
         canvas.traces[-1]["colorbar"] |= {"y": 0, "yanchor": "bottom", "len": panel.y["domain"][1], "ypad": 0}
     caption = "The heads' outputs are zeroed, and all is scored at the intact model's layers."
-    return canvas.chart(f"Ablating heads on {task.title}", " ".join([caption, *findings(task)]))
+    return canvas.chart(f"Ablating heads on {task.title}", caption)

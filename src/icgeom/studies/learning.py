@@ -12,12 +12,13 @@ from icgeom.analysis import Claim, Estimate, Measurements, Requirement
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import _fresh_text
-from icgeom.studies._common import MARGIN, UNIT_RANGE, Curves, bigram_counter, early, number
+from icgeom.studies._common import MARGIN, SHUFFLED, UNIT_RANGE, Curves, bigram_counter, claim_of, number
 from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Figures, draw_estimates
 
 report_rank = 1
 interventions, extra_work = _fresh_text.interventions, _fresh_text.extra_work
 
+_AS_WELL = "the model does about as well, or better, after shuffled words"
 _RIVALS = {
     "bigram": ("bigram counter", GREEN, "dash"),
     "seen_once": ("word seen once", ORANGE, "dot"),
@@ -93,13 +94,13 @@ def findings(task: Measurements) -> Iterator[str]:
     if "stretches" in task.notes:
         own, control, uniform, fall = task.once(_on_fresh_text).values()
         yield (
-            f"On fresh text from {task.name}, the model's predictions lie {number(own.value)} nats from the true "
+            f"On fresh text from {task.title}, the model's predictions lie {number(own.value)} nats from the true "
             f"chances after the prompt, and {number(control.value)} after shuffled words: a fall of {fall}. Giving "
             f"every word the same chance would score {number(uniform.value)}."
         )
     if task.chance < 1:
         yield (
-            f"On {task.name}, the model predicts a valid next word with an accuracy of {task.accuracy()}, against "
+            f"On {task.title}, the model predicts the next word with an accuracy of {task.accuracy()}, against "
             f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
         )
     if not (task.entry.in_pairs or "stretches" in task.notes or (claim := learns(task)).obstacle):
@@ -109,7 +110,7 @@ def findings(task: Measurements) -> Iterator[str]:
         )
     if found := _unnormalised(task):
         yield (
-            f"Over the whole vocabulary, accuracy on {task.name} is {found['whole_vocabulary_accuracy']}: the model "
+            f"Over the whole vocabulary, accuracy on {task.title} is {found['whole_vocabulary_accuracy']}: the model "
             f"gives the task's words {found['word_mass']} of its probability."
         )
 
@@ -134,12 +135,12 @@ def learns(task: Measurements) -> Claim:
 
 
 def _learns(task: Measurements) -> Claim:
-    text = f"The model learns {task.name}"
+    text = f"The model learns {task.title}"
     if "stretches" in task.notes:
         _, control, _, fall = task.once(_on_fresh_text).values()
-        shown = "fall in divergence on fresh text", fall, "the shuffled divergence itself", control.value
-        rule = Requirement("fall", fall, MARGIN, "fresh text is predicted about as well after shuffled words")
-        return Claim("learns", text, "fresh_text", *shown, (rule,), task.pool().n_samples)
+        rule = Requirement("fall in divergence on fresh text", fall, MARGIN, _AS_WELL)
+        start = "down from the divergence with shuffled words", control.value
+        return claim_of("learns", text, [rule], start, figure="fresh_text", n_samples=task.pool().n_samples)
     obstacle = needs_context_alone(task)
     if task.entry.in_pairs or obstacle:
         measure, own, chance, shuffled = "accuracy", task.accuracies(), task.chance, task.accuracies("control")
@@ -156,11 +157,13 @@ def _learns(task: Measurements) -> Claim:
         figure="accuracy",
         measure=measure,
         value=Estimate.of(own, UNIT_RANGE),
-        control_label="shuffled",
+        control_label=SHUFFLED,
         control=float(shuffled.mean()),
         requirements=(
-            Requirement(f"{measure} − shuffled", Estimate.of(own - shuffled), MARGIN),
-            Requirement(f"{measure} − chance", Estimate.of(own - chance), MARGIN),
+            Requirement("lead over shuffled words", Estimate.of(own - shuffled), MARGIN, _AS_WELL),
+            Requirement(
+                "lead over chance", Estimate.of(own - chance), MARGIN, "guessing does about as well, or better"
+            ),
         ),
         n_samples=len(own),
         p_value=float(geometry.paired_test(own, shuffled).p_value) if can_tell and len(own) > 1 else np.nan,
@@ -185,7 +188,7 @@ def fresh_text_chart(task: Measurements) -> Chart:
         "read after the prompt and after shuffled words, so repeating recent words gains nothing. The fall is the "
         "difference, and uniform gives every word the same chance."
     )
-    return canvas.chart(f"Predictions on fresh text from {task.name}", caption)
+    return canvas.chart(f"Predictions on fresh text from {task.title}", caption)
 
 
 def accuracy_chart(task: Measurements) -> Chart:
@@ -194,25 +197,20 @@ def accuracy_chart(task: Measurements) -> Chart:
     lengths, own = task.curve(behaviour.accuracy)
     panel.band(lengths, own, "in context", BLUE)
     caption = (
-        f"Probability of a valid neighbour among the task's words, with 95% intervals over "
-        f"{task.pool().n_samples} {'draws' if task.pool().over_draws else 'prompts'}. "
-        f"Over the last fifth of the context it is {task.accuracy()}, against "
-        f"{number(task.accuracy('control').value)} for the shuffled control and {number(task.chance)} by chance."
+        "The probability that the next word is one that the graph allows, counting only the task's words, with 95% "
+        f"intervals over {task.pool().n_samples} {'draws' if task.pool().over_draws else 'prompts'}. “Word seen once” "
+        "and “twice” are how often the current word has come up that many times before."
     )
     if task.overrides_prior and behaviour.semantic is not None:
         panel.band(*task.curve(behaviour.semantic), "semantic", VERMILION)
+        panel.band(*task.curve(task.behaviour("control").semantic), "semantic, shuffled", VERMILION, "dash")  # type: ignore[arg-type]
         panel.level(lengths, 1 / task.graph.n_nodes, "semantic chance", "dash")
-        caption += (
-            f" The prior's successor goes from {Estimate.of(early(behaviour.semantic), UNIT_RANGE)} at the start to "
-            f"{Estimate.of(task.late(behaviour.semantic), UNIT_RANGE)}."
-        )
     if behaviour.mass is not None:
         panel.band(*task.curve(behaviour.accuracy * behaviour.mass), "whole vocabulary", SKY)
-        caption += f" With no renormalising it is {_unnormalised(task)['whole_vocabulary_accuracy']}."
     panel.band(*task.curve(task.behaviour("control").accuracy), "shuffled control", GREY)
     rivals = task.once(accuracy_rivals)
     for name, (label, colour, dash) in _RIVALS.items():
         panel.line(lengths, task.curve(rivals[name])[1][0], label, colour, dash)
     panel.level(lengths, task.chance, "chance")
-    caption += f" A bigram counter reaches {number(task.late(rivals['bigram']).mean())}."
-    return canvas.chart(f"Accuracy on {task.name}", caption)
+    caption += f" Over the last fifth of the prompt, a bigram counter has {number(task.late(rivals['bigram']).mean())}."
+    return canvas.chart(f"Accuracy on {task.title}", caption)

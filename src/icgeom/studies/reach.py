@@ -1,4 +1,4 @@
-"""Does the shape reach beyond each word's neighbours? Only a map relates words that share no neighbour."""
+"""Does the shape reach beyond each word's neighbours? Only a map relates words with no neighbour in common."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +9,12 @@ from jaxtyping import Float
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement
 from icgeom.plots import Canvas, Chart
-from icgeom.studies._common import CROSSED, shares_words
+from icgeom.studies._common import ADDED_TO, CROSSED, claim_of, shares_words
 from icgeom.studies._drawing import BLUE, INK, Figures
 from icgeom.studies.learning import learns
 
 report_rank, left_out = 3.5, shares_words
-terms = {"far gain": "The gain, told only from words three or more hops apart. A bigram counter has none."}
+terms = {"far gain": "The gain among words three or more edges apart, which counting word pairs cannot relate."}
 
 _MOST_NODES_ON_A_WALK = 16
 _SLOW_WALK = 'on a walk round so many nodes, a tally of recent visits can have a far gain: use `sampler = "pairs"`'
@@ -23,7 +23,7 @@ _SLOW_WALK = 'on a walk round so many nodes, a tally of recent visits can have a
 def _why_undefined(task: Measurements) -> str | None:
     words = np.eye(task.graph.n_nodes)
     if np.isnan(geometry.far_gain(words, words, task.graph, strict=False).gain):
-        return f"too few nodes of {task.graph.name} are three or more hops apart: a ring needs 9, and a grid 3×4"
+        return "too few nodes of this graph are three or more hops apart: a ring needs 9, and a grid 3×4"
     if not (task.entry.halves and (task.entry.in_pairs or task.conditions[task.judged].crossed)):
         return "it needs halves, and on a walk context alone: repeat the run, with `context_alone` unset or true"
     return None
@@ -56,15 +56,13 @@ def claims(task: Measurements) -> Iterator[Claim]:
         not task.entry.in_pairs and task.graph.n_nodes > _MOST_NODES_ON_A_WALK,
     )
     obstacle = task.once(_why_undefined) or task.shares(task.judged, -1 if task.entry.in_pairs else CROSSED).obstacle
-    yield Claim(
-        id="reach",
-        text=f"The shape of {task.name} reaches beyond each word's neighbours",
+    otherwise = "teaching does little or nothing to place far words as the graph has them"
+    yield claim_of(
+        "reach",
+        f"The shape of {task.title} reaches beyond each word's neighbours",
+        [Requirement("far gain", Estimate.of(far), geometry.gain_bar(task.graph), otherwise)],
+        (ADDED_TO.format("share among far words"), Estimate.of(control).value),
         figure=next(iter(figures(task)), ""),
-        measure="far gain",
-        value=Estimate.of(far),
-        control_label="the shuffled far share itself",
-        control=Estimate.of(control).value,
-        requirements=(Requirement("far gain", Estimate.of(far), geometry.gain_bar(task.graph)),),
         n_samples=len(far) if obstacle else int(np.isfinite(far).sum()),
         obstacle=obstacle or (_SLOW_WALK if is_slow else None),
         needs=(learns(task),),
@@ -85,7 +83,7 @@ def reach_chart(task: Measurements) -> Chart:
     panel.add("one sample, held out", x=gains, y=far, mode="markers", marker={"color": INK, "symbol": "circle-open"})
     panel.points([np.nanmean(gains)], np.transpose([Estimate.of(far)]), "their mean", BLUE)
     caption = (
-        "Words three or more hops apart share no neighbour, so a bigram counter cannot relate them, and its far gain "
-        f"is 0. A true map's equals its gain. Here it is {Estimate.of(far)}, and the gain is {Estimate.of(gains)}."
+        "Words three or more hops apart have no neighbour in common, so a bigram counter cannot relate them, and "
+        f"its far gain is 0. A true map's far gain equals its gain, which here is {Estimate.of(gains)}."
     )
-    return canvas.chart(f"{task.name}: how far the shape reaches", caption)
+    return canvas.chart(f"How far the shape of {task.title} reaches", caption)

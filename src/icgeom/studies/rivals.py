@@ -1,4 +1,4 @@
-"""Would vectors with no learning do as well? Each is mixed once with those of the words before it (Arditi, 2026)."""
+"""Would vectors that learn nothing draw the graph too? Each is mixed with the words before it (Arditi, 2026)."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -101,8 +101,8 @@ def numbers(task: Measurements) -> dict[str, Any]:
 def findings(task: Measurements) -> Iterator[str]:
     rival = task.once(geometry_rivals)["random_mixed"]
     yield (
-        f"On {task.name}, random vectors that are mixed with the words before them have a fit of {rival.fit}, "
-        f"where the model's is {number(task.fit().value)}."
+        f"Give each word of {task.title} a random vector, and add the mean vector of the words that come just before "
+        f"it. That picture has a fit of {rival.fit}, where the model's has {number(task.fit().value)}."
     )
 
 
@@ -115,11 +115,11 @@ def rivals_chart(task: Measurements) -> Chart:
     canvas = Canvas(1, 1 + len(rivals), size=(260, 260), gap=(14, 0), left=16, right=16, top=45, bottom=30)
     draw_view(canvas, 0, 0, "the model", task.view(), task.words())
     for column, rival in enumerate(rivals, 1):
-        title = f"{rival.label}: explains {number(rival.share_explained.value)}"
+        title = f"{rival.label}: R² {number(rival.share_explained.value)}"
         draw_view(canvas, 0, column, title, rival.view, task.words())
-    scores = "; ".join(f"{rival.label}: fit {rival.fit}, share explained {rival.share_explained}" for rival in rivals)
+    scores = "; ".join(f"{rival.label}: fit {rival.fit}, R² {rival.share_explained}" for rival in rivals)
     caption = (
-        "A mixed vector is a word's own plus the mean of the words before it in the same prompts. A share is the "
-        f"R² between the rival's squared distances and the model's. Held out, the model fits {task.fit()}; {scores}."
+        "A mixed vector is a word's own plus the mean of those just before it in the same prompts. R² says how well "
+        f"its squared distances between words predict the model's, from 0 to 1. The model: fit {task.fit()}; {scores}."
     )
-    return canvas.chart(f"{task.name} against rivals with no learning", caption)
+    return canvas.chart(f"The model beside vectors that learn nothing, on {task.title}", caption)

@@ -23,7 +23,7 @@ def warnings(task: Measurements) -> Iterator[str]:
         return
     if off := found["off_graph_steps"]:
         yield (
-            f"{task.name}: {off:,} of the sequences' {found['steps']:,} steps are no edge of {task.graph.name}. They "
+            f"{task.name}: {off:,} of the sequences' {found['steps']:,} steps are no edge of the graph. They "
             "were read as given, so a model that learns them loses accuracy, which counts only the graph's steps."
         )
     if (shortest := min(found["lengths"])) < task.entry.length:

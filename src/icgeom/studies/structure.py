@@ -11,7 +11,7 @@ from jaxtyping import Float
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task, chosen_earlier
 from icgeom.plots import Canvas, Chart, Panel
-from icgeom.studies._common import has_no_shape, is_complete, number
+from icgeom.studies._common import ADDED_TO, claim_of, has_no_shape, is_complete, number
 from icgeom.studies._drawing import BLUE, GREY, Figures
 
 report_rank = 2
@@ -25,14 +25,12 @@ def shares_of(task: Measurements) -> Shares:
     return task.shares(task.judged)
 
 
-def _above_the_bar(task: Measurements, shares: Shares) -> Requirement:
+def _above_the_bar(task: Measurements, shares: Shares, measure: str = "gain") -> Requirement:
     bar, lowest = geometry.gain_bar(task.graph), replace(shares, given_layers=chosen_earlier(-shares.gains_by_layer))
-    moves_otherwise = not shares.gain.low > bar and lowest.gain.high < 0 and lowest.gain.value < -bar
-    otherwise = (
-        "teaching moves the words, but another way than into the graph's shape, whose share falls by up to "
-        f"{number(-lowest.gain.value)}"
-    )
-    return Requirement("gain", shares.gain, bar, otherwise * moves_otherwise)
+    otherwise, fall = "teaching adds little or nothing to the graph's shape", number(-lowest.gain.value)
+    if not shares.gain.low > bar and lowest.gain.high < 0 and lowest.gain.value < -bar:
+        otherwise = f"teaching moves the words another way than into the shape, whose share falls by up to {fall}"
+    return Requirement(measure, shares.gain, bar, otherwise)
 
 
 def has_structure(task: Measurements) -> Requirement:
@@ -45,20 +43,10 @@ def resting_on_the_gain(task: Measurements, claim: Claim) -> Claim:
     return replace(claim, n_samples=min(claim.n_samples, shares.n_samples), obstacle=shares.obstacle)
 
 
-def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Shares) -> Claim:
-    return Claim(
-        id=kind,
-        text=text,
-        figure=figure,
-        measure="share gained over shuffled",
-        value=shares.gain,
-        control_label="the shuffled share itself",
-        control=shares.control.value,
-        requirements=(_above_the_bar(task, shares),),
-        n_samples=shares.n_samples,
-        obstacle=shares.obstacle,
-        more_samples=Claim.more_samples if task.judged == "task" else "raise `random_orders`",
-    )
+def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Shares, measure: str = "gain") -> Claim:
+    rule, control = _above_the_bar(task, shares, measure), (ADDED_TO.format("share"), shares.control.value)
+    claim = claim_of(kind, text, [rule], control, figure=figure, n_samples=shares.n_samples, obstacle=shares.obstacle)
+    return claim if task.judged == "task" else replace(claim, more_samples="raise `random_orders`")
 
 
 def chosen_in_any_eigenspace(gains: Float[np.ndarray, "sample layer eigenspace"]) -> tuple[np.ndarray, ...]:
@@ -116,29 +104,21 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 
 def claims(task: Measurements) -> Iterator[Claim]:
+    text = f"The prompt gives the activations the shape of {task.title}"
     if task.judged != "task":
-        text = f"A random order taught on {task.name} takes the graph's shape"
-        yield gain_claim(task, "structure", text, "share", shares_of(task))
-    elif not task.overrides_prior:
-        text = f"Teaching writes the graph of {task.name} into the activations"
+        text = f"On {task.title}, teaching a random order gives the activations its shape"
+    if task.judged != "task" or not task.overrides_prior:
         yield gain_claim(task, "structure", text, "share", shares_of(task))
 
 
 def findings(task: Measurements) -> Iterator[str]:
-    shares = shares_of(task)
-    for claim in claims(task):
-        if claim.obstacle:
-            yield f"On {task.name}, the gain cannot be judged: {claim.obstacle}."
-            continue
-        what = "the taught shape" if task.judged == "task" else "a randomly taught order's shape"
-        outcome = {"holds": "is written into", "fails": "is not written into"}.get(
-            claim.verdict, "is not shown to be in"
-        )
-        said = claim.requirements[0].otherwise or f"{what} {outcome} the activations"
+    share = number(shares_of(task).task.value)
+    for claim in (each for each in claims(task) if not each.obstacle):
+        what = "the graph's shape" if task.judged == "task" else "the shape of a randomly taught order"
+        outcome = {"holds": "gives", "fails": "does not give"}.get(claim.verdict, "is not shown to give")
         yield (
-            f"On {task.name}, {said}. At held-out layers, that shape's share of the variance is "
-            f"{number(shares.task.value)}, against {number(shares.control.value)} when shuffled, "
-            f"a gain of {shares.gain}."
+            f"On {task.title}, the prompt {outcome} the activations {what}. That shape's share of the variance is "
+            f"{share}, against {number(claim.control)} with shuffled words, a gain of {claim.value}."
         )
 
 
@@ -147,7 +127,7 @@ def figures(task: Measurements) -> Figures:
 
 
 def gain_panel(panel: Panel, task: Measurements) -> Panel:
-    panel.axes("layer", "gain in share")
+    panel.axes("layer", "gain")
     panel.level(task.entry.layers, 0, "no gain")
     panel.level(task.entry.layers, geometry.gain_bar(task.graph), "the bar", "dash")
     return panel
@@ -171,11 +151,11 @@ def share_chart(task: Measurements) -> Chart:
     marker = {"color": "black", "size": 6, "symbol": "circle-open"}
     right.add("one sample, held out", x=np.take(layers, shares.layers), y=shares.gains, mode="markers", marker=marker)
     caption = (
-        f"The share of the word means' variance that lies in the shape of {task.graph.name}, over {_subject(task)}. "
-        f"Each circle is one of them, at the layer that those before it chose. Their mean gain is {shares.gain}, "
-        f"where the bar is {geometry.gain_bar(task.graph):.2g}, with {shares.kept.mean():.0%} of the nodes kept."
+        f"Left: the share of the variance that lies in the graph's shape, over {_subject(task)}. Right: the gain over "
+        "shuffled words. Each circle is one sample, at the layer that was best for the samples before it, and the "
+        f"claim is judged on their mean. On average a sample contains {shares.kept.mean():.0%} of the nodes."
     )
-    return canvas.chart(f"{task.name}: the share and its gain", caption)
+    return canvas.chart(f"How much of the variance has the shape of {task.title}", caption)
 
 
 def hops_chart(task: Measurements) -> Chart:
@@ -185,9 +165,8 @@ def hops_chart(task: Measurements) -> Chart:
     panel.x["dtick"] = -(-len(hops) // 12)
     panel.level([0.5, len(hops) + 0.5], 0, "no change")
     panel.points(hops, profile, "held out", BLUE, joined=True)
-    first = ", ".join(f"{number(value)} at {hop}" for hop, value in zip(hops[:3], profile[0], strict=False))
     caption = (
-        f"How teaching moves two words, by their distance on the graph, over {_subject(task)} and in units of the mean "
-        f"squared distance: {first}. A graph that is drawn as itself starts below zero and rises."
+        f"How teaching changes the distance between two words, by the hops between them, over {_subject(task)}. The "
+        "unit is the mean squared distance. If the graph is drawn as itself, this starts below zero and rises."
     )
-    return canvas.chart(f"{task.name}: the hop profile", caption)
+    return canvas.chart(f"Which words of {task.title} move together", caption)

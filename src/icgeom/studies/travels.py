@@ -80,7 +80,7 @@ class Travels(Gain):
             pool = task.pool(name).with_means(shares.at(_means(task, name)).__getitem__)
             view = View.of(pool.grams(-1, shares.layers)[0], task.graph, (1, 2))
             draw_view(canvas, 0, column, title, view, task.words(name))
-        return f"{task.name} in a new sentence", (
+        return f"The shape of {task.title} in a new sentence", (
             "After the prompt, each word is read at the end of new sentences. The pictures are pooled, which shows a "
             f"faint shape as clearly as a strong one. Within the prompt, the gain is {task.shares(task.judged).gain}."
         )

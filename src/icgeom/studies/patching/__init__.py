@@ -1,4 +1,4 @@
-"""Does the model use the plane? Swap one word's place in it for another's, beside a placebo."""
+"""Does the model use the components that show the graph? Swap them between words, beside a placebo."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -7,7 +7,14 @@ from typing import Any
 
 from icgeom.analysis import Claim, Measurements, Task
 from icgeom.studies import InputError, Lab
-from icgeom.studies._causal import CausalOptions, PatchingOptions, patchable, patched_layers, patched_prompts
+from icgeom.studies._causal import (
+    LIKE_A_PLACEBO,
+    CausalOptions,
+    PatchingOptions,
+    patchable,
+    patched_layers,
+    patched_prompts,
+)
 from icgeom.studies._common import is_complete
 from icgeom.studies._drawing import Figures
 from icgeom.studies.patching import _bases, _charts
@@ -17,7 +24,10 @@ _SUBSPACES = 8
 
 options = PatchingOptions
 report_rank = 6
-terms = {"lookup": "A model that only reads off which word it has, and looks up that word's neighbours."}
+terms = {
+    "lookup": "A model that only reads off which word it has, and looks up that word's neighbours.",
+    "patch effect": "How far giving a word part of another's activation moves the prediction. 1 is all the way.",
+}
 
 
 def conditions(task: Task) -> None:
@@ -97,12 +107,14 @@ def claims(task: Measurements) -> list[Claim]:
 
 
 def _claims(study: Patching) -> Iterator[Claim]:
-    causal, figure = f"{study.label(study.plane)} of {study.name} is causal beyond", f"patching{study.part}"
-    placebo = study.beside(study.effects(study.plane), study.effects("random"), "random plane", study.entry.layer)
-    yield placebo.claim(f"causal_placebo{study.part}", f"{causal} a placebo", "effect", figure=figure)
-    lookup = study.beside(study.relative, study.lookup(study.plane), "lookup", study.entry.layer)
-    measure = "share of the whole effect"
-    yield lookup.claim(f"causal_lookup{study.part}", f"{causal} a lookup table", measure, figure=figure)
+    swap, figure = f"Swapping {study.label(study.plane)} between words of {study.subject}", f"patching{study.part}"
+    placebo = study.beside(study.effects(study.plane), study.effects("random"), "with a placebo", study.entry.layer)
+    text = f"{swap} changes the prediction more than a placebo does"
+    yield placebo.claim(f"causal_placebo{study.part}", text, "patch effect", figure=figure, otherwise=LIKE_A_PLACEBO)
+    lookup = study.beside(study.relative, study.lookup(study.plane), "in a lookup model", study.entry.layer)
+    text, measure = f"{swap} does more than change which word is looked up", "effect relative to a whole swap's"
+    otherwise = "a model that only looks up the word's neighbours would be moved about as much, or more"
+    yield lookup.claim(f"causal_lookup{study.part}", text, measure, figure=figure, otherwise=otherwise)
 
 
 def figures(task: Measurements) -> Figures:
@@ -121,7 +133,7 @@ def figures(task: Measurements) -> Figures:
 def findings(task: Measurements) -> list[str]:
     defined = [study for study in task.once(patchings) if not study.undefined]
     own = [text for study in defined for text in _bases.findings(study)]
-    return own + [f"{study.name}: {study.sentence}" for study in defined]
+    return own + [study.sentence for study in defined]
 
 
 def warnings(task: Measurements) -> Iterator[str]:

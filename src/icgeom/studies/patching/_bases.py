@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from icgeom.analysis import Claim, Comparison, Task
 from icgeom.studies import InputError, read_arrays
+from icgeom.studies._causal import LIKE_A_PLACEBO
 from icgeom.studies._common import number
 from icgeom.studies.patching._effects import BASIS, PLACEBO, Patching
 
@@ -55,7 +56,7 @@ def _compared(study: Patching) -> dict[str, Comparison]:
     layer, found = _layer(study), {}
     for name in _names(study):
         own, placebo = study.effects(BASIS + name, layer), study.effects(PLACEBO + name, layer)
-        found[name] = study.beside(own, placebo, "placebo", layer)
+        found[name] = study.beside(own, placebo, "with a placebo", layer)
     return found
 
 
@@ -67,13 +68,14 @@ def numbers(study: Patching) -> dict[str, Any]:
 
 def claims(study: Patching) -> Iterator[Claim]:
     for place, (name, found) in enumerate(_compared(study).items(), 1):
-        text = f"The basis “{name}” is causal in {study.name} beyond a placebo"
-        yield found.claim(f"causal_basis{study.part}.{place}", text, "effect", figure=f"patching{study.part}")
+        text = f"Swapping “{name}” between words of {study.subject} changes the prediction more than a placebo does"
+        kind, figure = f"causal_basis{study.part}.{place}", f"patching{study.part}"
+        yield found.claim(kind, text, "patch effect", figure=figure, otherwise=LIKE_A_PLACEBO)
 
 
 def findings(study: Patching) -> Iterator[str]:
     for name, found in _compared(study).items():
         yield (
-            f"In {study.name}, swapping “{name}” at layer {_layer(study)} moves the prediction {found.value} of the "
-            f"way to the target word's, and a placebo moves it {number(found.control.value)}."
+            f"On {study.subject}, swapping “{name}” at layer {_layer(study)} moves the prediction {found.value} of the "
+            f"way to the other word's, and a placebo moves it {number(found.control.value)}."
         )

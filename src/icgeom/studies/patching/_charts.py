@@ -7,16 +7,10 @@ from icgeom.plots import Canvas, Chart
 from icgeom.studies._common import UNIT_RANGE, number
 from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, VERMILION
 from icgeom.studies.patching._effects import Patching
-from icgeom.studies.priors._measures import order_label
-
-
-def _subject(study: Patching) -> str:
-    task = study.task
-    return task.name if not study.part else f"{task.name} ({order_label(task, study.condition)})"
 
 
 def patching_chart(study: Patching) -> Chart:
-    entry, task = study.entry, study.task
+    entry = study.entry
     canvas = Canvas(-(-len(entry.subspaces) // 4), 4, size=(190, 170), gap=(42, 70), right=175)
     bands = {name: np.transpose([study.effect(name, layer) for layer in entry.layers]) for name in entry.subspaces}
     seen = np.nan_to_num(list(bands.values()))
@@ -30,21 +24,20 @@ def patching_chart(study: Patching) -> Chart:
         panel.level(entry.layers, 0, "no effect")
         if subspace != "full":
             lookup = np.array([study.lookup(subspace, layer)[0] for layer in entry.layers])
-            panel.line(entry.layers, lookup * whole, "lookup × whole", ORANGE, "dash", 2)
+            panel.line(entry.layers, lookup * whole, "a lookup model", ORANGE, "dash", 2)
         panel.points(entry.layers, bands[subspace], "measured", BLUE, joined=True, size=6)
-    fit = task.view(study.condition, task.entry.layers.index(entry.layer)).fit
     caption = (
-        f"{study.sentence} {len(entry.pairs[0])} ordered pairs in each of {study.n_prompts} prompts, with 95% "
-        f"intervals over prompts. This word order fits {study.label(study.plane)} at {number(float(fit))}. The swap "
-        f"moves the top word to a neighbour of the target in a share of {number(study.top_word_moves(study.plane))} "
-        f"of cases (whole difference: {number(study.top_word_moves('full'))})."
+        f"Each panel swaps another part of the activation, for {len(entry.pairs[0])} pairs of words in each of "
+        f"{study.n_prompts} prompts, with 95% intervals over prompts. Swapping {study.label(study.plane)} makes a "
+        f"neighbour of the other word the top prediction in {number(study.top_word_moves(study.plane))} of the cases "
+        f"where it was not, and swapping the whole difference does so in {number(study.top_word_moves('full'))}."
     )
     if shares := study.successor_shares():
         caption += (
-            f" The target's successor in the prior has probability {number(shares[study.plane])} after the swap, "
-            f"{number(shares['unpatched'])} before, and {number(shares['target_read'])} when the target is read."
+            f" What follows the other word in the prior gets {number(shares['unpatched'])} before the swap, "
+            f"{number(shares[study.plane])} after it, and {number(shares['target_read'])} if that word is read."
         )
-    return canvas.chart(f"Patch effects on {_subject(study)}", caption)
+    return canvas.chart(f"Patch effects on {study.subject}", caption)
 
 
 def rotation_chart(study: Patching) -> Chart:
@@ -80,17 +73,17 @@ def rotation_chart(study: Patching) -> Chart:
     right.level([0, 360], own.mean(), "chance")
     half = len(angles) // 2
     caption = (
-        f"{plane} is rotated at the probe, at layer {study.entry.layer}. Half a turn takes the mass on the probe's own "
-        f"neighbours from {number(bands[0][0, 0])} to {number(bands[0][0, half])} (placebo of equal norm: "
+        f"A probe is turned in {plane} at layer {study.entry.layer}. Half a turn takes the probability of its own "
+        f"neighbours from {number(bands[0][0, 0])} to {number(bands[0][0, half])} (placebo: "
         f"{number(bands[1][0, half])}), and leaves {number(bands[2][0, half])} on those of the word nearest to where "
         f"it lands (placebo: {number(bands[3][0, half])})."
     )
-    return canvas.chart(f"Rotating {plane} of {_subject(study)}", caption)
+    return canvas.chart(f"Rotating {plane} of {study.subject}", caption)
 
 
 def ablation_chart(study: Patching) -> Chart:
     estimates = {name: Estimate.of(values, UNIT_RANGE) for name, values in study.ablated.items()}
-    special = {"none": "nothing", "full": "all of the means' span"}
+    special = {"none": "nothing", "full": "all that tells words apart"}
     canvas = Canvas(size=(560, 280), right=100, top=12, bottom=115)
     panel = canvas.panel().axes(y="accuracy", y_range=(0, 1.02))
     panel.categories("x", [special.get(name) or study.label(name) for name in estimates], tickangle=-35)
@@ -101,8 +94,8 @@ def ablation_chart(study: Patching) -> Chart:
         colour = VERMILION if name == study.plane else GREY if name in ("random", "span", "none") else BLUE
         panel.points([place], np.transpose([estimate]), "", colour, size=10)
     caption = (
-        f"Each subspace is set to its mean at all positions of layer {study.entry.layer}, in "
+        f"Each part is erased (set to its mean) at all positions of layer {study.entry.layer}, in "
         f"{len(study.ablated['none'])} prompts. Accuracy is {estimates['none']} intact, {estimates[study.plane]} "
-        f"without {study.label(study.plane)}, and {estimates['random']} under a random edit of equal norm."
+        f"without {study.label(study.plane)}, and {estimates['random']} with a placebo."
     )
-    return canvas.chart(f"Ablating subspaces of {_subject(study)}", caption)
+    return canvas.chart(f"Erasing components of {study.subject}", caption)

@@ -12,6 +12,7 @@ from icgeom.analysis import Comparison, Estimate, Measurements, plane_label
 from icgeom.graphs import Graph
 from icgeom.studies._causal import after_the_last_block
 from icgeom.studies._common import Replicates, mean_replicates, number
+from icgeom.studies.priors._measures import order_label
 
 # Reading the target instead of the probe must move at least this much mass for a ratio to mean anything.
 LEAST_DENOMINATOR = 0.1
@@ -62,6 +63,7 @@ class Patching:
         self.plane = plane_name(task.components)
         self.part = f".{condition}" if task.conditions[condition].role == "order" else ""
         self.name = task.name + self.part
+        self.subject = task.title + (f" (in the order “{order_label(task, condition)}”)" if self.part else "")
 
         stored = np.stack([recording.cuts[0].probabilities for recording in task.recorded(f"patch {condition}")])
         n_nodes, n_swaps = self.graph.n_nodes, len(entry.layers) * len(entry.subspaces) * len(entry.pairs[0])
@@ -90,8 +92,8 @@ class Patching:
             "graph": "the graph's own plane",
             "full": "whole difference",
             "rest": f"all but {own}",
-            "random": "random, equal norm",
-            "span": "random, within the means",
+            "random": "placebo",
+            "span": "a random plane of the words",
         }
         return labels.get(subspace) or plane_label([int(digit) for digit in subspace[2:]])
 
@@ -113,8 +115,8 @@ class Patching:
             return None
         moved = f"{round(self._denominator[0], 3) + 0.0:.3f}".replace("-", "−")
         return (
-            "the model has not learnt enough: reading the target instead of the probe changes the margin "
-            f"between their neighbours by {moved}, under {LEAST_DENOMINATOR}"
+            "the model has not learnt enough: reading one word instead of another moves the probability "
+            f"between their neighbours by only {moved}, where {LEAST_DENOMINATOR} is needed"
         )
 
     def effects(self, subspace: str, layer: int | None = None) -> Replicates:
@@ -137,7 +139,7 @@ class Patching:
     def beside(self, own: Replicates, control: Replicates, label: str, layer: int) -> Comparison:
         obstacle = self.undefined or after_the_last_block(self.task, layer)
         if not obstacle and np.isnan(own[0]):
-            obstacle = "the whole difference has no effect to take a share of"
+            obstacle = "swapping the whole difference has no effect to compare it with"
         value, other, difference = map(Estimate.jackknife, (own, control, own - control))
         return Comparison(value, other, difference, label, self.n_prompts, obstacle)
 
@@ -184,14 +186,12 @@ class Patching:
         plane, layer = self.label(self.plane), self.entry.layer
         if self.undefined:
             return f"The effect of {plane} is undefined, because {self.undefined}."
-        beyond = Estimate.jackknife(self.relative - self.lookup(self.plane))
-        comparison = "more than" if beyond.low > 0 else "less than" if beyond.high < 0 else "not told apart from"
         return (
-            f"At layer {layer}, swapping {plane} moves the prediction {self.effect(self.plane)} of the way to "
-            f"the target word's, where a random plane of equal norm moves it {number(self.effect('random').value)} "
-            f"and the whole difference {number(self.effect('full').value)}; its share of the whole, "
-            f"{number(self.relative[0])}, is {comparison} the {number(self.lookup(self.plane)[0])} that a plain "
-            "lookup of the word predicts."
+            f"On {self.subject}, giving a word another word's place in {plane} at layer {layer} moves the prediction "
+            f"{self.effect(self.plane)} of the way to that word's. A placebo moves it "
+            f"{number(self.effect('random').value)}, and the whole difference between the two words "
+            f"{number(self.effect('full').value)}. So {plane} does {number(self.relative[0])} of what the whole does, "
+            f"where it would do {number(self.lookup(self.plane)[0])} in a lookup model."
         )
 
 

@@ -1,4 +1,4 @@
-"""What does teaching do to words that have a shape already? Weekdays, say, taught in another order."""
+"""What does teaching do to words that have an order already? Weekdays, say, taught in another order."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from icgeom import graphs
-from icgeom.analysis import Condition, Estimate, Measurements, Task, plane_label
+from icgeom.analysis import Condition, Estimate, Measurements, Task
 from icgeom.studies import InputError, Lab, Options, option
 from icgeom.studies._common import EARLIEST, UNIT_RANGE, number
 from icgeom.studies._drawing import Figures
@@ -31,9 +31,10 @@ NEUTRAL_SENTENCES = ("The word is", "She wrote down", "I was thinking about", "H
 
 report_rank = 4
 terms = {
-    "eigenspace": "One of a graph's patterns of variation, from the smoothest, its own shape, to the roughest.",
-    "harmonic": "The prior's ring taken in equal steps, such as every third day. Words can show it with no teaching.",
-    "irregular": "Of an order: unlike every regular step through the prior, so that only teaching can make it appear.",
+    "eigenspace": "A pattern of variation over a graph. The first is its own shape. In the last, neighbours differ.",
+    "harmonic": "A ring made of equal steps round the usual order, such as every third day. It can appear untaught.",
+    "irregular": "Of an order: one with no equal steps round the usual order, so only teaching can draw it.",
+    "semantic accuracy": "The probability of the word that usually comes next, such as Tuesday after Monday.",
 }
 
 
@@ -129,19 +130,12 @@ def figures(task: Measurements) -> Figures:
 
 def findings(task: Measurements) -> Iterator[str]:
     for claim in claims(task):
-        if np.isnan(claim.value.value):
-            continue
-        if claim.id == "imprint":
-            outcome = {"holds": "leaves an", "fails": "leaves no"}.get(claim.verdict, "is not shown to leave an")
+        if claim.id == "imprint" and not np.isnan(claim.value.value):
+            outcome = {"holds": "leaves a", "fails": "leaves no"}.get(claim.verdict, "is not shown to leave a")
             yield (
-                f"A random order taught on {task.name} {outcome} imprint: eigenspace "
-                f"{_imprint.imprint_of(task).eigenspace} gains {claim.value} over the shuffled control, where the "
-                f"graph's own shape gains {number(task.shares(task.judged).gain.value)}."
-            )
-        elif claim.id == "taught_plane" and not claim.obstacle:
-            yield (
-                f"Orders of {task.name} that are no harmonic of the prior have a fit of {claim.value} in "
-                f"{plane_label(task.components)}, against {number(claim.control)} when shuffled."
+                f"On {task.title}, teaching a random order {outcome} trace in the activations. Eigenspace "
+                f"{_imprint.imprint_of(task).eigenspace} of that order gains {claim.value} over shuffled words, and "
+                f"the order's own shape gains {number(task.shares(task.judged).gain.value)}."
             )
     if task.prior:
         yield from _planes.findings(task)

@@ -10,7 +10,6 @@ from icgeom.studies._common import UNIT_RANGE, number
 from icgeom.studies._drawing import BLUE, GREY, layer_grid, small_grid, spaced
 from icgeom.studies.priors._measures import (
     first_eigenspace_share,
-    irregular_contrasts,
     irregular_orders,
     no_task_grams,
     order_label,
@@ -30,14 +29,18 @@ def planes_chart(task: Measurements) -> Chart:
         draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.words()).name_row(name)
         draw_view(canvas, row, 1, f"{plane_label(plane)}, with the taught edges", task.view(condition), task.words())
     caption = (
-        f"{task.protocol}, {task.where}. Held out, the prior fits PC1–2 at "
+        f"{task.protocol}, {task.where}. The prior's ring fits PC1–2 at "
         f"{Estimate.jackknife(prior_fits(task), UNIT_RANGE)} (shuffled control: "
         f"{number(prior_fits(task, 'control')[0])}), and "
         f"the taught order fits {plane_label(plane)} at {task.fit()} (shuffled control: {task.fit('control')})."
     )
     if "task" not in irregular_orders(task):
-        caption += " This order lies mostly in one harmonic of the prior, so a good fit may need no context."
-    title = f"{task.name} in PC1–2 and {plane_label(plane)}"
+        caption += (
+            " A clear ring there does not show that teaching drew it. This order takes equal steps round the prior's "
+            "ring, or nearly, and words that lie on a smooth circle show such a ring in later components untaught. So "
+            "the claim is judged on irregular orders instead."
+        )
+    title = f"PC1–2 and {plane_label(plane)} on {task.title}"
     return canvas.chart(title, caption)
 
 
@@ -59,7 +62,7 @@ def no_task_chart(task: Measurements) -> Chart:
         caption += (
             f" The task's order, never shown here, fits {plane_label(task.components)} at {number(float(untaught))}."
         )
-    return canvas.chart(f"{task.name} with no task", caption)
+    return canvas.chart(f"Before {task.title} is taught", caption)
 
 
 def planes_by_layer_chart(task: Measurements) -> Chart:
@@ -74,7 +77,7 @@ def planes_by_layer_chart(task: Measurements) -> Chart:
         f"{task.protocol}. Averaged over all {len(own)} layers, the taught order fits {plane} at "
         f"{number(own.mean())}, and at {number(control.mean())} in the shuffled control."
     )
-    return layer_grid(task, rows).chart(f"{task.name} by layer, in both planes", caption)
+    return layer_grid(task, rows).chart(f"Both planes by layer, on {task.title}", caption)
 
 
 def orders_chart(task: Measurements) -> Chart:
@@ -85,14 +88,11 @@ def orders_chart(task: Measurements) -> Chart:
     panel.heat(order_matrix(task), "Procrustes fit", numbered=True)
     panel.categories("x", labels)
     panel.categories("y", [*labels, "shuffled"], range=[len(labels) + 0.5, -0.5])
-    caption = f"Held-out fits in {plane}. Each column is scored at the layers chosen for the order that it looks for."
-    if contrasts := irregular_contrasts(task):
-        fit, _ = contrasts
-        caption += (
-            f" An irregular order fits at {Estimate.jackknife(fit.taught, UNIT_RANGE)} when it is taught, "
-            f"{number(fit.other[0])} when another is, and {number(fit.shuffled[0])} when the context is shuffled."
-        )
-    return canvas.chart(f"Orders of {task.name} in {plane}", caption)
+    caption = (
+        f"Each row teaches one order, and each column looks for one in {plane}, at the layers chosen for it. If "
+        "teaching put an order there, the diagonal would stand out. A “+3 ring” goes round the prior in threes."
+    )
+    return canvas.chart(f"Which order appears in {plane}, for {task.title}", caption)
 
 
 def eigenspaces_chart(task: Measurements) -> Chart:
@@ -105,8 +105,8 @@ def eigenspaces_chart(task: Measurements) -> Chart:
         title = f"{label}\nlayer {' and '.join(map(str, chosen))}"
         absolute, relative, by_layer = canvas.panel(0, column, title), canvas.panel(1, column), canvas.panel(2, column)
         absolute.axes(_EIGENSPACE, "" if column else "variance").y["rangemode"] = "tozero"
-        relative.axes(_EIGENSPACE, "" if column else "share of variance", y_range=(0, 1))
-        by_layer.axes("layer", "" if column else "share in the first", y_range=(0, 1))
+        relative.axes(_EIGENSPACE, "" if column else "fraction of variance", y_range=(0, 1))
+        by_layer.axes("layer", "" if column else "fraction in the first", y_range=(0, 1))
         firsts = []
         for condition, name, colour, shift in (
             (order, "taught", BLUE, -0.1),
@@ -131,8 +131,8 @@ def eigenspaces_chart(task: Measurements) -> Chart:
         (own, own_share), (control, control_share) = firsts
         changes.append(f"{label}: ×{own / control:.1f}, {number(control_share)} → {number(own_share)}")
     caption = (
-        "Variance of the word means in each Laplacian eigenspace of the taught order, held out. The first is the "
-        f"ring's own plane. Teaching changes its variance and its share so: {'; '.join(changes)}. The last "
-        "row follows that share through the layers, on all prompts."
+        "The variance between the words in each eigenspace of the taught order, held out. The first is the ring's own "
+        f"shape. Teaching changes its variance, and its fraction of the whole, so: {'; '.join(changes)}. The "
+        "last row follows that fraction through the layers, on all prompts."
     )
-    return canvas.chart(f"Variance of {task.name} by eigenspace", caption)
+    return canvas.chart(f"Variance by eigenspace, for {task.title}", caption)

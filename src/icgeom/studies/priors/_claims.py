@@ -3,13 +3,11 @@
 import numpy as np
 
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label
-from icgeom.studies._common import MARGIN, UNIT_RANGE, above, appears, early
+from icgeom.studies._common import FIT_BAR, MARGIN, SHUFFLED, above, appears, claim_of, early, number
 from icgeom.studies.priors import _imprint
-from icgeom.studies.priors._measures import Contrast, irregular_contrasts, prior_fits
-from icgeom.studies.shape._claims import fit_claim
+from icgeom.studies.priors._measures import Contrast, irregular_contrasts, irregular_orders, prior_fits
 
 _FIT_MARGIN, _SHARE_MARGIN = 0.1, 0.02
-_ONLY_THE_PRIOR = "new orders that the prior cannot mimic do not appear there, so a ring there may be the prior's own"
 
 
 def claims(task: Measurements) -> list[Claim]:
@@ -19,31 +17,40 @@ def claims(task: Measurements) -> list[Claim]:
 
 
 def _calendar_stays(task: Measurements) -> Claim:
-    text, label = f"The prior of {task.name} stays in PC1–2", "taught order there"
+    text = f"While {task.title} is taught, PC1–2 keeps the words' usual order"
     own, taught = prior_fits(task), task.fits(components=(1, 2))
-    rule = appears(own), above(f"fit − {label}", own - taught, _FIT_MARGIN)
-    return fit_claim(task, "calendar", text, "layout", own, label, taught, *rule)
+    rules = (
+        appears(own, "fit of the usual order", "PC1–2 does not show the usual order"),
+        above("lead of its fit over the taught order's", own - taught, _FIT_MARGIN, "the taught order rivals it there"),
+    )
+    control = "of the taught order", taught[0]
+    return claim_of("calendar", text, rules, control, figure="layout", n_samples=task.n_samples)
+
+
+def _only_the_prior(task: Measurements) -> str:
+    fair = "irregular orders, which only teaching could draw, do not appear there"
+    if "task" in irregular_orders(task) or not task.fit().value > FIT_BAR:
+        return fair
+    return (
+        f"the task's own {task.family or 'graph'} does appear there (fit {number(task.fit().value)}), but that proves "
+        "little: it goes round the words' usual order in even steps, and such a pattern can show with nothing taught "
+        f"(with shuffled words, its fit is {number(task.fit('control').value)}). {fair.capitalize()}"
+    )
 
 
 def _ring_beside_prior(task: Measurements) -> Claim:
     contrasts = irregular_contrasts(task)
     fit, share = contrasts or (Contrast(*np.full((3, 1), np.nan)),) * 2
-    return Claim(
-        id="taught_plane",
-        text=f"An order taught on {task.name} is in {plane_label(task.components)}, beyond its controls",
-        figure="orders",
-        measure="fit of irregular orders",
-        value=Estimate.jackknife(fit.taught, UNIT_RANGE),
-        control_label="shuffled",
-        control=fit.shuffled[0],
-        requirements=(
-            appears(fit.taught, _ONLY_THE_PRIOR),
-            above("eigenspace share − shuffled", share.taught - share.shuffled, _SHARE_MARGIN),
-            above("eigenspace share − other orders", share.taught - share.other, _SHARE_MARGIN),
-        ),
-        n_samples=task.n_samples,
-        obstacle=None if contrasts else "it takes an irregular order and one more: set `irregular_orders`",
+    text = f"On {task.title}, teaching puts a new order into {plane_label(task.components)}"
+    untaught = "an order's shape is about as strong, or stronger, when that order is not taught"
+    rules = (
+        appears(fit.taught, "fit of irregular orders", _only_the_prior(task)),
+        above("gain of irregular orders", share.taught - share.shuffled, _SHARE_MARGIN, untaught),
+        above("share that they lose when others are taught", share.taught - share.other, _SHARE_MARGIN, untaught),
     )
+    obstacle = None if contrasts else "it takes an irregular order and one more: set `irregular_orders`"
+    control = SHUFFLED, fit.shuffled[0]
+    return claim_of("taught_plane", text, rules, control, figure="orders", n_samples=task.n_samples, obstacle=obstacle)
 
 
 def _semantic_accuracy_falls(task: Measurements) -> Claim:
@@ -52,21 +59,13 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
     assert shuffled.semantic is not None
     falls, control = (task.by_sample(early(curves)) - task.late(curves) for curves in (own.semantic, shuffled.semantic))
     fall, beyond = Estimate.of(falls), task.late(shuffled.semantic - own.semantic)
-    return Claim(
-        id="semantic",
-        text=f"On {task.name}, semantic accuracy falls as in-context accuracy rises",
-        figure="accuracy",
-        measure="semantic fall",
-        value=fall,
-        control_label="shuffled",
-        control=float(control.mean()),
-        requirements=(
-            Requirement("semantic fall", fall, MARGIN),
-            # Both start alike, so their ends compare the falls, without the noise of the first few words.
-            Requirement("semantic fall − shuffled", Estimate.of(beyond), MARGIN),
-            Requirement(
-                "in-context rise", Estimate.of(task.accuracies() - task.by_sample(early(own.accuracy))), MARGIN
-            ),
-        ),
-        n_samples=len(falls),
+    rise = Estimate.of(task.accuracies() - task.by_sample(early(own.accuracy)))
+    # Both start alike, so their ends compare the falls, without the noise of the first few words.
+    extra = "extra fall from teaching (taken between the two ends, since the starts differ only by noise)"
+    rules = (
+        Requirement("fall in semantic accuracy", fall, MARGIN, "the usual next word loses little or no probability"),
+        Requirement(extra, Estimate.of(beyond), MARGIN, "shuffled words lower it about as much, or more"),
+        Requirement("rise in accuracy", rise, MARGIN, "the model learns little or nothing of the new order"),
     )
+    text = f"As the model learns {task.title}, it expects the words' usual order less"
+    return claim_of("semantic", text, rules, (SHUFFLED, control.mean()), figure="accuracy", n_samples=len(falls))

@@ -10,6 +10,7 @@ from jaxtyping import Float, Int
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement
 from icgeom.plots import COLOURS, Canvas, Chart
+from icgeom.studies._common import ADDED_TO, claim_of
 from icgeom.studies.structure import chosen_in_any_eigenspace, gain_panel
 
 
@@ -38,18 +39,11 @@ class Imprint:
         return int(np.bincount(self.eigenspaces).argmax()) + 1
 
     def claim(self, task: str, bar: float) -> Claim:
-        return Claim(
-            id="imprint",
-            text=f"A random order taught on {task} is written in some eigenspace",
-            figure="imprint",
-            measure="share gained over shuffled",
-            value=self.gain,
-            control_label="the shuffled share itself",
-            control=Estimate.of(self.control).value,
-            requirements=(Requirement("gain", self.gain, bar),),
-            n_samples=int(np.isfinite(self.gains).sum()),
-            more_samples="raise `random_orders`",
-        )
+        text = f"On {task}, teaching a random order leaves a trace in the activations, in some form"
+        rule = Requirement("gain in the best eigenspace", self.gain, bar, "no pattern gains enough to count")
+        control = ADDED_TO.format("fraction of variance"), Estimate.of(self.control).value
+        n_samples = int(np.isfinite(self.gains).sum())
+        return claim_of("imprint", text, [rule], control, n_samples=n_samples, more_samples="raise `random_orders`")
 
 
 def imprint_of(task: Measurements) -> Imprint:
@@ -59,7 +53,7 @@ def imprint_of(task: Measurements) -> Imprint:
 
 def claims(task: Measurements) -> Iterator[Claim]:
     if task.judged != "task":
-        claim = imprint_of(task).claim(task.name, geometry.gain_bar(task.graph))
+        claim = imprint_of(task).claim(task.title, geometry.gain_bar(task.graph))
         yield replace(claim, obstacle=task.shares(task.judged).obstacle)
 
 
@@ -80,7 +74,7 @@ def imprint_chart(task: Measurements) -> Chart:
         panel.band(task.entry.layers, bands[..., eigenspace], f"eigenspace {eigenspace + 1}", colour)
     caption = (
         f"Each of {len(gains)} prompts teaches a fresh random order. The first eigenspace is the graph's own shape, "
-        f"and later ones are rougher. The one that earlier prompts choose, most often number {imprint.eigenspace}, "
-        f"gains {imprint.gain} over the shuffled control."
+        f"and later ones are rougher. Each prompt is scored in the eigenspace and layer that were best for those "
+        f"before it, most often eigenspace {imprint.eigenspace}."
     )
-    return canvas.chart(f"{task.name}: the imprint of a taught order", caption)
+    return canvas.chart(f"The trace of a random order, on {task.title}", caption)

@@ -30,7 +30,8 @@ def order_label(task: Measurements, condition: str) -> str:
     graph, prior = task.taught(condition), task.entry.prior or []
     places = np.argsort(prior)[graph.edges]
     steps = {int(min(gap, len(prior) - gap)) for gap in np.abs(places[:, 0] - places[:, 1])}
-    return f"+{steps.pop()} ring" if len(steps) == 1 and (graph.degrees == 2).all() else graph.name
+    other = "the task's order" if condition == "task" else condition.replace("order", "other order ")
+    return f"+{steps.pop()} ring" if len(steps) == 1 and (graph.degrees == 2).all() else other
 
 
 def no_task_grams(task: Measurements) -> Float[np.ndarray, "layer node node"]:

@@ -67,9 +67,9 @@ def findings(task: Measurements) -> Iterator[str]:
         (start, first), (end, last) = seen[0], seen[-1]
         late = f"{plane_label(last.components)} after {end:,} words (fit {number(last.fit)})"
         early = f"{plane_label(first.components)} after {start:,} words (fit {number(first.fit)})"
-        where = f"is in {late}" if first.components == last.components else f"moves from {early} to {late}"
+        where = f"is {late}" if first.components == last.components else f"moves from {early} to {late}"
         yield (
-            f"The task's own order of {task.name} {where}. With the words shuffled, its best plane is "
+            f"Of all pairs of components, the one that best shows {task.title} {where}. With shuffled words it is "
             f"{plane_label(course.control.components)}, with a fit of {number(course.control.fit)}."
         )
 
@@ -85,8 +85,8 @@ def planes_chart(task: Measurements) -> Chart:
     panel.categories("x", [*(f"{end:,}" for end in contexts), "shuffled"])
     panel.categories("y", [row.label for row in rows], range=[len(rows) - 0.5, -0.5])
     caption = (
-        f"The pair of the first six components that fits each order best when it is taught, at {task.where}. The "
+        f"The pair of the first six components that fits each order best when it is taught, {task.where}. The "
         "prior's row is from the task's prompts. A search flatters a fit, so the last column searches the shuffled "
         "control in the same way."
     )
-    return canvas.chart(f"The plane that holds each order of {task.name}", caption)
+    return canvas.chart(f"The plane that holds each order, for {task.title}", caption)

@@ -1,13 +1,11 @@
 """Does the picture look like the graph? And does it sharpen with depth and context?"""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from icgeom import geometry
-from icgeom.analysis import Measurements, plane_label
-from icgeom.studies._common import has_no_shape, number
+from icgeom.analysis import Measurements
+from icgeom.studies._common import has_no_shape
 from icgeom.studies._drawing import Figures
 from icgeom.studies.shape import _charts
 from icgeom.studies.shape._claims import best_layer_p_value, claims, share_of_draws
@@ -25,19 +23,6 @@ def numbers(task: Measurements) -> dict[str, Any]:
     return found
 
 
-def findings(task: Measurements) -> Iterator[str]:
-    for claim in claims(task)[:1]:
-        outcome = {"holds": "shows", "fails": "does not show"}.get(claim.verdict, "may or may not show")
-        yield (
-            f"The picture of {task.name} in {plane_label(task.components)} {outcome} the taught shape: its held-out "
-            f"fit is {claim.value}, against {number(claim.control)} when shuffled."
-        )
-    for claim in claims(task):
-        if claim.id in ("depth", "context") and not np.isnan((rise := claim.requirements[0].estimate).value):
-            start = claim.control_label.removeprefix("fit ")
-            yield f"With {claim.id}, the gain of {task.name} changes by {rise} from its value {start}."
-
-
 def figures(task: Measurements) -> Figures:
     if task.overrides_prior:
         return {"heatmap": _charts.heatmap_chart}
@@ -49,4 +34,4 @@ def paper_figures(task: Measurements) -> Mapping[str, int]:
     return {} if task.overrides_prior or task.emissions is not None else _PAPER_FIGURES.get(task.family or "", {})
 
 
-__all__ = ["claims", "figures", "findings", "numbers", "paper_figures"]
+__all__ = ["claims", "figures", "numbers", "paper_figures"]

@@ -6,39 +6,33 @@ import numpy as np
 
 from icgeom.analysis import Measurements, plane_label
 from icgeom.plots import Canvas, Chart, Panel, draw_view
-from icgeom.studies._common import EARLIEST, FIT_BAR, number
+from icgeom.studies._common import EARLIEST, number
 from icgeom.studies._drawing import BLUE, GREY, VERMILION, layer_grid, spaced
-from icgeom.studies.shape._claims import best_layer_p_value, share_of_draws
+from icgeom.studies.shape._claims import best_layer_p_value
 
 
 def layout_chart(task: Measurements) -> Chart:
     pool, plane = task.pool(), plane_label(task.components)
-    panels = [("the task, one word order", "task"), ("shuffled control", "control")]
+    panels = [("the task", "task"), ("shuffled control", "control")]
     if pool.over_draws:
         panels = [(f"pooled over {pool.n_samples} draws", "task"), ("shuffled control, pooled", "control")]
     if "example" in task.entry.conditions:
-        panels.insert(0, ("one draw, the example order", "example"))
+        panels.insert(0, ("one draw, as an example", "example"))
     columns = 2 if len(panels) + pool.over_draws != 3 else 3
     rows = -(-(len(panels) + pool.over_draws) // columns)
     canvas = Canvas(rows, columns, size=(340, 340), gap=(62, 80), left=35, top=45, bottom=45)
     for place, (title, condition) in enumerate(panels):
         draw_view(canvas, *divmod(place, columns), title, task.view(condition), task.words(condition))
     caption = (
-        f"{task.protocol}, {plane}, {task.where}. Held out, the fit is "
-        f"{task.fit()} against {task.fit('control')} for the shuffled control."
+        f"{task.protocol}, in {plane}, {task.where}. A line is an edge of the graph. The held-out fit is "
+        f"{task.fit()}, against {task.fit('control')} with shuffled words."
     )
     if pool.over_draws:
         _draw_spread(canvas.panel(*divmod(len(panels), columns), "single draws, each alone"), task)
-        caption += (
-            f" Pooled layouts number their nodes, since each draw has other words. Alone, a share of "
-            f"{share_of_draws(task)} of the draws fit above {FIT_BAR}."
-        )
+        caption += " Pooled pictures number their nodes, since each draw has other words."
     if "example" in task.entry.conditions:
-        caption += (
-            f" The one draw shown fits {task.fit('example')} held out, and its own shuffled control "
-            f"{number(task.fit('example-control').value)}."
-        )
-    return canvas.chart(f"{task.name}: word means in {plane}", caption)
+        caption += f" With its words shuffled, the example's fit is {number(task.fit('example-control').value)}."
+    return canvas.chart(f"The words of {task.title} in {plane}", caption)
 
 
 def _draw_spread(panel: Panel, task: Measurements) -> None:
@@ -73,11 +67,11 @@ def growth_chart(task: Measurements) -> Chart:
     )
     control = number(float(task.view("control", task.layer_index, whole=True).fit))
     caption = (
-        f"{plane_label(task.components)}, {_shown_condition(task)}. These are whole windows at fixed layers, which are "
-        f"less noisy than halves but keep drift with position. The fit is {', and '.join(fits)}, where the shuffled "
-        f"control (not drawn) has {control}."
+        f"{plane_label(task.components)}, {_shown_condition(task)}. Each picture averages a whole window. That is "
+        "less noisy than comparing its halves, as the claims do, but mere position in the prompt can add to it. The "
+        f"fit is {', and '.join(fits)}. With shuffled words (not drawn) it ends at {control}."
     )
-    return layer_grid(task, rows).chart(f"{task.name} by context and layer", caption)
+    return layer_grid(task, rows).chart(f"The shape of {task.title} by context and layer", caption)
 
 
 def depth_chart(task: Measurements) -> Chart:
@@ -89,11 +83,10 @@ def depth_chart(task: Measurements) -> Chart:
         for layer in dict.fromkeys((0, task.layer_index))
     )
     caption = (
-        f"{task.protocol}, {plane_label(task.components)}. The fit ({_shown_condition(task)}) is "
-        f"{' and '.join(fits)}, where the "
-        f"shuffled control's is {number(float(task.view('control', task.layer_index).fit))}."
+        f"{task.protocol}, in {plane_label(task.components)}. The fit ({_shown_condition(task)}) is "
+        f"{' and '.join(fits)}, where shuffled words have {number(float(task.view('control', task.layer_index).fit))}."
     )
-    return layer_grid(task, rows).chart(f"{task.name} by layer", caption)
+    return layer_grid(task, rows).chart(f"The shape of {task.title} by layer", caption)
 
 
 def heatmap_chart(task: Measurements) -> Chart:
@@ -108,8 +101,9 @@ def heatmap_chart(task: Measurements) -> Chart:
     canvas.traces[-1]["meta"] = {"x": entry.layers}  # For the figure's table, as not every layer has a tick.
     plane = plane_label(task.components)
     caption = (
-        f"The fit of {task.graph.name} in {plane} on all prompts; a blank is a window that misses too many words. "
-        f"At the last context, layer {task.layer} has {number(fits[-1, task.layer_index])}. The best layer's fit has a "
-        f"permutation p of {task.once(best_layer_p_value):.4f}, corrected for the search over layers."
+        "Each cell is the fit on all prompts, in the window that ends after so many words. A blank one misses too many "
+        f"words. The best layer's fit has p = {task.once(best_layer_p_value):.4f} in a permutation test, over all layers."
     )
-    return canvas.chart(f"{task.name}: the fit in {plane}", caption)
+    if len(entry.contexts) > 1 and not task.overrides_prior:
+        caption += " The claim on context compares windows of equal width, so its fit can differ from the top row's."
+    return canvas.chart(f"The fit of {task.title} in {plane}", caption)

@@ -8,24 +8,15 @@ from scipy import stats
 
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label
-from icgeom.studies._common import EARLIEST, FIT_BAR, LATE_MATCH, UNIT_RANGE, Replicates, appears
+from icgeom.studies._common import EARLIEST, FIT_BAR, LATE_MATCH, SHUFFLED, UNIT_RANGE, Replicates, appears, claim_of
 from icgeom.studies.structure import has_structure, resting_on_the_gain
 
 
-def fit_claim(
-    task: Measurements,
-    kind: str,
-    text: str,
-    figure: str,
-    fits: Replicates,
-    label: str,
-    control: Replicates,
-    *rule: Requirement,
-) -> Claim:
-    """It shows two fits, whatever its rule is."""
-    return Claim(
-        kind, text, figure, "fit", Estimate.jackknife(fits, UNIT_RANGE), label, control[0], rule, task.n_samples
-    )
+def _fit_claim(task: Measurements, kind: str, text: str, fits: dict[str, Replicates], *rule: Requirement) -> Claim:
+    """It shows two `fits`, each under its label, whatever its rule is."""
+    (measure, own), (label, control) = fits.items()
+    figure, value = "layout" if kind == "shape" else "heatmap", Estimate.jackknife(own, UNIT_RANGE)
+    return Claim(kind, text, figure, measure, value, label, control[0], rule, task.n_samples)
 
 
 def claims(task: Measurements) -> list[Claim]:
@@ -33,38 +24,31 @@ def claims(task: Measurements) -> list[Claim]:
 
 
 def _claims(task: Measurements) -> Iterator[Claim]:
-    name, entry, fits, shares, structure = task.name, task.entry, task.fits(), task.shares(), has_structure(task)
+    name, entry, fits, shares, structure = task.title, task.entry, task.fits(), task.shares(), has_structure(task)
     subject = f"The shape of {name} appears in {plane_label(task.components)}"
     pooled = ", pooled over draws" if task.pool().over_draws else ""
-    yield fit_claim(
-        task, "shape", subject + pooled, "layout", fits, "shuffled", task.fits("control"), structure, appears(fits)
-    )
+    shown = {"fit": fits, SHUFFLED: task.fits("control")}
+    yield _fit_claim(task, "shape", subject + pooled, shown, structure, appears(fits))
     if pooled:
-        share = share_of_draws(task)
-        yield Claim(
-            id="single_draws",
-            text=f"{subject} in most single draws",
-            figure="layout",
-            measure=f"share of draws with fit > {FIT_BAR}",
-            value=share,
-            control_label="shuffled",
-            control=share_of_draws(task, "control").value,
-            requirements=(structure, Requirement("share of draws", share, 0.5)),
-            n_samples=int(np.isfinite(task.single_fits()).sum()),
-        )
+        measure, text = f"fraction of draws with a fit above {FIT_BAR}", f"{subject} in most single draws"
+        most = Requirement(measure, share_of_draws(task), 0.5, "most choices of words give a picture unlike the graph")
+        control, n_samples = share_of_draws(task, "control").value, int(np.isfinite(task.single_fits()).sum())
+        claim = claim_of("single_draws", text, [most], (SHUFFLED, control), figure="layout", n_samples=n_samples)
+        yield replace(claim, requirements=(structure, most))
     if len(entry.layers) > 1:
         first, at = task.fits(layers=0 * task.held_out_layers()), f"at layer {entry.layers[0]}"
         rises = shares.gains - shares.gains_by_layer[:, 0]
-        rise = Requirement(f"gain − gain {at}", Estimate.of(rises), structure.bar)
-        text = f"The shape of {name} sharpens with depth"
-        claim = fit_claim(task, "depth", text, "heatmap", fits, f"fit {at}", first, rise)
+        measure = f"rise in gain from layer {entry.layers[0]} to the best layer"
+        rise = Requirement(measure, Estimate.of(rises), structure.bar, "deeper layers add little or nothing")
+        claim = _fit_claim(task, "depth", f"The shape of {name} sharpens with depth", {"fit": fits, at: first}, rise)
         yield replace(claim, n_samples=int(np.isfinite(rises).sum()))
     if len(entry.contexts) > 1:
-        windows, at = (LATE_MATCH, EARLIEST), f"at {entry.contexts[0]} words"
+        windows, measure = (LATE_MATCH, EARLIEST), f"rise in gain from word {entry.contexts[0]:,} to the prompt's end"
+        last, at = (f"over words {start + 1:,}–{end:,}" for start, end in task.conditions["task"].windows[:2])
         late, early = (task.shares(window=window).gains for window in windows)
-        rise = Requirement(f"gain − gain {at}", Estimate.of(late - early), structure.bar)
-        text, (end, start) = f"The shape of {name} sharpens with context", (task.fits(window=each) for each in windows)
-        claim = fit_claim(task, "context", text, "heatmap", end, f"fit {at}", start, rise)
+        rise = Requirement(measure, Estimate.of(late - early), structure.bar, "more words add little or nothing")
+        shown = {f"fit {last}": task.fits(window=LATE_MATCH), at: task.fits(window=EARLIEST)}
+        claim = _fit_claim(task, "context", f"The shape of {name} sharpens with context", shown, rise)
         yield replace(claim, n_samples=int(np.isfinite(late - early).sum()))
 
 

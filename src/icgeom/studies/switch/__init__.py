@@ -105,7 +105,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
 def claims(task: Measurements) -> Iterator[Claim]:
     if "switch" not in task.notes:
         return
-    measure = "probability of new steps"
+    measure = "probability of the new graph's steps"
     if task.conditions["switch"].crossed_predictions:
         measure += " from context alone"
         own, shuffled = (from_context_alone(task, name) for name in ("switch", "switch-control"))
@@ -115,15 +115,15 @@ def claims(task: Measurements) -> Iterator[Claim]:
     old, new = own.T
     yield Claim(
         id="switch",
-        text=f"The model follows the switch in {task.name}",
+        text=f"When {task.title} is changed in mid-prompt, the model follows the new graph",
         figure="switch",
         measure=measure,
         value=Estimate.of(new),
-        control_label="old steps",
+        control_label="of the old graph's",
         control=Estimate.of(old).value,
         requirements=(
-            Requirement("new − old", Estimate.of(new - old), MARGIN),
-            Requirement("new − shuffled", Estimate.of(new - shuffled[:, 1]), MARGIN),
+            Requirement("lead over the old steps", Estimate.of(new - old), MARGIN, "the new graph does not take over"),
+            Requirement("lead over shuffled words", Estimate.of(new - shuffled[:, 1]), MARGIN, "the order adds little"),
         ),
         n_samples=int(np.isfinite(new).sum()),
         obstacle=needs_context_alone(task, "switch"),
@@ -140,8 +140,8 @@ def findings(task: Measurements) -> Iterator[str]:
     for name, track in _tracks(task).items() if "switch" in task.notes else ():
         old, new = (number(Estimate.of(each).value) for each in track.level(track.end).T)
         yield (
-            f"In {name}, the new graph of {task.name} {_overtakes(task.once(_crossings)[name])}, and ends at {new} "
-            f"against {old}."
+            f"Measured by {name}, the graph that replaces {task.title} {_overtakes(task.once(_crossings)[name])}. It "
+            f"ends at {new}, and the old at {old}."
         )
 
 
@@ -162,8 +162,8 @@ def switch_chart(task: Measurements) -> Chart:
             panel.line(track.middles, shuffled[0], f"{label}, shuffled", colour, "dot", 1.2)
         panel.line([note["at"]] * 2, [0, np.nanmax(track.bands(), initial=0)], "switch", INK, "dash", 1)
     caption = (
-        f"After {note['at']:,} words on {task.graph.name}, each prompt places its words afresh on "
-        f"{note['graph']['name']}. A share stands at the middle of its window. Missing words raise it, and the "
+        f"After {note['at']:,} words on {task.title}, each prompt places its words afresh on the new "
+        "graph. A share stands at the middle of its window. Missing words raise it, and the "
         "shuffled lines alike. Bands are 95% intervals."
     )
-    return canvas.chart(f"A change of graph in {task.name}", caption)
+    return canvas.chart(f"A change of graph, from {task.title}", caption)

@@ -12,6 +12,8 @@ from icgeom.studies._common import EARLIEST, number
 from icgeom.studies._drawing import BLUE, GREEN, GREY, INK, VERMILION, Figures
 from icgeom.studies.transition._fitting import Transition, find_transition, growth_exponent
 
+terms = {"energy": "The squared distance between neighbours, relative to that between any two words (Dirichlet)."}
+
 
 def left_out(task: Measurements) -> str | None:
     return "any word may follow any other, and accuracy is always 1" if task.chance >= 1 else None
@@ -62,8 +64,10 @@ def run_numbers(tasks: Sequence[Measurements]) -> dict[str, Any]:
 def findings(task: Measurements) -> list[str]:
     if transition := task.once(transition_of):
         words, low, high = transition.words
-        return [f"On {task.name}, accuracy starts to climb faster after {words:.0f} words [{low:.0f}, {high:.0f}]."]
-    return [f"On {task.name}, no point is found at which accuracy starts to climb faster."] * task.entry.has_predictions
+        return [f"On {task.title}, accuracy starts to climb faster after {words:.0f} words [{low:.0f}, {high:.0f}]."]
+    return [
+        f"On {task.title}, no point is found at which accuracy starts to climb faster."
+    ] * task.entry.has_predictions
 
 
 def figures(task: Measurements) -> Figures:
@@ -99,7 +103,7 @@ def transition_chart(task: Measurements) -> Chart:
         f"The transition, where accuracy starts to climb faster: {found}. Held-out energy at the task's layer is "
         f"{earlier}{own[-1]} after {contexts[-1]:,} words, against {number(control.value)} for the shuffled control."
     )
-    return canvas.chart(f"Energy and accuracy on {task.name}", caption)
+    return canvas.chart(f"Energy and accuracy on {task.title}", caption)
 
 
 def scaling_chart(families: dict[str, list[Measurements]]) -> Chart:

@@ -62,24 +62,17 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [replace(study.claim(task.name), needs=(learns(task),))] if (study := task.once(transplant_of)) else []
+    return [replace(study.claim(task.title), needs=(learns(task),))] if (study := task.once(transplant_of)) else []
 
 
 def findings(task: Measurements) -> Iterator[str]:
-    if not (study := task.once(transplant_of)):
-        return
-    if study.obstacle:
-        yield f"The context transplant on {task.name} cannot be judged, because {study.obstacle}."
+    if not (study := task.once(transplant_of)) or study.obstacle:
         return
     yield (
-        f"On {task.name}, transplanting what another placement teaches moves the prediction {study.held_out('full')} "
-        f"of the way there. A placebo moves it {number(study.held_out('full', placebo=True).value)}."
+        f"Put the same words on {task.title} in two placements, and transplant into a word what the other placement "
+        f"does to its activation. The prediction then moves {study.held_out('full')} of the way to the other "
+        f"placement's. A placebo moves it {number(study.held_out('full', placebo=True).value)}."
     )
-    parts = (
-        f"{PARTS[part]} {number(study.held_out(part).value)}, with {number(study.held_out_norm_share(part))}"
-        for part in study.parts[1:]
-    )
-    yield f"Its parts' effects, with their shares of the squared norm: {'; '.join(parts)}."
 
 
 def figures(task: Measurements) -> Figures:
@@ -96,11 +89,12 @@ def transplant_chart(task: Measurements) -> Chart:
         panel.level(study.layers, 0, "no effect")
         if part != "full":
             share = study.norm_shares(part).mean(axis=0)
-            panel.line(study.layers, share * whole, "share of norm² × whole", ORANGE, "dash", 2)
+            panel.line(study.layers, share * whole, "expected from its size", ORANGE, "dash", 2)
         panel.points(study.layers, study.by_layer(part, placebo=True), "placebo", GREY, joined=True, size=6)
         panel.points(study.layers, study.by_layer(part), "transplant", BLUE, joined=True, size=6)
     caption = (
-        f"The same words are placed twice on the graph, {len(study.chosen)} times over. In a prompt of one placement, "
-        f"a probe word is given the difference between its two context-alone means. {' '.join(findings(task))}"
+        f"The same words get two placements, {len(study.chosen)} times over. After a prompt of one, a probe is given "
+        "all or part of the difference between its activations in the two. An effect of 1 gives the other "
+        "placement's prediction. The dashed line is the whole effect times the part's fraction of the squared norm."
     )
-    return canvas.chart(f"Transplanting the context on {task.name}", caption)
+    return canvas.chart(f"Transplanting the context on {task.title}", caption)

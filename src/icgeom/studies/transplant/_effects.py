@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from pydantic import BaseModel
 
 from icgeom.analysis import Claim, Comparison, Estimate, Measurements, chosen_earlier
-from icgeom.studies._causal import after_the_last_block
+from icgeom.studies._causal import LIKE_A_PLACEBO, after_the_last_block
 from icgeom.studies._common import MARGIN, mean_replicates
 
 PARTS = {"full": "the whole difference", "pc12": "PC1–2", "pc34": "PC3–4", "graph": "the graph's planes"}
@@ -82,10 +82,12 @@ class Transplant:
     def claim(self, task: str) -> Claim:
         beyond = self._effect(np.subtract(*self._at_chosen(self.moved, "full").T))
         own, placebo = self.held_out("full"), self.held_out("full", placebo=True)
-        text = f"What the context of {task} writes at a word drives the prediction"
-        found = Comparison(own, placebo, beyond, "placebo", len(self.needed), self.obstacle)
-        claim = found.claim("causal_context", text, "effect", figure="transplant")
-        return replace(claim, measure="effect of the transplant", more_samples="raise `causal.placements`")
+        text = f"What the prompt on {task} adds to a word's activation drives the prediction"
+        found = Comparison(own, placebo, beyond, "with a placebo", len(self.needed), self.obstacle)
+        claim = found.claim(
+            "causal_context", text, "transplant's effect", figure="transplant", otherwise=LIKE_A_PLACEBO
+        )
+        return replace(claim, more_samples="raise `causal.placements`")
 
 
 def transplant_of(task: Measurements) -> Transplant | None:

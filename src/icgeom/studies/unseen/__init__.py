@@ -9,14 +9,14 @@ from pydantic import NonNegativeInt
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import InputError, Lab, Options, option
-from icgeom.studies._common import MARGIN, number
+from icgeom.studies._common import MARGIN, claim_of
 from icgeom.studies._drawing import BLUE, GREEN, GREY, VERMILION, Figures
 from icgeom.studies.unseen._advantage import log_chances
 from icgeom.studies.unseen._hiding import Hiding, choose_hidden
 
 report_rank = 0
 terms = {
-    "advantage": "The log of how many times more probability a hidden neighbour gets than a matched non-neighbour.",
+    "advantage": "The log ratio of the probabilities of a neighbour that was never shown and of a like non-neighbour.",
     "diffusion": "Probability that spreads, step by step, along the pairs that the prompt showed.",
 }
 
@@ -71,29 +71,13 @@ def claims(task: Measurements) -> Iterator[Claim]:
     if "hidden_edges" not in task.notes:
         return
     found = _estimates(task)
-    yield Claim(
-        id="unseen_edges",
-        text=f"The model expects unseen edges of {task.name} beyond diffusion",
-        figure="unseen_edges",
-        measure="advantage",
-        value=found["advantage"],
-        control_label="diffusion",
-        control=found["diffusion_advantage"].value,
-        requirements=(
-            Requirement("advantage", found["advantage"], MARGIN),
-            Requirement("advantage − diffusion", found["excess"], MARGIN),
-        ),
-        n_samples=int(np.isfinite(_by_sample(task)["excess"]).sum()),
+    text = f"The model expects edges of {task.title} that it never saw, more than diffusion would"
+    rules = (
+        Requirement("advantage", found["advantage"], MARGIN, "a hidden neighbour is hardly favoured, if at all"),
+        Requirement("excess over diffusion", found["excess"], MARGIN, "the edges that were shown explain it"),
     )
-
-
-def findings(task: Measurements) -> Iterator[str]:
-    if "hidden_edges" in task.notes:
-        found = _estimates(task)
-        yield (
-            f"On {task.name} a hidden neighbour's advantage over a matched non-neighbour is {found['advantage']}, "
-            f"where diffusion gives {number(found['diffusion_advantage'].value)}: an excess of {found['excess']}."
-        )
+    diffusion, n_samples = found["diffusion_advantage"].value, int(np.isfinite(_by_sample(task)["excess"]).sum())
+    yield claim_of("unseen_edges", text, rules, ("by diffusion", diffusion), n_samples=n_samples)
 
 
 def figures(task: Measurements) -> Figures:
@@ -124,4 +108,4 @@ def unseen_chart(task: Measurements) -> Chart:
         "for how much the model likes each word anywhere. Diffusion is fitted to the model's "
         f"predictions for non-neighbours, and the excess over it is {found['excess']}. Bars are 95% intervals."
     )
-    return canvas.chart(f"Unseen edges of {task.name}", caption)
+    return canvas.chart(f"Unseen edges of {task.title}", caption)

@@ -9,8 +9,8 @@ from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import InputError, Lab, Options, option
-from icgeom.studies._common import number
-from icgeom.studies._drawing import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, VERMILION, Figures
+from icgeom.studies._common import claim_of, number
+from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION, Figures
 from icgeom.studies.heads import head_scores, scoring_requests, top_heads
 from icgeom.studies.learning import learns
 from icgeom.studies.writers import _work
@@ -81,21 +81,21 @@ def _losses(task: Measurements) -> list[Shares]:
 def claims(task: Measurements) -> Iterator[Claim]:
     if "writers" in task.notes:
         writers, others, extra = _losses(task)
-        measure, bar = "share lost without the writers − without other heads", geometry.gain_bar(task.graph)
+        measure, bar = "extra share lost without the writers", geometry.gain_bar(task.graph)
         rules = (
             Requirement(measure, extra.gain, bar, "the heads with the most credit matter little more than others do"),
             Requirement("share lost without the writers", writers.gain, 0, "silencing them makes the shape stronger"),
         )
-        text, control = f"A few attention heads write the shape of {task.title}", "share lost without other heads"
-        shown = (measure, extra.gain, control, others.gain.value)
-        yield Claim("writers", text, "writers", *shown, rules, extra.n_samples, None, extra.obstacle, (learns(task),))
+        text, control = f"A few attention heads write the shape of {task.title}", "beyond that lost without others"
+        fields = {"n_samples": extra.n_samples, "obstacle": extra.obstacle, "needs": (learns(task),)}
+        yield claim_of("writers", text, rules, (control, others.gain.value), **fields)
 
 
 def findings(task: Measurements) -> Iterator[str]:
     for claim in claims(task):
         (writers, others, _), credit = _losses(task), _work.block_credits(task)
         outcome = "write" if claim.verdict == "holds" else "are not shown to write"
-        how = "as read" if _work.judged_window(task) == -1 else "from context alone"
+        how = "within the prompt" if _work.judged_window(task) == -1 else "from context alone"
         yield (
             f"On {task.title}, a few attention heads {outcome} the graph's shape. With the writers silenced (the "
             f"{task.notes['writers'][-1]} of {credit[0, :, :-1].size} heads that have the most credit), the shape's "
@@ -134,16 +134,11 @@ def writers_chart(task: Measurements) -> Chart:
         panel.points(counts[-1:], np.transpose([measure("other-heads")]), "others silenced", GREY, symbol="diamond")
         panel.level(counts, measure(task.control_of(own)).value, "shuffled control")
 
-    panel = canvas.panel(2, 0, f"the test, with {counts[-1]} silenced").axes("", "share lost")
-    panel.categories("x", ["writers", "other heads", "difference"])
-    panel.points(range(3), np.transpose([each.gain for each in _losses(task)]), "share lost", INK)
-    panel.level([1.6, 2.4], geometry.gain_bar(task.graph), "bar to pass", "dash")
-
-    panel, first = canvas.panel(2, 1, "what the writers attend to"), top_heads(cells[:, :-1], counts[-1])
+    panel, first = canvas.panel(2, 0, "what the writers attend to"), top_heads(cells[:, :-1], counts[-1])
     panel.axes("layer.head, most credit first", "mean attention", y_range=(-0.03, 1.03))
     panel.categories("x", [f"{layer}.{head}" for layer, head in first], tickangle=-60)
     kinds = {"previous-token score": PURPLE, "induction score": GREEN}
     for (name, colour), scores in zip(kinds.items(), head_scores(task, "writers' scores"), strict=True):
         panel.add(name, type="bar", x=range(len(first)), y=[scores[head] for head in first], marker={"color": colour})
-    induction = " An induction head attends to the word that followed the current word earlier."
-    return canvas.chart(f"Who writes {task.title}", " ".join(findings(task)) + induction)
+    caption = "The writers have the most credit. An induction head attends to what followed the current word before."
+    return canvas.chart(f"Who writes {task.title}", caption)

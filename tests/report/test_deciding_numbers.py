@@ -1,0 +1,118 @@
+"""The number that a claim shows decides it, and its figure holds the same number and control."""
+
+import csv
+import html
+import io
+import math
+import operator
+import tomllib
+from pathlib import Path
+
+import pytest
+from synthetic import dull_run, several_steps
+
+import icgeom
+from icgeom._report.canvas import Canvas
+from icgeom.analysis import Claim, Estimate, Requirement
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+SMALL = {"length": 120, "window": 100, "contexts": [60], "prompts": 5, "example_prompts": 2, "random_orders": 6}
+FEWER = {
+    "causal": {"prompts": 5, "pairs": 6, "layers": [], "ablation_prompts": 0, "placements": 5},
+    "mechanism": {"heads": [1]},
+    "switch": {"at": 40},
+}
+
+
+def shipped_tasks():
+    """Shrunk. Those that then differ only in their graph's size make the same claims, and are run once."""
+    found = {}
+    for path in sorted(CONFIGS.glob("*.toml")):
+        for name, task in tomllib.loads(path.read_text(encoding="utf-8"))["tasks"].items():
+            left_out = {*SMALL, "layers", "separator", "chat"}  # The tiny model has no chat template.
+            own = {key: value for key, value in task.items() if key not in left_out}
+            own |= {key: own[key] | fewer for key, fewer in FEWER.items() if key in own}
+            kind = own["graph"].partition(":")[0], own.get("sampler", "walk"), str(own.get("words", "objects"))
+            own |= {key: str(CONFIGS / value) for key, value in own.items() if str(value).endswith(".csv")}
+            own |= {
+                key: SMALL[key] for key in SMALL if key in task or key in ("length", "window", "contexts", "prompts")
+            }
+            found.setdefault((*kind, *sorted(own.keys() - {"words", "sampler", *SMALL})), (f"{path.stem}.{name}", own))
+    return [pytest.param(options, id=name) for name, options in found.values()]
+
+
+def verdict_by(estimate, bar):
+    return "holds" if estimate.low > bar else "fails" if estimate.high < bar else "inconclusive"
+
+
+def check_claims(results):
+    """From the files that a reader gets."""
+    page = html.unescape((results.path / "report.html").read_text(encoding="utf-8"))
+    latex = (results.path / "claims.tex").read_text(encoding="utf-8")
+    for written, sign in ((r"$\times$", "×"), ("$-$", "−"), ("{[}", "["), ("{]}", "]"), ("{-}", "-")):
+        latex = latex.replace(written, sign)
+    assert results.claims
+    for claim in results.claims.values():
+        assert all(each.otherwise for each in claim.requirements), claim.id
+        said = page.partition(f"<span>{claim.text}</span>")[2].partition("</summary>")[0]
+        expected = {"value": claim.value, "control": (claim.control,)}
+        if rule := claim.deciding:
+            assert verdict_by(rule.estimate, rule.bar) == claim.verdict, claim.id
+            assert f"{rule.measure} is {rule.estimate}" in said
+            assert f"bar of {rule.bar:.2g}" in said or f"bar is {rule.bar:.2g}" in said
+            assert str(rule.estimate) in latex.partition(claim.text + "}")[2].partition(r"\end")[0]
+            expected |= {"value" if rule.estimate == claim.value else "deciding": rule.estimate, "bar": (rule.bar,)}
+        else:
+            assert claim.verdict == "inconclusive", claim.id
+            assert claim.reason[1:] in said
+        if math.isnan(claim.value.value):
+            continue
+        assert f"{claim.value} ({claim.control_label}: {Estimate(claim.control)})" in said
+        table = (results.path / "figures" / f"{claim.figure}.csv").read_text(encoding="utf-8-sig")
+        rows = {
+            row["series"]: row
+            for row in csv.DictReader(io.StringIO(table))
+            if row["title"] == f"{claim.text}: {claim.verdict}"
+        }
+        assert rows.keys() == expected.keys(), claim.id
+        for name, numbers in expected.items():
+            drawn = [float(cell or "nan") for cell in operator.itemgetter("x", "x_low", "x_high")(rows[name])]
+            assert drawn[: len(numbers)] == pytest.approx(list(numbers), abs=1e-4, nan_ok=True), claim.id
+
+
+def test_in_a_released_run(released):
+    check_claims(released)
+    assert {claim.verdict for claim in released.claims.values() if claim.deciding} >= {"fails", "inconclusive"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", shipped_tasks())
+def test_in_every_shipped_config(options, tiny_folder, tiny_info, tmp_path):
+    if options.keys() & {"writers", "mechanism"}:  # These need heads. Elsewhere a learner gives more verdicts.
+        config = {"model": {"name": str(tiny_folder)}, "figures": {"formats": []}, "tasks": {"it": options}}
+        results = icgeom.run(config, out=tmp_path, audit=False, quiet=True)
+    else:
+        dull_run(several_steps, tiny_info, tmp_path, **options)
+        (results := icgeom.Results(tmp_path)).write_report()
+    check_claims(results)
+
+
+def test_which_requirement_decides():
+    def claim(*lows, **fields):
+        rules = tuple(
+            Requirement(f"number {n}", Estimate(low + 0.1, low, low + 0.2), 0.5) for n, low in enumerate(lows)
+        )
+        return Claim("it", "It is so", "", "fit", Estimate(1), "shuffled", 0, rules, **{"n_samples": 9} | fields)
+
+    for lows in ((0.9, 0.6, 0.8), (0.9, 0.45, 0.6), (0.45, 0.1, 0.9)):
+        assert claim(*lows).deciding.measure == "number 1"
+    assert claim(0.9, needs=(claim(0.9, 0.1),)).deciding.measure == "number 1"
+    assert claim(0.9, n_samples=4).deciding is claim(0.9, obstacle="it cannot be told").deciding is None
+
+
+def test_a_curve_over_one_layer_can_be_seen():
+    canvas = Canvas()
+    canvas.panel().band([7], [[0.3], [0.2], [0.4]], "gain", "#0072B2")
+    canvas.panel().level([7], 0.05, "the bar")
+    curve, level = canvas.traces[-2:]
+    assert (curve["mode"], curve["error_y"]["visible"], level["mode"]) == ("markers", True, "markers")
