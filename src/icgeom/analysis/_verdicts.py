@@ -147,8 +147,8 @@ class Claim:
         """One requirement that is shown to fail decides the claim, but all must be shown to hold."""
         for each in undecided:
             if np.isnan(each.estimate.low):
-                reason = f"the {each.measure} is {each.estimate}, with no interval, as when too many words are missing"
-                return _Judgement("inconclusive", reason, each)
+                found = f"the {each.measure} is {each.estimate}, against a bar of {each.bar:.2g}"
+                return _Judgement("inconclusive", f"{found}, but has no interval, as when words are missing", each)
         needed = {each: each._samples_needed(self.n_samples) for each in undecided}
         short = [each for each in undecided if each.estimate.value < each.bar]
         decisive = min(short, key=needed.__getitem__) if short else max(undecided, key=needed.__getitem__)

@@ -102,7 +102,7 @@ def heatmap_chart(task: Measurements) -> Chart:
     plane = plane_label(task.components)
     caption = (
         "Each cell is the fit on all prompts, in the window that ends after so many words. A blank one misses too many "
-        f"words. The best layer's fit has p = {task.once(best_layer_p_value):.4f} in a permutation test, over all layers."
+        f"words. The best layer's fit has p = {task.once(best_layer_p_value):.4f} in a permutation test over layers."
     )
     if len(entry.contexts) > 1 and not task.overrides_prior:
         caption += " The claim on context compares windows of equal width, so its fit can differ from the top row's."
