@@ -121,6 +121,7 @@ def test_each_claim_names_the_dull_models_that_earn_it(audited):
     assert (earned["reach"], earned["named"], earned["heads"]) == ([], None, None)
     assert list(audited.claims["learns.ring"].audit) == ["two_back", *SEVEN]
     assert audited.failures == {}
+    assert "Heads could not be put to the dull model blind: InputError" in " ".join(audited.summary["warnings"])
     page = (audited.path / "report.html").read_text()
     assert page.count('data-column="counter">not put<') == 2
     assert 'data-column="counter">open<' in page
@@ -129,7 +130,10 @@ def test_each_claim_names_the_dull_models_that_earn_it(audited):
 @pytest.mark.slow
 def test_the_audit_changes_no_number_resumes_and_survives_a_move(audited, tiny_folder, tmp_path, cli):
     def without_the_audit(summary):
-        return summary | {"claims": [claim | {"earned_by": 0, "audit": 0} for claim in summary["claims"]]}
+        return summary | {
+            "warnings": 0,
+            "claims": [claim | {"earned_by": 0, "audit": 0} for claim in summary["claims"]],
+        }
 
     plain = run(tiny_folder, tmp_path / "plain", studies=STUDIES)
     assert "earned_by" not in plain.summary["claims"][0]

@@ -109,7 +109,7 @@ class Report:
         )
         paper = [self._paper_claim(words, ruling) for words, ruling in outline.paper.items()]
         whys = [row["why"] for row in paper]
-        paper_terms = glossary.new_in(whys) if outline.paper_leads else {}
+        paper_terms = glossary.new_in([audit_tally(outline.claims), *whys]) if outline.paper_leads else {}
         return {
             "title": f"In-context geometry of {models[0]}" if self._run else "In-context geometry, run beside run",
             "models": models,

@@ -35,7 +35,8 @@ def verdict_words(claims: Sequence[Claim]) -> str:
     words = counted([claim.verdict for claim in claims])
     audits = [claim.audit for claim in claims if claim.verdict == "holds" and claim.audit is not None]
     if earners := list(dict.fromkeys(name for audit in audits for name in audit if audit[name] == "holds")):
-        return f"{words}, and so {'do' if earners[1:] else 'does'} {dull_words(earners)}"
+        joint = ", and" if len(audits) == len(claims) else "; where it holds,"
+        return f"{words}{joint} so {'do' if earners[1:] else 'does'} {dull_words(earners)}"
     if undecided := list(dict.fromkeys(name for audit in audits for name in audit if audit[name] != "fails")):
         return f"{words}, and no dull model is shown to, though it is open for {dull_words(undecided)}"
     if audits:

@@ -39,6 +39,7 @@ class RunResult:
             self.tasks[name].title = title
         self.authors: dict[tuple[str, str], object] = {}  # By a claim's task and kind, once `claims` has been read.
         self._by_task("left_out", lambda study, task, why: why and task.left_out.update({study_name(study): str(why)}))
+        self._unasked: dict[str, str] = {}  # Why a study failed on a dull model, likewise.
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:
         for task in self.tasks.values():
@@ -60,12 +61,14 @@ class RunResult:
 
         self._by_task("claims", collect)
         audit: dict[str, dict[str, str]] = {}
+        own = [study_name(study) for study in self.studies.outside]
         for name, manifest in self.manifest.audit.items():
             run = RunResult(self.folder, replace(self.studies, in_audit=True), manifest)
             for claim in run.claims:
                 # A study that could not record what it wanted may still give a claim, which would say nothing.
                 if study_name(run.authors[claim.task, claim.kind]) not in manifest.failures:
                     audit.setdefault(claim.id, {})[name] = claim.verdict
+            self._unasked |= {study: f"{name}: {why}" for study, why in run.studies.failures.items() if study in own}
         return [
             replace(each, audit=audit.get(each.id, {}) if self.manifest.audit else None) for each in claims.values()
         ]
@@ -125,6 +128,7 @@ class RunResult:
         return [
             *self._cautions,
             *(f"The study {name} failed, so its results are incomplete: {why}" for name, why in self.failures.items()),
+            *(f"The study {name} could not be put to the dull model {why}" for name, why in self._unasked.items()),
             *(
                 f"The claims and figures of the study {name} are left out. To see them, open the folder with "
                 "`icgeom.Results(path, studies=[...])`."
