@@ -44,7 +44,7 @@ class Gain:
         if not self.applies(task):
             return
         found, text = task.once(self.shares), self.text.format(task.title)
-        rule = Requirement(f"gain in {self.measure}", found.gain, self.bar(task), self.otherwise)
+        rule = Requirement(f"gain in {self.measure}", found.gain, self.bar(task.graph), self.otherwise)
         control = ADDED_TO.format(self.measure), found.control.value
         yield claim_of(self.name, text, [rule], control, n_samples=found.n_samples, needs=(learns(task),))
 
