@@ -50,3 +50,10 @@ def as_rows(values: Any, what: str) -> Float[np.ndarray, "*batch row column"]:
             "Only finite values can be scored."
         )
     return array
+
+
+def frozen(array: np.ndarray) -> np.ndarray:
+    """A copy that cannot be changed."""
+    copy = np.array(array)
+    copy.flags.writeable = False
+    return copy

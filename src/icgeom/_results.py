@@ -19,7 +19,7 @@ from icgeom._report.canvas import FONT, Chart, as_figure
 from icgeom._report.evidence import with_claims
 from icgeom._report.export import Images
 from icgeom._report.panels import single_panel
-from icgeom._report.report import Drawn, Report
+from icgeom._report.report import Drawn, Report, finished
 from icgeom._report.sweeps import sweep_figures
 from icgeom._report.tables import csv_text
 from icgeom.analysis import Claim, Comparison
@@ -224,8 +224,8 @@ class Results(_Opened):
         with Images(self._run.manifest.figure_formats) as images:
             for name, (study, _) in self._run.figures.items():
                 with self._run.studies.guard(study):
-                    charts[name] = Drawn.of(self._drawn(name))
-                    images.add(name, charts[name].spec)
+                    charts[name] = finished(self._drawn(name))
+                    images.add(name, charts[name]["spec"])
             files: dict[str, str | bytes] = {
                 **Report(self._sweep, charts).files(),
                 "summary.json": json_text(self.summary),
@@ -276,10 +276,10 @@ class SweepResults(_Opened):
         return Results(runs[model].folder.path, runs[model].studies.outside)
 
     def _write_report(self) -> list[str]:
-        sweep, charts, notices = self._sweep, {name: Drawn.of(draw()) for name, draw in self._figures().items()}, []
+        sweep, charts, notices = self._sweep, {name: finished(draw()) for name, draw in self._figures().items()}, []
         with Images(SweepFolder(self.path).record().figure_formats if charts else ()) as images:
             for name, chart in charts.items():
-                images.add(name, chart.spec)
+                images.add(name, chart["spec"])
             for run in sweep.runs.values():
                 notices += run.folder.outputs().write({"summary.json": json_text(run.summary)})
             files: dict[str, str | bytes] = {

@@ -14,7 +14,7 @@ from icgeom._engine.hooks import Studies
 from icgeom._engine.recording.cluster import ClusterEngine, connect
 from icgeom._engine.recording.engines import LocalEngine, describe_model
 from icgeom._engine.recording.progress import Progress
-from icgeom._engine.recording.recorder import check_backend, check_folder, record, record_audit
+from icgeom._engine.recording.recorder import check_backend, check_folder, record, record_audit, tasks_of
 from icgeom._engine.recording.sweeping import record_sweep, variants_of
 from icgeom._engine.store import RunFolder, SweepFolder, hold
 from icgeom._engine.tasks import resolve_task
@@ -91,7 +91,7 @@ def run_config(
         loaded = {"name": engine.info.name, "dtype": engine.dtype, "backend": engine.backend}
         config = config.model_copy(update={"model": ModelOptions().model_copy(update=loaded)})
     check_backend(config, studies)
-    tasks = [resolve_task(name, options, config.seed, engine.info, studies) for name, options in config.tasks.items()]
+    tasks = tasks_of(config, studies, engine)
     for sentence in graphs_read(tasks):
         progress.say(sentence)
     check_folder(folder, tasks, studies)

@@ -73,7 +73,8 @@ def test_the_gain_and_the_pooled_fit_equal_a_plain_loop(tiny_info, tmp_path, dra
         assert task.fits(name) == pytest.approx(expected, rel=1e-5)
         assert task.view(name).fit == pytest.approx(expected[0], rel=1e-5), "the panel shows the summary's number"
     results = icgeom.Results(tmp_path)
-    assert results.figure("it_share").data[-1].y == pytest.approx(held_out, abs=1e-4)
+    (circles,) = (trace for trace in results.figure("it_share").data if trace.name == "one sample, held out")
+    assert circles.y == pytest.approx(held_out, abs=1e-4)
     assert f"fit {summary['procrustes_fit']:.2f}" in results.figure("it_layout").layout.annotations[0].text
 
 

@@ -55,7 +55,7 @@ def test_a_sweep_equals_its_runs_and_loads_each_model_once(config, tmp_path, mon
     assert len(rows) == 2 * (2 + 1) * 2
     (row,) = (r for r in rows if (r["model"], r["word_set"], r["seed"]) == (models[1], "verbs", "1"))
     assert float(row["accuracy"]) == expected
-    assert "The model learns ring" in swept._repr_html_()
+    assert "The model learns the 5-node ring" in swept._repr_html_()
     assert swept.results(models[1]).summary["tasks"]["ring+verbs+1"]["accuracy"] == expected
 
 

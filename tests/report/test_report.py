@@ -54,7 +54,7 @@ def test_studies_take_turns_on_the_first_screen():
 
 def test_a_term_is_explained_once_where_it_first_appears():
     glossary = Glossary([])
-    assert list(glossary.new_in(["Held-out fits in PC3, with no profit or drawing"])) == ["fit", "PC", "held out"]
+    assert list(glossary.new_in(["Held-out fits in PC3, with no profit or drawing"])) == ["PC", "fit", "held out"]
     assert list(glossary.new_in(["The fit of two draws"])) == ["draw"]
 
 
@@ -74,7 +74,7 @@ def test_the_picture_the_panels_the_caption_and_the_summary_agree(awkward):
     fits = [f"{each['procrustes_fit']:.2f}" for each in (task, task["control"])]
     assert re.findall(r"<b>[^<]*fit (\S+)</b>", page_of(awkward)) == fits
     assert [awkward.panel("it_layout", number).layout.title.text[-4:] for number in (1, 2)] == fits
-    assert re.search(rf"fit is {fits[0]} \[.*?\] against {fits[1]}", caption)
+    assert re.search(rf"fit is {fits[0]} \[.*?\], against {fits[1]}", caption)
 
     panels = {awkward.panel("it_growth", number).layout.title.text for number in range(1, 7)}
     quoted = re.findall(r"(\S+) at layer (\d+) after (\d+) words", awkward._chart("it_growth").caption)

@@ -9,7 +9,7 @@ from tiny_models import tiny_model
 import icgeom
 from icgeom import dull, geometry, graphs
 from icgeom.analysis._shares import Shares
-from icgeom.studies.priors._imprint import Imprint
+from icgeom.studies.priors._imprint import in_the_best_eigenspace
 from icgeom.studies.transplant._effects import Transplant
 
 TRANSPLANT = {"placements": 6, "prompts": 2, "pairs": 2, "ablation_prompts": 0}
@@ -116,9 +116,9 @@ def test_on_null_data_the_gain_rarely_holds_and_its_interval_covers():
 def test_on_null_data_no_eigenspace_has_an_imprint():
     rng, ring = np.random.default_rng(0), graphs.ring(7)
     tables = (null_shares(rng, ring, by_eigenspace=True) for _ in range(1000))
-    claims = [Imprint.of(each.gains_by_layer, each.control_by_layer).claim("it", 0) for each in tables]
-    assert np.mean([claim.verdict == "holds" for claim in claims]) <= 0.05
-    assert np.mean([claim.value.low <= 0 <= claim.value.high for claim in claims]) >= 0.93
+    _, low, high = np.transpose([in_the_best_eigenspace(each).gain for each in tables])
+    assert np.mean(low > 0) <= 0.05, "not even with no bar at all"
+    assert np.mean((low <= 0) & (high >= 0)) >= 0.93
 
 
 @slow

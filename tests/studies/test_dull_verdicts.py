@@ -167,7 +167,8 @@ def test_an_ablation_is_judged_by_its_gain(small_config, tmp_path):
 
 def test_a_shape_is_not_called_another_way(tiny_info, tmp_path):
     task = World(tiny_info, points=taught_shape).record(tmp_path, graph="ring:6", **SHORT).tasks["it"]
-    assert "is written into" in next(structure.findings(task))
+    (finding,) = structure.findings(task)
+    assert ("the prompt gives the activations" in finding, "another way" in finding) == (True, False)
 
 
 def test_a_claims_slips_are_mended_or_left_open():

@@ -125,7 +125,8 @@ def test_studies_that_do_not_apply_are_left_out_by_name(run):
 def test_each_new_claim_shows_the_number_that_decides_it_and_so_does_its_figure(run):
     for name in ("learns.twins", "merges.twins", "travels.twins", "belief.mess3"):
         claim = run.claims[name]
-        drawn = [y for trace in run.figure(claim.figure).data for y in trace.y or () if y is not None]
+        traces = run.figure(claim.figure).data
+        drawn = [each for trace in traces for each in (*(trace.x or ()), *(trace.y or ())) if each is not None]
         assert claim.value == claim.requirements[0].estimate
         assert all(min(abs(np.subtract(drawn, each))) < 1e-5 for each in (claim.value.value, claim.control))
 

@@ -71,7 +71,7 @@ def test_on_a_walk_it_is_taken_from_context_alone(tiny_info, tmp_path):
 @pytest.mark.parametrize(
     ("options", "reason", "has_a_number"),
     [
-        ({"graph": "ring:7"}, "too few nodes of ring:7", False),
+        ({"graph": "ring:7"}, "too few nodes of this graph", False),
         ({"graph": "ring:10", "context_alone": False}, "`context_alone` unset or true", False),
         ({"graph": "ring:17"}, 'use `sampler = "pairs"`', True),
     ],
@@ -89,7 +89,7 @@ def test_a_map_that_is_not_used_does_not_earn_it(tiny_info, tmp_path):
     world = World(tiny_info, predict=lambda case, nodes: np.full((len(nodes), 10), 0.1))
     claim = claim_of(world.record(tmp_path, graph="ring:10", sampler="pairs", **SHORT))
     assert claim.value.low > 0.05
-    assert (claim.verdict, "needs “The model learns it”" in claim.reason) == ("fails", True)
+    assert (claim.verdict, "needs “The model learns the 10-node ring”" in claim.reason) == ("fails", True)
 
 
 def test_a_folder_of_the_second_release_has_a_far_gain_with_no_recording(tmp_path):

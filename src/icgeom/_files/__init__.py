@@ -2,5 +2,3 @@
 
 from icgeom._files.text import read_text
 from icgeom._files.words import read_words
-
-__all__ = ["read_text", "read_words"]

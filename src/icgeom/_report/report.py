@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from icgeom._report.canvas import FONT, Chart, Spec
+from icgeom._report.canvas import FONT, Chart
 from icgeom._report.explorer import explorer_data
 from icgeom._report.outline import Section, outline_of
 from icgeom._report.panels import COLUMNS, figure_rows
@@ -33,6 +32,7 @@ from icgeom.analysis._differences import SAME_PROMPTS
 from icgeom.analysis._sweep import SweepResult
 from icgeom.dull import LABELS
 
+Drawn = dict[str, Any]
 _MOST_NAMED = 4
 
 
@@ -53,18 +53,10 @@ def _in_words(names: Sequence[str]) -> str:
     return f"{', '.join(first)} and {last}" if first else last
 
 
-@dataclass(frozen=True)
-class Drawn:
-    """A chart with all that can go wrong in it done, so that the fault is its study's and not the report's."""
-
-    title: str
-    caption: str
-    spec: Spec
-    csv: str
-
-    @classmethod
-    def of(cls, chart: Chart) -> Self:
-        return cls(str(chart.title), str(chart.caption), chart.spec, csv_text(figure_rows(chart.spec), COLUMNS))
+def finished(chart: Chart) -> Drawn:
+    """The chart with all that can go wrong in it done, so that the fault is its study's and not the report's."""
+    rows = csv_text(figure_rows(chart.spec), COLUMNS)
+    return {"title": str(chart.title), "caption": str(chart.caption), "spec": chart.spec, "csv": rows}
 
 
 class Report:
@@ -166,9 +158,7 @@ class Report:
         """The page, the claims' tables, and each figure's own page and numbers, by their paths in the folder."""
         numbers = self._run.paper_numbers if self._run else {}
         glossary = Glossary(run.studies for run in self._sweep.runs.values())
-        figures = {
-            name: vars(chart) | {"name": name, "number": numbers.get(name)} for name, chart in self._charts.items()
-        }
+        figures = {name: chart | {"name": name, "number": numbers.get(name)} for name, chart in self._charts.items()}
         page, claims_csv = self._first_screen(glossary), csv_text(claim_rows(self._sweep))
         values = {
             "page": page,

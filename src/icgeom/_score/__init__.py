@@ -1,5 +1,3 @@
 """Scoring a file of anyone's activations against a graph."""
 
 from icgeom._score.scoring import score_file
-
-__all__ = ["score_file"]

@@ -1,7 +1,8 @@
 """The scores that need no model."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from icgeom import geometry
 from icgeom._errors import InputError
 from icgeom._score.reading import Listed, Reading, read_means
 from icgeom.graphs import Graph
+
+Test = Callable[..., geometry.Significance]
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,8 @@ def score_file(
     every = [draw for file in files for draw in file.values]
     names = files[0].names if len({file.names for file in files}) == 1 else tuple(map(str, range(graph.n_nodes)))
     means = every[0] if len(every) == 1 else _pooled(every)
-    score = _score(means, names, graph, tuple(components), layer, seed, n_permutations)
+    test = partial(geometry.permutation_test, graph=graph, seed=seed, n_permutations=n_permutations, search=True)
+    summary, layout, explained = _score(means, graph, tuple(components), layer, test)
     read = {
         "graph": graph.name,
         "nodes": graph.n_nodes,
@@ -61,10 +65,10 @@ def score_file(
         "left_out": list(dict.fromkeys(part for file in files for part in file.left_out)),
         "draws": len(every),
     }
-    at = score.summary["share_layer"]
-    has_shares = len(every) > 1 and score.summary["share"] is not None
+    at = summary["share_layer"]
+    has_shares = len(every) > 1 and summary["share"] is not None
     by_draw = [geometry.share(draw if at is None else draw[at], graph) for draw in every] if has_shares else None
-    return replace(score, summary=read | score.summary | {"share_by_draw": by_draw})
+    return Score(read | summary | {"share_by_draw": by_draw}, layout, explained, names)
 
 
 def _pooled(draws: list[Float[np.ndarray, "*layer n _"]]) -> Float[np.ndarray, "*layer n rank"]:
@@ -73,14 +77,8 @@ def _pooled(draws: list[Float[np.ndarray, "*layer n _"]]) -> Float[np.ndarray, "
 
 
 def _score(
-    means: Float[np.ndarray, "*layer n d"],
-    words: tuple[str, ...],
-    graph: Graph,
-    components: tuple[int, ...],
-    layer: int | None,
-    seed: int,
-    n_permutations: int,
-) -> Score:
+    means: Float[np.ndarray, "*layer n d"], graph: Graph, components: tuple[int, ...], layer: int | None, tested: Test
+) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
     searched = means.ndim == 3 and layer is None
     if layer is not None:
         if means.ndim != 3 or not 0 <= layer < len(means):
@@ -88,10 +86,8 @@ def _score(
             raise InputError(f"There is no layer {layer}: the file has {held}.")
         means = means[layer]
     layouts = geometry.pca(means).layout(*components)
-    test = geometry.permutation_test(
-        geometry.procrustes_fit, layouts, graph, seed=seed, n_permutations=n_permutations, search=True
-    )
-    shares, control_share = _share(means, graph, layer, seed, n_permutations)
+    test = tested(geometry.procrustes_fit, layouts)
+    shares, control_share = _share(means, graph, layer, tested)
     by_layer = None
     if searched:
         by_layer = geometry.procrustes_fit(layouts, graph).tolist()
@@ -118,19 +114,17 @@ def _score(
         **({} if is_dense else _other_metrics(layout, pca, graph)),
         "procrustes_fit_by_layer": by_layer,
     }
-    return Score(summary, layout, explained, words)
+    return summary, layout, explained
 
 
 def _share(
-    means: Float[np.ndarray, "*layer n d"], graph: Graph, layer: int | None, seed: int, n_permutations: int
+    means: Float[np.ndarray, "*layer n d"], graph: Graph, layer: int | None, tested: Test
 ) -> tuple[dict[str, Any], float | None]:
     """The share at its own best layer, and its mean when the nodes are permuted."""
     chance = geometry.chance_share(graph)
     if chance == 1:  # The shape spans every arrangement of the nodes.
         return dict.fromkeys(("share", "share_p_value", "share_layer", "chance_share", "share_by_layer")), None
-    test = geometry.permutation_test(
-        geometry.share, means, graph, seed=seed, n_permutations=n_permutations, search=True
-    )
+    test = tested(geometry.share, means)
     by_layer = np.asarray(geometry.share(means, graph)) if means.ndim == 3 else None
     return {
         "share": test.statistic,

@@ -84,7 +84,7 @@ class Measurements:
         self.conditions, self.notes = entry.conditions, entry.notes
         self.emissions = None if entry.emissions is None else np.array(entry.emissions)
         self.n_words = self.graph.n_nodes if self.emissions is None else self.emissions.shape[1]
-        self.left_out: dict[str, str] = {}
+        self.left_out: dict[str, str | bool] = {}
         self._cache = Cache()
 
     def once(self, function: Callable[..., Result], *arguments: Hashable) -> Result:

@@ -38,7 +38,7 @@ class RunResult:
         for name, title in told_apart(self.plain_titles).items():
             self.tasks[name].title = title
         self.authors: dict[tuple[str, str], object] = {}  # By a claim's task and kind, once `claims` has been read.
-        self._by_task("left_out", lambda study, task, why: why and task.left_out.update({study_name(study): str(why)}))
+        self._by_task("left_out", lambda study, task, why: why and task.left_out.update({study_name(study): why}))
         self._unasked: dict[str, str] = {}  # Why a study failed on a dull model, likewise.
 
     def _by_task(self, hook: str, collect: Callable[[Any, Measurements, Any], None]) -> None:

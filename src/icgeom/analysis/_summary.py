@@ -54,7 +54,7 @@ def recording_warnings(task: "Measurements") -> Iterator[str]:
             "a word is not its node here. Accuracy counts the words of the true node's neighbours. Shapes are made of "
             "each node's mean activation over the places where it was the true node, so a dot stands for a node."
         )
-    for reason in dict.fromkeys(task.left_out.values()):
+    for reason in dict.fromkeys(why for why in task.left_out.values() if why is not True):
         names = ", ".join(name for name, why in task.left_out.items() if why == reason)
         yield f"{reason}, so these studies are left out: {names}."
     if entry.split_words:

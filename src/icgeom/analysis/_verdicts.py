@@ -77,6 +77,10 @@ class Claim:
         kind: The `id` that its study gave it. A run sets this.
         task: The name of the task that it is about. A run sets this.
         audit: Its verdict in each dull model that it could be put to, or None without an audit. A run sets this.
+        verdict: `"holds"`, `"fails"` or `"inconclusive"`. It follows from the rest, as the next three do.
+        reason: Why it does not hold and what would settle it, or `""`.
+        deciding: The requirement that fails or is open, or else the nearest to its bar. None if no number decides.
+        samples_needed: About how many samples would settle an inconclusive claim, if any number would.
 
     Example:
         >>> gain = Estimate(0.3, 0.2, 0.4)
@@ -100,6 +104,10 @@ class Claim:
     kind: str = field(default="", kw_only=True)
     task: str = field(default="", kw_only=True)
     audit: dict[str, str] | None = field(default=None, kw_only=True, hash=False)
+    verdict: str = field(default="", init=False)
+    reason: str = field(default="", init=False)
+    deciding: Requirement | None = field(default=None, init=False)
+    samples_needed: int | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         # Here, so that a slip is its study's failure and never the report's.
@@ -109,6 +117,7 @@ class Claim:
             requirements=tuple(as_list(self.requirements)),
             needs=tuple(as_list(self.needs)),
         )
+        vars(self).update(self._judgement()._asdict())
 
     @property
     def rule(self) -> str:
@@ -121,10 +130,10 @@ class Claim:
             return _Judgement("inconclusive", self.obstacle or "it has no requirement")
         own = self._own_judgement()
         for each in self.needs:
-            needed = each._judgement()
-            if each.obstacle or (needed.verdict != "holds" and own.verdict != "fails"):
-                outcome = "fails" if needed.verdict == "fails" else "is not decided"
-                own = needed._replace(reason=f"it needs “{each.text}”, which {outcome}: {needed.reason}")
+            if each.obstacle or (each.verdict != "holds" and own.verdict != "fails"):
+                outcome = "fails" if each.verdict == "fails" else "is not decided"
+                reason = f"it needs “{each.text}”, which {outcome}: {each.reason}"
+                own = _Judgement(each.verdict, reason, each.deciding, each.samples_needed)
         return own
 
     def _own_judgement(self) -> _Judgement:
@@ -161,26 +170,6 @@ class Claim:
     def _ask_for(self, needed: int, found: str) -> _Judgement:
         counts = f"about {needed} samples would settle it, and this has {self.n_samples}"
         return _Judgement("inconclusive", f"{found}; {counts}: {self.more_samples}", None, needed)
-
-    @property
-    def deciding(self) -> Requirement | None:
-        """The requirement that fails or is open, or else the nearest to its bar. None if no number decides."""
-        return self._judgement().deciding
-
-    @property
-    def verdict(self) -> str:
-        """`"holds"`, `"fails"` or `"inconclusive"`."""
-        return self._judgement().verdict
-
-    @property
-    def reason(self) -> str:
-        """Why it does not hold and what would settle it, or `""`."""
-        return self._judgement().reason
-
-    @property
-    def samples_needed(self) -> int | None:
-        """About how many samples would settle an inconclusive claim, if any number would."""
-        return self._judgement().samples_needed
 
     @property
     def earned_by(self) -> list[str] | None:

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from icgeom._arrays import as_float
+from icgeom._arrays import as_float, frozen
 from icgeom._errors import InputError
 
 Numbers = ArrayLike | torch.Tensor
@@ -30,11 +30,6 @@ def vector_of_width(values: Numbers, what: str, d_model: int) -> Float[np.ndarra
     if len(vector) != d_model:
         raise InputError(f"The {what} has width {len(vector)}, but the subspace's basis has width {d_model}.")
     return vector
-
-
-def frozen(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array
 
 
 def whole_numbers(values: Any, what: str) -> tuple[int, ...]:

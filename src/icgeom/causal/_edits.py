@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
+from icgeom._arrays import frozen
 from icgeom._errors import InputError, did_you_mean
 from icgeom.causal._affine import apply_affine
-from icgeom.causal._arrays import Numbers, finite_array, frozen, vector_of_width, whole_numbers
+from icgeom.causal._arrays import Numbers, finite_array, vector_of_width, whole_numbers
 from icgeom.causal._subspace import Subspace
 
 Layers = int | Iterable[int]

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
+from icgeom._arrays import frozen
 from icgeom._errors import InputError
-from icgeom.causal._arrays import Numbers, finite_array, frozen, vector_of_width, whole_numbers
+from icgeom.causal._arrays import Numbers, finite_array, vector_of_width, whole_numbers
 from icgeom.graphs import Graph
 
 # Activations are float32 at best, so directions closer than this are one direction.

@@ -5,22 +5,18 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from icgeom import __version__
 from icgeom._errors import InputError
 
-if TYPE_CHECKING:
-    from icgeom._engine.config import Config
-    from icgeom._engine.hooks import Studies
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 _CONFIG = (
     "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling, robustness, sizes, "
-    "biased, unseen, switch or chat."
+    "biased, unseen, switch, chat, hidden or sentences."
 )
 _GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or the path of a graph's file."
 
@@ -62,14 +58,33 @@ def _word_source(text: str) -> str | list[str]:
     return text.split(",") if "," in text and not os.path.isfile(text) else text
 
 
-def _configured(
-    config: str | None, flags: dict[str, Any], overrides: list[str] | None
-) -> tuple["Config", Path, "Studies"]:
+def _record(
+    config: str | None,
+    flags: dict[str, Any],
+    overrides: list[str] | None,
+    out: Path | None,
+    dry_run: bool,
+    **sweeping: str | None,
+) -> None:
+    """A sweep is told from a run by its further options. torch is imported only once the config has been read."""
     from icgeom._engine.config import config_and_folder, parse_override
     from icgeom.studies import _with_built_ins
 
     given, studies = {key: value for key, value in flags.items() if value is not None}, _with_built_ins(())
-    return *config_and_folder(config, given | dict(map(parse_override, overrides or ())), studies.schema), studies
+    settings, folder = config_and_folder(config, given | dict(map(parse_override, overrides or ())), studies.schema)
+
+    from icgeom._engine.recording.progress import Progress
+    from icgeom._running import run_config, sweep_config
+    from icgeom.cli._dry_run import print_needs
+    from icgeom.cli._output import print_results
+
+    if dry_run:
+        print_needs(settings, studies, is_sweep=bool(sweeping))
+        return
+    record, progress = sweep_config if sweeping else run_config, Progress(quiet=False)
+    print_results(results := record(settings, studies, out or folder, progress, **sweeping), progress.warned)
+    if results.failures:
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -93,18 +108,7 @@ def run(
 ) -> None:
     """Record, analyse and draw. The same command resumes an interrupted run."""
     flags = {"model.name": model, "model.device": device, "model.dtype": dtype, "graph": graph, "audit": audit}
-    settings, folder, studies = _configured(config, flags | {"words": words and _word_source(words)}, overrides)
-
-    from icgeom._engine.recording.progress import Progress
-    from icgeom._running import run_config
-    from icgeom.cli._dry_run import print_run_needs
-    from icgeom.cli._output import print_results
-
-    if dry_run:
-        print_run_needs(settings, studies)
-    else:
-        progress = Progress(quiet=False)
-        print_results(run_config(settings, studies, out or folder, progress), progress.warned)
+    _record(config, flags | {"words": words and _word_source(words)}, overrides, out, dry_run)
 
 
 @app.command()
@@ -122,21 +126,7 @@ def sweep(
 ) -> None:
     """Compare models, word sets and seeds. Exits with 1 if a model failed."""
     flags = {"model.device": device, "model.dtype": dtype, "audit": audit}
-    settings, folder, studies = _configured(config, flags, overrides)
-
-    from icgeom._engine.recording.progress import Progress
-    from icgeom._running import sweep_config
-    from icgeom.cli._dry_run import print_sweep_needs
-    from icgeom.cli._output import print_results
-
-    if dry_run:
-        print_sweep_needs(settings, studies)
-        return
-    progress = Progress(quiet=False)
-    results = sweep_config(settings, studies, out or folder, progress, scheduler)
-    print_results(results, progress.warned)
-    if results.failures:
-        raise typer.Exit(1)
+    _record(config, flags, overrides, out, dry_run, scheduler=scheduler)
 
 
 @app.command()

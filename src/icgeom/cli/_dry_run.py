@@ -1,34 +1,27 @@
 """`--dry-run`: what a config needs, from the model's description alone."""
 
-from icgeom._engine.config import Config
+from icgeom._engine.config import Config, ModelOptions
 from icgeom._engine.hooks import Studies
 from icgeom._engine.recording.costs import PROGRAM_BYTES, REPORT_BYTES, readable_size, require_memory, task_cost
-from icgeom._engine.recording.engines import LocalEngine
-from icgeom._engine.recording.recorder import ignored_options
-from icgeom._engine.recording.sweeping import models_of, resolve_variants, variants_of
-from icgeom._engine.tasks import Task, resolve_task
+from icgeom._engine.recording.engines import LocalEngine, dtype_here
+from icgeom._engine.recording.recorder import ignored_options, tasks_of
+from icgeom._engine.recording.sweeping import models_of, swept_tasks
+from icgeom._engine.tasks import Task
 from icgeom._engine.tasks.resolving import graphs_read
 from icgeom._errors import InputError
 from icgeom._report.tables import Table
 from icgeom.cli._output import print_table, warn
+from icgeom.model._devices import choose_device
 
 
-def print_run_needs(config: Config, studies: Studies) -> None:
-    engine = LocalEngine(config.model)
-    _print_needs(
-        engine,
-        studies,
-        [resolve_task(name, each, config.seed, engine.info, studies) for name, each in config.tasks.items()],
-    )
-
-
-def print_sweep_needs(config: Config, studies: Studies) -> None:
-    for options in models_of(config).values():
+def print_needs(config: Config, studies: Studies, *, is_sweep: bool) -> None:
+    """Weights are never loaded, so the dtype "fast" is taken for bfloat16 where only they could tell."""
+    for options in models_of(config).values() if is_sweep else [config.model]:
         engine = LocalEngine(options)
-        _print_needs(engine, studies, resolve_variants(variants_of(config), studies, engine))
+        _print_for_model(options, engine, studies, (swept_tasks if is_sweep else tasks_of)(config, studies, engine))
 
 
-def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> None:
+def _print_for_model(options: ModelOptions, engine: LocalEngine, studies: Studies, tasks: list[Task]) -> None:
     info, costs = engine.info, [task_cost(task, studies) for task in tasks]
     rows = [
         [task.name, f"{task.length:,}", f"{cost.prompts:,}", f"{cost.tokens:,}", readable_size(cost.disk)]
@@ -42,8 +35,9 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
         print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters, on NDIF.")
         print(f"Memory: about {readable_size(own)}, for the program and the analysis.")
     else:
-        memory = info.memory_bytes(max(cost.longest for cost in costs), engine.likely_dtype)
-        print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {engine.likely_dtype}.")
+        dtype = dtype_here(options, info.revision) or "bfloat16"
+        memory = info.memory_bytes(max(cost.longest for cost in costs), dtype)
+        print(f"{info.name}: {info.n_parameters / 1e6:,.0f}M parameters in {dtype}.")
         print(
             f"Memory: about {readable_size(memory + own)}. That is {readable_size(memory)} for the weights and one "
             f"prompt, and {readable_size(own)} for the program and the analysis."
@@ -56,8 +50,9 @@ def _print_needs(engine: LocalEngine, studies: Studies, tasks: list[Task]) -> No
     cautions = [text for task in tasks for text in studies.listed("dry_run_warnings", task)]
     for text in (*ignored_options(tasks, studies, engine), *cautions):
         warn(f"warning: {text}")
+    lies_in_memory = memory and options.device_map is None and choose_device(options.device) == "cpu"
     for task, cost in zip(tasks, costs, strict=True):
         try:
-            require_memory(task, cost, memory if memory and engine.fills_memory else 0)
+            require_memory(task, cost, memory if lies_in_memory else 0)
         except InputError as error:  # The run itself may be meant for another machine.
             warn(f"warning: {error}")

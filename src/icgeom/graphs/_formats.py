@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
+import networkx as nx
 import numpy as np
 
 from icgeom._errors import InputError
@@ -177,8 +178,6 @@ def _from_arrays(path: Path, options: EdgeOptions) -> Graph:
 
 
 def _from_networkx_text(text: str, path: Path, options: EdgeOptions) -> Graph:
-    import networkx as nx
-
     name, read = _NETWORKX[extension(path)]
     if "<!ENTITY" in text:
         raise InputError(f"{path} declares XML entities, which are never expanded. Save it without them.")
@@ -189,7 +188,7 @@ def _from_networkx_text(text: str, path: Path, options: EdgeOptions) -> Graph:
         graph = nx.parse_adjlist(lines, "\1", "\0", nx.DiGraph if options["directed"] else nx.Graph)
     else:
         with reading(path, name), warnings.catch_warnings(action="ignore"):
-            graph = read(nx, text.strip())
+            graph = read(text.strip())
     for _, attributes in graph.nodes(data=True):
         attributes.pop("pos", None)  # A drawing program's layout is not the graph's shape.
     for *_, attributes in graph.edges(data=True):
@@ -213,14 +212,14 @@ def _names_beside_ids(graph: Any) -> list[str] | None:
     return None
 
 
-def _read_gml(nx: Any, text: str) -> Any:
+def _read_gml(text: str) -> Any:
     # networkx wants ASCII, with character references for the rest, and a label on every node.
     graph = nx.parse_gml(text.encode("ascii", "xmlcharrefreplace").decode(), label=None)
     labels = nx.get_node_attributes(graph, "label")
     return nx.relabel_nodes(graph, labels) if len(set(labels.values())) == len(graph) else graph
 
 
-def _read_pajek(nx: Any, text: str) -> Any:
+def _read_pajek(text: str) -> Any:
     text = re.sub(r"(?m)^\s*(%.*)?\n", "", text + "\n")
     text = re.sub(r"(?im)^\*(arcs|edges)\s*\n(?=\*|\Z)", "", text)
     if max(map(len, text.split("\n"))) > 10_000:  # networkx would take minutes to split it.
@@ -231,7 +230,7 @@ def _read_pajek(nx: Any, text: str) -> Any:
     return nx.parse_pajek(text.splitlines())
 
 
-def _read_node_link(nx: Any, text: str) -> Any:
+def _read_node_link(text: str) -> Any:
     data = json.loads(text)
     if not isinstance(data, dict) or "nodes" not in data or not {"links", "edges"} & set(data):
         raise ValueError("it must hold `nodes`, and `edges` or `links`")
@@ -241,9 +240,9 @@ def _read_node_link(nx: Any, text: str) -> Any:
     return graph
 
 
-_NETWORKX: dict[str, tuple[str, Callable[[Any, str], Any] | None]] = {
-    ".graphml": ("GraphML", lambda nx, text: nx.parse_graphml(text)),
-    ".gexf": ("GEXF", lambda nx, text: nx.read_gexf(io.StringIO(text))),
+_NETWORKX: dict[str, tuple[str, Callable[[str], Any] | None]] = {
+    ".graphml": ("GraphML", nx.parse_graphml),
+    ".gexf": ("GEXF", lambda text: nx.read_gexf(io.StringIO(text))),
     ".gml": ("GML", _read_gml),
     ".net": ("Pajek", _read_pajek),
     ".paj": ("Pajek", _read_pajek),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from icgeom._arrays import as_float, as_rows
+from icgeom._arrays import as_float, as_rows, frozen
 from icgeom._errors import InputError
 from icgeom._spectrum import Spectrum, laplacian_spectrum
 
@@ -76,16 +76,13 @@ class Graph:
         names = None if labels is None else tuple(str(label) for label in labels)
         matrix = square_matrix(adjacency, names)
         _check_edges(matrix, names, directed)
-        weights = _read_only(matrix - np.diag(matrix.diagonal()))
+        weights, loops = frozen(matrix - np.diag(matrix.diagonal())), frozen(matrix.diagonal())
         support = ((weights > 0) | (weights.T > 0)).astype(np.float64)
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "labels", names)
-        object.__setattr__(self, "weights", weights)
-        object.__setattr__(self, "loops", _read_only(matrix.diagonal()))
-        object.__setattr__(self, "adjacency", weights if np.array_equal(weights, support) else _read_only(support))
+        plain = weights if np.array_equal(weights, support) else frozen(support)
+        vars(self).update(name=name, labels=names, weights=weights, loops=loops, adjacency=plain)
         if positions is None:
             positions = self._spectrum.embedding(2)
-        object.__setattr__(self, "positions", _read_only(_checked_positions(positions, self.n_nodes)))
+        object.__setattr__(self, "positions", frozen(_checked_positions(positions, self.n_nodes)))
 
     @property
     def n_nodes(self) -> int:
@@ -117,17 +114,17 @@ class Graph:
         if not leaving.all():
             node, _ = _first_pair(leaving == 0, self.labels)
             raise InputError(f"Node {node} of {self.name} has no way out: no edge leads from it. Add one.")
-        return _read_only(self._matrix / leaving)
+        return frozen(self._matrix / leaving)
 
     @cached_property
     def edges(self) -> Int[np.ndarray, "edge 2"]:
         """[edge, 2]: each edge once, lower node first, in sorted order."""
-        return _read_only(np.argwhere(np.triu(self.adjacency)))
+        return frozen(np.argwhere(np.triu(self.adjacency)))
 
     @cached_property
     def degrees(self) -> Int[np.ndarray, " n"]:
         """[node]: the number of each node's neighbours, whichever way their edges lead."""
-        return _read_only(np.count_nonzero(self.adjacency, axis=1))
+        return frozen(np.count_nonzero(self.adjacency, axis=1))
 
     @cached_property
     def hop_distances(self) -> Float[np.ndarray, "n n"]:
@@ -142,7 +139,7 @@ class Graph:
                 f"The graph {self.name} is disconnected: no path leads from node {first} to node {second}, "
                 "so it has no hop distances. Add an edge, or use one connected part."
             )
-        return _read_only(hops)
+        return frozen(hops)
 
     @cached_property
     def _spectrum(self) -> Spectrum:
@@ -151,7 +148,7 @@ class Graph:
     @cached_property
     def shape_basis(self) -> Float[np.ndarray, "n rank"]:
         """[node, rank], orthonormal: the Laplacian's eigenspaces that hold the positions, where `share` looks."""
-        return _read_only(self._spectrum.holding(self.positions))
+        return frozen(self._spectrum.holding(self.positions))
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -169,12 +166,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return f"Graph({self.name!r}, {self.n_nodes} nodes, {len(self.edges)} edges)"
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    copy = np.array(array)
-    copy.flags.writeable = False
-    return copy
 
 
 def _first_pair(mask: np.ndarray, labels: Sequence[str] | None) -> tuple[str, str]:

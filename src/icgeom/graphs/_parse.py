@@ -5,13 +5,14 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
+import networkx as nx
 import numpy as np
 
 from icgeom._errors import InputError, did_you_mean
 from icgeom.graphs._families import grid, hexagonal, line, ring, torus, tree
 from icgeom.graphs._formats import EdgeOptions, from_file
 from icgeom.graphs._graph import Graph
-from icgeom.graphs._sources import NetworkxGraph, from_adjacency, from_networkx
+from icgeom.graphs._sources import from_adjacency, from_networkx
 
 _NUMBER = r"\d{1,18}"
 _TWO_SIZES = rf"{_NUMBER}[x×]{_NUMBER}"
@@ -27,7 +28,7 @@ _FAMILIES: dict[str, tuple[Callable[..., Graph], str, str]] = {
 
 
 def parse(
-    spec: str | os.PathLike[str] | Graph | NetworkxGraph,
+    spec: str | os.PathLike[str] | Graph | nx.Graph,
     base: Path | None = None,
     *,
     directed: bool | None = None,
@@ -74,7 +75,7 @@ def parse(
         options["directed"] = directed is not False
         parts = source._matrix, source.positions, source.name, source.labels
         graph = from_adjacency(*parts, **options) if changes else source
-    elif isinstance(source, NetworkxGraph):
+    elif isinstance(source, nx.Graph):
         graph = from_networkx(source, **options)
     else:
         raise InputError(f"A graph is text such as grid:4x4, a path, a Graph or a networkx graph, not {spec!r:.60}.")

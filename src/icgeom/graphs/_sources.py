@@ -5,23 +5,14 @@ import warnings
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from numbers import Integral
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal
 
+import networkx as nx
 import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError, did_you_mean
 from icgeom.graphs._graph import Graph, check_size, square_matrix
-
-
-@runtime_checkable
-class NetworkxGraph(Protocol):
-    """Tells a networkx graph with no need to import networkx."""
-
-    name: str
-
-    def is_directed(self) -> bool: ...
-    def is_multigraph(self) -> bool: ...
 
 
 def from_adjacency(
@@ -106,8 +97,6 @@ def from_networkx(
     >>> from_networkx(nx.path_graph("cab"), order="sorted").labels
     ('a', 'b', 'c')
     """
-    import networkx as nx
-
     if not isinstance(graph, nx.Graph):
         raise InputError(f"Expected a networkx graph, not {type(graph).__name__}.")
     if order not in (None, "given", "sorted"):

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,11 +51,12 @@ def record_batch(
 ) -> list[Recording]:
     """The layouts share their site and their ablated heads. One that asks for parts comes alone."""
     runner.parts = None if layouts[0].request.parts is None else PartSums(runner.lens, layouts[0])
-    tallies = [_tally(runner, info, layout) for layout in layouts]
+    tallies = [Tally(layout, info.n_layers, info.d_model, runner.device) for layout in layouts]
     length = max(len(layout.request.ids) for layout in layouts)
     lines = [line for layout in layouts for line in layout.lines]
     cache = runner.lens.new_cache(len(layouts)) if lines and runner.can_cache(max(length, longest(lines))) else None
-    kept = _averaged_tokens(layouts) if few_rows and runner.paths.few_rows and length > FULLY_CACHED else None
+    averaged = np.unique(np.concatenate([layout.rows.numpy() for layout in layouts]))
+    kept = averaged if few_rows and runner.paths.few_rows and length > FULLY_CACHED else None
     needed = cache is not None or runner.parts or any(len(layout.request.positions) for layout in layouts)
     if needed and not _run_prompts(runner, tallies, chunk, cache, kept, last):
         return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.
@@ -85,7 +85,7 @@ def _run_prompts(
     for start, done in runner.run_in_chunks(prompts, chunk, cache, replay, kept, first.site):
         if kept is not None and not done.final.isfinite().all():
             return False
-        _tally_chunk(tallies, start, done, np.arange(length) if kept is None else kept)
+        _tally_chunk(runner, tallies, start, done, np.arange(length) if kept is None else kept)
         if done.final.shape[1] == length:
             last.learn(done)
         del done  # Or this chunk's residuals would live through the next.
@@ -94,24 +94,17 @@ def _run_prompts(
 
 def _run_lines(runner: Runner, tally: Tally, chunk: int, past: Past | None) -> None:
     branches = Branches(runner, tally.layout.prompt, past, tally.layout.site, chunk)
-    for numbers, (*residuals, final) in branches.answers(tally.layout.lines):
-        tally.add_lines(numbers, residuals, final)
+    for numbers, read in branches.answers(tally.layout.lines):
+        tally.add_lines(numbers, read, runner.scores)
 
 
-def _tally(runner: Runner, info: ModelInfo, layout: Layout) -> Tally:
-    unembed = partial(runner.logits, candidates=layout.spelling.tokens, normalised=layout.spelling.normalised)
-    return Tally(layout, unembed, info.n_layers, info.d_model, runner.device)
-
-
-def _averaged_tokens(layouts: Sequence[Layout]) -> Int[np.ndarray, " token"]:
-    return np.unique(np.concatenate([layout.rows.numpy() for layout in layouts]))
-
-
-def _tally_chunk(tallies: Sequence[Tally], start: int, done: Pass, tokens: Int[np.ndarray, " token"]) -> None:
+def _tally_chunk(
+    runner: Runner, tallies: Sequence[Tally], start: int, done: Pass, tokens: Int[np.ndarray, " token"]
+) -> None:
     """Hand each prompt its own row of the pass, less the padding. `tokens` are those that passes keep."""
     for row, tally in enumerate(tallies):
         end = min(len(tally.layout.request.ids), start + done.final.shape[1])
         if start < end:
             own = torch.from_numpy(tokens[(tokens >= start) & (tokens < end)])
             tally.add_residuals(own, [residual[row, : len(own)] for residual in done.residuals])
-            tally.add_scores(start, done.final[row, : end - start])
+            tally.add_scores(start, done.final[row, : end - start], runner.scores)

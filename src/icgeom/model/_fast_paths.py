@@ -1,6 +1,6 @@
 """Each fast path is tried on the loaded model, and kept only if it gives the plain path's numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
@@ -10,12 +10,9 @@ import torch
 from jaxtyping import Int
 
 from icgeom import causal
-from icgeom._errors import InputError
-from icgeom._recordings import Recording
 from icgeom.model._devices import emulates_bfloat16
 from icgeom.model._float32 import InFloat32, can_widen
 from icgeom.model._info import ModelInfo, not_causal
-from icgeom.model._interface import Backend, Request, every_edit
 from icgeom.model._packing import Line
 from icgeom.model._patches import Span, Text, lay_out
 from icgeom.model._probing import Branches
@@ -24,7 +21,6 @@ from icgeom.model._sources import first_line
 from icgeom.model._validate import check_finite
 
 _TOKENS = 12
-_PARTS = ("resid_post", "attn_out", "mlp_out")
 _LOOSEST = 1e-2  # However sensitive a model is to rounding, a larger difference is taken for a mistake.
 
 
@@ -166,30 +162,6 @@ def trial_lines(ids: Int[np.ndarray, " token"]) -> list[Line]:
     """A decoy, which the others would see if a mask leaked, and then the prompt's own ending from two places."""
     early, late, tokens = len(ids) // 3, len(ids) // 2, tuple(ids.tolist())
     return [Line(early, (0, *tokens[:early:-1])), Line(early, tokens[early:]), Line(late, tokens[late:])]
-
-
-class SiteCheck:
-    """Sites inside blocks are found by name, so before one is first used the parts must add up to the whole."""
-
-    def __init__(self) -> None:
-        self._passed = False
-
-    def before(
-        self, model: Backend, requests: Sequence[Request], record: Callable[[list[Request]], list[Recording]]
-    ) -> None:
-        edits = (edit for request in requests for edit in every_edit(request))
-        if self._passed or {getattr(each, "site", "resid_post") for each in (*requests, *edits)} <= {"resid_post"}:
-            return
-        ids = np.random.default_rng(0).integers(model.info._vocabulary, size=min(_TOKENS, model.info.context))
-        requests = [Request(ids, [len(ids) - 1], [0], 1, [(0, 1)], [], site=site) for site in _PARTS]
-        post, attention, mlp = (torch.from_numpy(each.sums[0, :, 0]) for each in record(requests))
-        added = post[:-1] + attention[1:] + mlp[1:]
-        if len(post) > 1 and relative_difference([added], [post[1:]]) > tolerance(model.dtype):
-            raise InputError(
-                f"In {model.info.name} a block's output is not its input plus what its attention and its MLP "
-                "write, so only the site resid_post can be used."
-            )
-        self._passed = True
 
 
 def tolerance(dtype: str) -> float:

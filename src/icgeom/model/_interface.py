@@ -3,19 +3,17 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
-from jaxtyping import Float, Float32, Int
+from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from icgeom._arrays import frozen
 from icgeom._errors import InputError
-from icgeom._recordings import Recording
 from icgeom.causal import Edit, HeadAblation
-from icgeom.causal._arrays import finite_array, frozen, whole_numbers
+from icgeom.causal._arrays import finite_array, whole_numbers
 from icgeom.causal._edits import known_site
-from icgeom.model._info import ModelInfo
 from icgeom.model._spelling import telling_tokens
 
 Integers = ArrayLike | torch.Tensor
@@ -166,7 +164,7 @@ class Request:
             labels=as_integers(labels, "Labels"),
             n_classes=whole_numbers([n_classes], "The number of classes")[0],
             windows=tuple(whole_numbers(window, "A window's ends") for window in windows),
-            candidates=_as_candidates(candidates),
+            candidates=as_candidates(candidates),
             layers=None if layers is None else whole_numbers(layers, "Layers"),
             edits=as_edits(edits),
             site=known_site(site),
@@ -193,7 +191,7 @@ class Request:
         for cut in self.cuts:
             if not 0 <= cut.at <= len(self.ids):
                 raise InputError(f"A cut at token {cut.at} lies outside the prompt's {len(self.ids)} tokens.")
-            if {_reach(probe.edits) for probe in cut.probes} - {(), _reach(self.edits)}:
+            if {reach_of(probe.edits) for probe in cut.probes} - {(), reach_of(self.edits)}:
                 raise InputError('An edit at "all" positions changes the prompt: give it to the request, not a probe.')
 
     @property
@@ -214,48 +212,6 @@ class Request:
         return "" if content == ("resid_post", False, []) else hashlib.sha256(repr(content).encode()).hexdigest()
 
 
-class Backend(Protocol):
-    """What the pipeline needs of a model, wherever it runs."""
-
-    info: ModelInfo
-    batch: int
-    notices: list[str]
-
-    @property
-    def dtype(self) -> str: ...
-
-    @property
-    def device(self) -> str: ...
-
-    @property
-    def owned(self) -> bool: ...
-
-    def record(self, requests: Sequence[Request]) -> list[Recording]: ...
-
-    def probe(
-        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
-    ) -> Float32[np.ndarray, "probe candidate"]: ...
-
-
-def probe_by_recording(
-    model: Backend, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
-) -> Float32[np.ndarray, "probe candidate"]:
-    """An edit at all positions changes the prefix, so only probes with the same such edits share a request."""
-    prefix, chosen = as_integers(prefix_ids, "The prefix's ids"), _as_candidates(candidates)
-    groups: dict[tuple[str, ...], list[int]] = {}
-    for number, probe in enumerate(probes):
-        groups.setdefault(_reach(probe.edits), []).append(number)
-    requests = []
-    for numbers in groups.values():
-        cut, first = Cut(len(prefix), [probes[number] for number in numbers]), probes[numbers[0]]
-        ids = prefix if len(prefix) else first.ids[:1]  # A prompt needs a token, which a cut at 0 leaves out.
-        requests.append(Request(ids, [], [], 1, [], chosen, [], everywhere(first.edits), cuts=[cut]))
-    probabilities = np.empty((len(probes), len(chosen)), dtype=np.float32)
-    for numbers, recording in zip(groups.values(), model.record(requests), strict=True):
-        probabilities[numbers] = recording.cuts[0].probabilities
-    return probabilities
-
-
 def every_edit(request: Request) -> list[AnyEdit]:
     return [*request.edits, *(edit for cut in request.cuts for probe in cut.probes for edit in probe.edits)]
 
@@ -269,11 +225,11 @@ def _fingerprints(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
     return tuple(edit.fingerprint for edit in edits)
 
 
-def _reach(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
+def reach_of(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
     return _fingerprints(everywhere(edits))
 
 
-def _as_candidates(values: Candidates) -> Int[np.ndarray, " candidate *token"]:
+def as_candidates(values: Candidates) -> Int[np.ndarray, " candidate *token"]:
     rows = values.tolist() if isinstance(values, torch.Tensor | np.ndarray) else values
     if not isinstance(rows, Sequence) or not any(np.ndim(row) for row in rows):
         return as_integers(values, "Candidates")

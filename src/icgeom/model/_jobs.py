@@ -11,6 +11,7 @@ from icgeom.model import _packing
 from icgeom.model._info import ModelInfo
 from icgeom.model._layout import Layout
 from icgeom.model._patches import Span, Text, lay_out
+from icgeom.model._tally import Tally
 
 Sharing = Literal["packed", "batched", "none"]
 Work = dict[str, Any]
@@ -21,11 +22,12 @@ _PASSES_PER_JOB = 64  # The server limits a job's time.
 _LARGEST_BATCH = 128
 
 
-class Plan:
+class Plan(Tally):
     """One request's passes: the prompt's, and then its lines'."""
 
     def __init__(self, layout: Layout, info: ModelInfo, limits: _packing.Limits, sharing: Sharing, dtype: str) -> None:
-        self._layout, prompt = layout, layout.prompt
+        super().__init__(layout, info.n_layers, info.d_model)
+        prompt = layout.prompt
         length = max(len(prompt.ids), _packing.longest(layout.lines) if layout.lines else 0)
         shares = sharing != "none" and length <= limits.rescaling
         lines = {number: line for number, line in enumerate(layout.lines) if shares and line.at}
@@ -44,16 +46,11 @@ class Plan:
             after = {"cache": each.at, "packing": each.packing and tuple(each.packing)}
             self._follow(each.numbers, each.last_rows, self._pass(each.ids, each.spans) | after)
 
-        self._sums = torch.zeros(len(layout.layers), layout.n_slots, info.d_model, dtype=torch.float32)
-        self._norms = self._sums.new_zeros(info.n_layers, len(prompt.ids))
-        self._scores = self._sums.new_zeros(len(layout.scored) + len(layout.lines), len(layout.spelling.tokens))
-        self._finite = torch.ones(info.n_layers, dtype=torch.bool)
-
     def add(self, numbers: list[int] | None, result: dict[str, Any]) -> None:
-        for place, layer in enumerate(self._layout.layers if result["sums"] else ()):
+        for place, layer in enumerate(self.layout.layers if result["sums"] else ()):
             self._sums[place] += result["sums"][layer]
-        self._finite &= result["norms"].isfinite().all(dim=1)
-        scored = len(self._layout.scored)
+        self._finite_lines &= result["norms"].isfinite().all(dim=1)
+        scored = len(self.layout.scored)
         if numbers is None:
             self._norms, self._scores[:scored] = result["norms"], result["scores"]
         else:
@@ -61,10 +58,10 @@ class Plan:
 
     def finish(self, dtype: str) -> Recording:
         self.steps.clear()  # They refer to this plan, which would then wait for the collector.
-        return self._layout.recording(self._sums, self._norms, self._scores, self._finite, dtype)
+        return super().finish(dtype)
 
     def _follow(self, numbers: list[int], last_rows: list[int], work: Work) -> None:
-        layout, rows = self._layout, torch.tensor(last_rows)
+        layout, rows = self.layout, torch.tensor(last_rows)
         slots = torch.tensor([layout.lines[number].slot for number in numbers])
         sums = (layout.layers, layout.n_slots, rows[slots >= 0], slots[slots >= 0])
         self.steps.append((self, numbers, work | {"rows": rows, "sums": sums}))
@@ -74,13 +71,13 @@ class Plan:
 
     def _pass(self, ids: Int[torch.Tensor, "batch token"], spans: list[Span]) -> Work:
         """A pass that reads nothing yet."""
-        nothing, spelling = torch.empty(0, dtype=torch.long), self._layout.spelling
+        nothing, spelling = torch.empty(0, dtype=torch.long), self.layout.spelling
         return {
             "ids": ids,
             "patches": lay_out(spans).patches,
             "cache": None,
             "packing": None,
-            "site": self._layout.site,
+            "site": self.layout.site,
             "sums": ((), 0, nothing, nothing),
             "rows": nothing,
             "candidates": torch.tensor(spelling.tokens, dtype=torch.long),

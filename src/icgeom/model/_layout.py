@@ -1,18 +1,13 @@
-"""A request as the rows to run and read, and what is read as its recording. The same for both back ends."""
+"""A request as the rows to run and read. The same for both back ends."""
 
 import numpy as np
 import torch
-from einops import rearrange
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Int
 
-from icgeom._recordings import Probed, Recording
 from icgeom.model._interface import Probe, Request
 from icgeom.model._packing import Line
 from icgeom.model._patches import Text, local_edits
 from icgeom.model._spelling import Spelling
-from icgeom.model._validate import check_finite
-
-_OUTSIZED = 5.0  # Times the window's median norm.
 
 
 class Layout:
@@ -27,22 +22,22 @@ class Layout:
         self.request, self.prompt = request, Text.of(request.ids, request.edits)
         self.layers = tuple(range(n_layers)) if request.layers is None else request.layers
         self.spelling = Spelling(request.candidates, request.whole_vocabulary)
-        self._words = [start + np.flatnonzero(request.labels[start:end] >= 0) for start, end in request.windows]
-        words = np.concatenate([np.empty(0, dtype=np.int64), *self._words])
-        windows = np.repeat(np.arange(len(self._words)), [len(chosen) for chosen in self._words])
+        self.words = [start + np.flatnonzero(request.labels[start:end] >= 0) for start, end in request.windows]
+        words = np.concatenate([np.empty(0, dtype=np.int64), *self.words])
+        windows = np.repeat(np.arange(len(self.words)), [len(chosen) for chosen in self.words])
         self.rows = torch.from_numpy(request.positions[words])
         self.slots = torch.from_numpy(windows * request.n_classes + request.labels[words])
         sizes = [len(request.windows) * request.n_classes, *(cut.n_classes for cut in request.cuts)]
-        self._ends = np.cumsum(sizes).tolist()  # Of the windows' slots, and then of each cut's.
-        self.n_slots = self._ends[-1]
-        in_windows = np.bincount(self.slots.numpy(), minlength=self._ends[0])
+        self.ends = np.cumsum(sizes).tolist()  # Of the windows' slots, and then of each cut's.
+        self.n_slots = self.ends[-1]
+        in_windows = np.bincount(self.slots.numpy(), minlength=self.ends[0])
         self.counts = np.concatenate([in_windows, *(cut.counts for cut in request.cuts)])
         self.site = request.site if self.n_slots and self.layers else "resid_post"
 
         self.lines: list[Line] = []
         stems = self.spelling.stems
         places = [np.stack([self._after_words(stem) for stem in stems], axis=1)]
-        for cut, first_slot in zip(request.cuts, self._ends, strict=False):
+        for cut, first_slot in zip(request.cuts, self.ends, strict=False):
             labels = [-1] * len(cut.probes) if cut.labels is None else cut.labels.tolist()
             slots = [first_slot + label if label >= 0 else -1 for label in labels]
             after = [self._after_probe(cut.at, probe, slot) for probe, slot in zip(cut.probes, slots, strict=True)]
@@ -50,7 +45,7 @@ class Layout:
         # So far a place is a token of the prompt, or past them a line. Now it becomes a row of the scores.
         every, length = np.concatenate(places), len(request.ids)
         self.scored = np.unique(every[every < length])
-        self._places = np.where(every < length, np.searchsorted(self.scored, every), every - length + len(self.scored))
+        self.places = np.where(every < length, np.searchsorted(self.scored, every), every - length + len(self.scored))
 
     def _line(self, line: Line) -> int:
         self.lines.append(line)
@@ -75,41 +70,3 @@ class Layout:
         return [
             self._line(Line(at, probe.ids + stem, edits, len(probe.ids) - 1, -1 if stem else slot)) for stem in stems
         ]
-
-    def recording(
-        self,
-        sums: Float[torch.Tensor, "layer slot d"],
-        norms: Float[torch.Tensor, "every_layer token"],
-        scores: Float[torch.Tensor, "scored_then_line token"],
-        finite_lines: Bool[torch.Tensor, " every_layer"],
-        dtype: str,
-    ) -> Recording:
-        request, lengths, scores = self.request, norms.cpu().numpy(), scores.cpu()
-        finite = np.isfinite(lengths).all(axis=1) & finite_lines.cpu().numpy()
-        check_finite(finite, bool(scores.isfinite().all()), dtype)
-        ends = np.cumsum([len(request.positions), *(len(cut.probes) for cut in request.cuts)])[:-1]
-        probabilities, masses = (np.split(each, ends) for each in self.spelling.probabilities(scores[self._places]))
-        mass = [each if request.whole_vocabulary else None for each in masses]
-        cuts = []
-        for number, cut in enumerate(request.cuts, start=1):
-            own = sums[:, self._ends[number - 1] : self._ends[number]]
-            means = own / torch.tensor(cut.counts)[:, None].to(own)
-            cuts.append(Probed(means.cpu().numpy(), probabilities[number], mass[number]))
-        axes = {"window": len(request.windows), "label": request.n_classes}
-        windows = rearrange(sums[:, : self._ends[0]], "layer (window label) d -> window layer label d", **axes)
-        return Recording(
-            sums=windows.contiguous().cpu().numpy(),
-            counts=rearrange(self.counts[: self._ends[0]], "(window label) -> window label", **axes),
-            probabilities=probabilities[0],
-            outsized=self._outsized(lengths[list(self.layers)]),
-            mass=mass[0],
-            cuts=tuple(cuts),
-        )
-
-    def _outsized(self, lengths: Float[np.ndarray, "layer token"]) -> Int[np.ndarray, "window layer"]:
-        counts = np.zeros((len(self._words), len(self.layers)), dtype=np.int64)
-        for window, words in enumerate(self._words):
-            inside = lengths[:, self.request.positions[words]]
-            if inside.size:
-                counts[window] = (inside > _OUTSIZED * np.median(inside, axis=1, keepdims=True)).sum(axis=1)
-        return counts

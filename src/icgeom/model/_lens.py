@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from icgeom._errors import InputError
 from icgeom.model._info import not_causal
 from icgeom.model._packing import Limits
-from icgeom.model._tensors import cache_holding, first_tokens, past_in
+from icgeom.model._tensors import cache_holding, past_in
 
 Past = list[tuple[torch.Tensor, torch.Tensor]]  # Each layer's keys and values, batch first.
 # Not cuDNN's, which builds a plan for each new shape of pass.
@@ -22,10 +22,11 @@ _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBacke
 class Lens(ABC):
     """A TransformerLens model, with `weights` the module that owns its parameters."""
 
-    limits = Limits()
+    limits, can_fuse = Limits(), False
+    _token_axis: int  # Of cached keys and values.
 
     def __init__(self, model: Any, weights: torch.nn.Module) -> None:
-        self.model, self.weights, self.n_heads = model, weights, model.cfg.n_heads
+        self.model, self.weights, self.config, self.n_heads = model, weights, model.cfg, model.cfg.n_heads
 
     @abstractmethod
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
@@ -37,17 +38,14 @@ class Lens(ABC):
     @abstractmethod
     def _entries(self, cache: Any) -> Past: ...
 
-    @abstractmethod
-    def first_tokens(self, past: Past, count: int) -> Past: ...
+    def first_tokens(self, past: Past, count: int) -> Past:
+        span = self._token_axis, 0, count
+        return [(keys.narrow(*span), values.narrow(*span)) for keys, values in past]
 
     @property
     def blocks(self) -> list[torch.nn.Module]:
         """The blocks whose children compute, on the plain path and the fused one alike."""
         return [getattr(block, "original_component", block) for block in self.model.blocks]
-
-    @property
-    def config(self) -> Any:
-        return self.model.cfg
 
     @abstractmethod
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]: ...
@@ -66,10 +64,6 @@ class Lens(ABC):
     def stopping_before_logits(self) -> AbstractContextManager[object]:
         """Whatever `stop_at_layer=n_layers` needs in order to skip the unembedding."""
         return nullcontext()
-
-    @property
-    def can_fuse(self) -> bool:
-        return False
 
     def fused(self) -> AbstractContextManager[None]:
         """Inside, the blocks run transformers' own code with fused attention, and fire no inner hooks."""
@@ -94,10 +88,12 @@ def lens_for(model: Any) -> Lens:
 
 
 class _Bridge(Lens):
+    _token_axis = 2
+
     def __init__(self, bridge: Any) -> None:
         super().__init__(bridge, bridge.original_model)
-        self._config = bridge.original_model.config.get_text_config()
-        self.limits = Limits.of(self._config)
+        self.config = bridge.original_model.config.get_text_config()
+        self.limits, self.can_fuse = Limits.of(self.config), has_fused_attention(self.weights)
         self._inner_wrappers = [
             module
             for block in bridge.blocks
@@ -110,13 +106,6 @@ class _Bridge(Lens):
 
     def _entries(self, cache: Any) -> Past:
         return past_in(cache)
-
-    def first_tokens(self, past: Past, count: int) -> Past:
-        return first_tokens(past, count)
-
-    @property
-    def config(self) -> Any:
-        return self._config
 
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
         return {"past_key_values": cache, "use_cache": cache is not None, "output_attentions": False}
@@ -143,15 +132,11 @@ class _Bridge(Lens):
 
         return self.model.blocks[-1].register_forward_hook(stop)
 
-    @property
-    def can_fuse(self) -> bool:
-        return has_fused_attention(self.weights)
-
     @contextmanager
     def fused(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.enter_context(shadowed(self._config, "_attn_implementation_internal", "sdpa"))
-            stack.enter_context(shadowed(self._config, "_output_attentions", False))
+            stack.enter_context(shadowed(self.config, "_attn_implementation_internal", "sdpa"))
+            stack.enter_context(shadowed(self.config, "_output_attentions", False))
             stack.enter_context(sdpa_kernel(_KERNELS))
             for wrapper in self._inner_wrappers:
                 stack.enter_context(shadowed(wrapper, "forward", wrapper.original_component.__call__))
@@ -166,6 +151,8 @@ class _Bridge(Lens):
 
 
 class _Hooked(Lens):
+    _token_axis = 1
+
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache
 
@@ -180,9 +167,6 @@ class _Hooked(Lens):
 
     def _entries(self, cache: Any) -> Past:
         return [(entry.past_keys, entry.past_values) for entry in cache.entries]
-
-    def first_tokens(self, past: Past, count: int) -> Past:
-        return [(keys[:, :count], values[:, :count]) for keys, values in past]
 
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
         # Given no mask, it may hide tokens that look like padding.

@@ -17,22 +17,14 @@ from jaxtyping import Float, Float32
 from icgeom._errors import InputError
 from icgeom._recordings import Recording
 from icgeom.model import _validate
+from icgeom.model._backend import Backend
 from icgeom.model._batch import LastPrompt, record_batch
 from icgeom.model._devices import choose_device, device_notices, is_out_of_memory
 from icgeom.model._fast_dtype import load_in
-from icgeom.model._fast_paths import SiteCheck, verified_paths
+from icgeom.model._fast_paths import verified_paths
 from icgeom.model._fidelity import Outputs, in_float32, no_room, rounding_warning, trial_ids
 from icgeom.model._info import CHUNK, ModelInfo, describe_loaded, describe_source
-from icgeom.model._interface import (
-    AnyEdit,
-    Candidates,
-    Integers,
-    Probe,
-    Request,
-    as_edits,
-    as_token_ids,
-    probe_by_recording,
-)
+from icgeom.model._interface import AnyEdit, Integers, Request, as_edits, as_token_ids
 from icgeom.model._layout import Layout
 from icgeom.model._lens import Lens, lens_for
 from icgeom.model._loading import as_bridge, load_weights, merged_bridge
@@ -50,7 +42,7 @@ _GPU_BATCH = 8
 Result = TypeVar("Result")
 
 
-class Model:
+class Model(Backend):
     """Records and edits the residual stream of a `TransformerBridge` or a `HookedTransformer`.
 
     Layer L is the output of block L, before the final norm. A model that is handed in runs in
@@ -70,10 +62,6 @@ class Model:
     Raises:
         ValueError: The model is of another class, is not a causal language model, or would run as another model.
     """
-
-    info: ModelInfo
-    batch: int
-    notices: list[str]
 
     def __init__(self, model: Any, *, chunk: int | None = None, batch: int | None = None) -> None:
         _check_sizes(chunk, batch)
@@ -148,7 +136,7 @@ class Model:
         self.batch = batch or (1 if self.device == "cpu" else _GPU_BATCH)
         self._chunk_limit = chunk
         self._verified: Paths | None = None
-        self._sites, self._reference, self._rounding = SiteCheck(), reference, ""
+        self._reference, self._rounding = reference, ""
         self._paths()
 
     @property
@@ -160,15 +148,6 @@ class Model:
     def device(self) -> str:
         """Where the first weights are, such as "cpu" or "cuda:0"."""
         return str(self._runner.device)
-
-    @property
-    def owned(self) -> bool:
-        """Whether `load` made this model and no hook of yours is on it now.
-
-        Only then does `info.identity` say all that decides its numbers, so that stored results can be reused.
-        """
-        with self._turn:
-            return self._watch.ours and not self._watch.change()
 
     def __repr__(self) -> str:
         return f"Model({self.info.name!r}, device={self.device!r}, dtype={self.dtype!r})"
@@ -224,11 +203,6 @@ class Model:
                 recordings[number] = dataclasses.replace(recordings[number], head_scores=scores)
         return recordings
 
-    def _check(self, requests: Sequence[Request]) -> None:
-        for request in requests:
-            _validate.check_request(self.info, request)
-        self._sites.before(self, requests, self._record)
-
     def _record(self, requests: Sequence[Request]) -> list[Recording]:
         layouts = [Layout(request, self.info.n_layers) for request in requests]
         recordings: dict[int, Recording] = {}
@@ -248,24 +222,6 @@ class Model:
                     recordings.update(zip(numbers, done, strict=False))
                     del numbers[: len(done)]
         return [recordings[number] for number in range(len(requests))]
-
-    def probe(
-        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
-    ) -> Float32[np.ndarray, "probe candidate"]:
-        """Run one prefix, and each probe after it.
-
-        Args:
-            prefix_ids: Run as given, with no BOS added. It may be empty.
-            probes: The continuations, each with its own edits.
-            candidates: As in a `Request`.
-
-        Returns:
-            The probabilities of what follows each probe, renormalised over the candidates.
-
-        Raises:
-            ValueError: As `record`.
-        """
-        return probe_by_recording(self, prefix_ids, probes, candidates)
 
     def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
         """Find previous-token and induction heads.
@@ -341,10 +297,6 @@ class Model:
             finally:
                 if not self._watch.ours:  # Its owner may change it between calls.
                     self._last_prompt.forget()
-
-    def _notice(self, text: str) -> None:
-        if text not in self.notices:
-            self.notices.append(text)
 
     def _record_batch(self, waiting: Sequence[Layout]) -> list[Recording]:
         # The batch and the chunk are read here, since they halve between tries.

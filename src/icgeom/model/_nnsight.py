@@ -16,13 +16,14 @@ from jaxtyping import Float32
 from icgeom._errors import InputError
 from icgeom._recordings import Recording
 from icgeom.causal import HeadAblation, _affine
-from icgeom.model import _ndif, _packing, _remote, _tensors, _validate
+from icgeom.model import _ndif, _packing, _remote, _tensors
+from icgeom.model._backend import Backend
 from icgeom.model._devices import choose_device, choose_dtype, device_notices, is_out_of_memory
 from icgeom.model._fast_dtype import load_in
-from icgeom.model._fast_paths import SiteCheck, relative_difference, tolerance, trial_lines
+from icgeom.model._fast_paths import relative_difference, tolerance, trial_lines
 from icgeom.model._fidelity import plain_outputs, rounding_warning
 from icgeom.model._info import ModelInfo, describe_source
-from icgeom.model._interface import Candidates, Cut, Integers, Probe, Request, every_edit, probe_by_recording
+from icgeom.model._interface import Cut, Integers, Probe, Request, every_edit
 from icgeom.model._jobs import Plan, Sharing, jobs
 from icgeom.model._layout import Layout
 from icgeom.model._loading import load_weights
@@ -33,7 +34,6 @@ from icgeom.model._watch import Watch
 
 Remote = bool | Literal["local"]
 
-_TURN = threading.Lock()  # A trace is state of its model, and a rehearsal hides modules from the whole process.
 _REMOTE_BATCH = 8  # Every job waits in the server's queue, so a job carries several prompts.
 _ENTRIES = ("input_layernorm", "ln_1", "ln_attn", "self_attn.q_proj")  # The last is OLMo 2's, which has no such norm.
 _NO_HEADS = "needs the TransformerLens back end: nnsight has no common name for a head."
@@ -49,7 +49,7 @@ def require_nnsight(remote: Remote) -> None:
         _ndif.api_key()
 
 
-class NnsightModel:
+class NnsightModel(Backend):
     """Records and patches through nnsight. Only sums, norms and the candidates' logits come back.
 
     Make one with `load`.
@@ -60,6 +60,8 @@ class NnsightModel:
         notices: A sentence for each shortcut that is off, and for a dtype that the server overrules.
     """
 
+    _turn = threading.Lock()  # One for all models: a rehearsal hides modules from the whole process.
+
     def __init__(self, model: Any, info: ModelInfo, dtype: str, remote: Remote) -> None:
         self.info, self._asked_dtype = info, dtype
         self._dtype = None if remote is True else dtype
@@ -68,7 +70,7 @@ class NnsightModel:
         self.notices: list[str] = []
         self._rounding = ""
         self._model, self._remote = model, remote
-        self._anatomy, self._sites = _anatomy(model._module, info), SiteCheck()
+        self._anatomy = _anatomy(model._module, info)
         self._limits = _packing.Limits.of(model._module.config.get_text_config())
         self._watch = Watch(model._module, ours=False)
 
@@ -148,27 +150,14 @@ class NnsightModel:
         """Where the first weights are, such as "cpu", "cuda:0" or "NDIF"."""
         return "NDIF" if self._remote is True else str(next(self._model._module.parameters()).device)
 
-    @property
-    def owned(self) -> bool:
-        """Whether `load` made this model and no hook of yours is on it now. See `Model.owned`."""
-        with _TURN:
-            return self._watch.ours and not self._watch.change()
-
     def record(self, requests: Sequence[Request]) -> list[Recording]:
         """As `Model.record`, with the same arguments, result and errors. Heads cannot be ablated."""
         for request in requests:
-            _validate.check_request(self.info, request)
             ablates = any(isinstance(edit, HeadAblation) for edit in every_edit(request))
             if ablates or request.head_scores is not None or request.parts is not None:
                 raise InputError(f"Ablating, scoring or summing heads {_NO_HEADS}")
-        self._sites.before(self, requests, self._record)
+        self._check(requests)
         return self._record(requests)
-
-    def probe(
-        self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates
-    ) -> Float32[np.ndarray, "probe candidate"]:
-        """As `Model.probe`, with the same arguments, result and errors."""
-        return probe_by_recording(self, prefix_ids, probes, candidates)
 
     def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
         """Not available: raises an error that says so."""
@@ -187,7 +176,7 @@ class NnsightModel:
         return recordings
 
     def _sharing_now(self) -> Sharing:
-        with _TURN:
+        with self._turn:
             change = self._watch.change()
         if change:
             self._notice(f"The model {change}, so each probe runs its whole prompt.")
@@ -220,7 +209,7 @@ class NnsightModel:
         return "none"
 
     def _run(self, passes: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        with _TURN:
+        with self._turn:
             results = self._client.run(self._anatomy, passes) if self._remote is True else self._run_here(passes)
         found = results[0]["dtype"]
         if self._remote is True and self._dtype not in (None, found):
@@ -229,10 +218,6 @@ class NnsightModel:
         if self._asked_dtype not in ("auto", found):
             self._notice(f"{self.info.name} runs in {found}, not in {self._asked_dtype}.")
         return results
-
-    def _notice(self, text: str) -> None:
-        if text not in self.notices:
-            self.notices.append(text)
 
     def _run_here(self, passes: list[dict[str, Any]]) -> list[dict[str, Any]]:
         try:

@@ -17,6 +17,7 @@ from icgeom.model._lens import Lens, no_heads
 from icgeom.model._parts import PartSums
 from icgeom.model._patches import Interventions, Text, lay_out
 from icgeom.model._sites import writers_in
+from icgeom.model._spelling import Spelling
 from icgeom.model._tensors import after_attention, chosen_scores, first_of, patched, with_first
 from icgeom.model._watch import modules_in
 
@@ -265,6 +266,9 @@ class Runner:
         unembedding, bias = model.W_U, model.b_U
         normed = model.ln_final(final[None])[0].to(unembedding.device, torch.float32)
         return self.lens.transform_logits(normed @ unembedding[:, chosen].float() + bias[chosen].to(normed))
+
+    def scores(self, final: Float[torch.Tensor, "n d"], spelling: Spelling) -> Float[torch.Tensor, "n token"]:
+        return self.logits(final, spelling.tokens, spelling.normalised)
 
     def _all_logits(self, final: Float[torch.Tensor, "n d"]) -> Float[torch.Tensor, "n vocabulary"]:
         model = self.lens.model

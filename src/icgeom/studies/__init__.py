@@ -74,8 +74,11 @@ class Study(Protocol):
     def interventions(self, lab: Lab) -> None:
         """Ask `lab` for work that depends on what has been measured, such as requests with edits."""
 
-    def left_out(self, task: Measurements) -> str | None:
-        """Why the study does not apply to `task`, if so. A warning then names it, in place of its results."""
+    def left_out(self, task: Measurements) -> str | bool | None:
+        """Why the study does not apply to `task`, if so. A warning then names it, in place of its results.
+
+        `True` leaves it out with no warning, as when its option is off.
+        """
 
     def numbers(self, task: Measurements) -> Mapping[str, Any]:
         """Entries of `task` for the summary and a sweep's table. An `Estimate` under `x` adds `x_interval`."""

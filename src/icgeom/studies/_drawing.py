@@ -14,11 +14,6 @@ GREY = "#777777"
 _SPACED = 5
 
 
-def small_grid(rows: int, columns: int, top: int = 36, gap: int = 62) -> Canvas:
-    spare = max(0, 3 - columns) * 110  # room for the title
-    return Canvas(rows, columns, size=(200, 200), gap=(12, gap), left=48 + spare, right=14 + spare, top=top, bottom=26)
-
-
 def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate]) -> None:
     """Side by side, each with its interval."""
     panel.axes(y=measure).categories("x", list(estimates))
@@ -39,7 +34,9 @@ def spaced(count: int, including: int) -> list[int]:
 def layer_grid(task: Measurements, rows: Mapping[str, tuple[Callable[[int], View], Sequence[str]]]) -> Canvas:
     """A few layers side by side. Each named row has a function from a layer's index to its view, and its words."""
     layers = spaced(len(task.entry.layers), task.layer_index)
-    canvas = small_grid(len(rows), len(layers), gap=46)
+    spare = max(0, 3 - len(layers)) * 110  # Room for the title.
+    margins = {"left": 48 + spare, "right": 14 + spare, "top": 36, "bottom": 26}
+    canvas = Canvas(len(rows), len(layers), size=(200, 200), gap=(12, 46), **margins)
     for row, (name, (view_at, words)) in enumerate(rows.items()):
         for column, layer in enumerate(layers):
             title = f"layer {task.entry.layers[layer]}" if row == 0 else ""

@@ -20,7 +20,6 @@ class Gain:
     text: str  # The claim, with {} for the task.
     effect: str  # What teaching does if the claim holds.
     otherwise: str
-    applies: Callable[[Measurements], bool]
     by_layer: Callable[[Measurements, str], Float[np.ndarray, "sample layer"]]  # The measure of a condition.
     draw: Callable[..., tuple[str, str]]  # Fills all panels but the last, and gives a title and a caption.
     bar = staticmethod(lambda graph: MARGIN)
@@ -34,15 +33,11 @@ class Gain:
         return Shares(own, control, np.ones(len(own)))
 
     def numbers(self, task: Measurements) -> dict[str, Any]:
-        if not self.applies(task):
-            return {}
         found, rivals = task.once(self.shares), {name: each.mean() for name, each in task.once(self.rivals).items()}
         scores = {self.key: found.task, f"control_{self.key}": found.control, "gain": found.gain}
         return {self.name: scores | ({"rivals": rivals} if rivals else {})}
 
     def claims(self, task: Measurements) -> Iterator[Claim]:
-        if not self.applies(task):
-            return
         found, text = task.once(self.shares), self.text.format(task.title)
         rule = Requirement(f"gain in {self.measure}", found.gain, self.bar(task.graph), self.otherwise)
         control = ADDED_TO.format(self.measure), found.control.value
@@ -59,7 +54,7 @@ class Gain:
             )
 
     def figures(self, task: Measurements) -> Figures:
-        return {self.name: self.chart} if self.applies(task) else {}
+        return {self.name: self.chart}
 
     def chart(self, task: Measurements) -> Chart:
         found, canvas = task.once(self.shares), Canvas(*self.panels, size=(330, 330), gap=(62, 50), left=20, bottom=95)

@@ -47,11 +47,10 @@ class Belief(Gain):
         "reservoir": "An untrained recurrent net that reads the same words.",
     }
 
-    def left_out(self, task: Measurements) -> str | None:
-        return None if task.emissions is None or shares_words(task) else "each word tells its node"
-
-    def applies(self, task: Measurements) -> bool:
-        return task.emissions is not None and "stretches" in task.notes
+    def left_out(self, task: Measurements) -> str | bool:
+        return task.emissions is None or (
+            "stretches" not in task.notes if shares_words(task) else "each word tells its node"
+        )
 
     def by_layer(self, task: Measurements, condition: str) -> Float[np.ndarray, "sample layer"]:
         return _r2(task, _activations(task, condition))

@@ -17,12 +17,9 @@ class Merges(Gain):
     effect, measure = "bring the words of a node together", "fraction of variance between nodes"
     otherwise = "a node's words lie about as far apart as after shuffled words"
 
-    def left_out(self, task: Measurements) -> str | None:
+    def left_out(self, task: Measurements) -> str | bool:
         is_off = task.emissions is not None and not task.conditions["task"].crossed
-        return shares_words(task) or ("`context_alone` is off" if is_off else None)
-
-    def applies(self, task: Measurements) -> bool:
-        return task.emissions is not None and task.n_words > task.graph.n_nodes
+        return shares_words(task) or ("`context_alone` is off" if is_off else task.n_words <= task.graph.n_nodes)
 
     def by_layer(self, task: Measurements, condition: str) -> Float[np.ndarray, "sample layer"]:
         """As a product of the two cuts, so that their noise cancels."""

@@ -19,6 +19,7 @@ left_out = has_no_shape
 
 _LEAST_KEPT = 0.6
 _PROMPTS_TRIED = 4
+_ADDS_LITTLE = "teaching adds little or nothing to the graph's shape"
 
 
 def shares_of(task: Measurements) -> Shares:
@@ -27,7 +28,7 @@ def shares_of(task: Measurements) -> Shares:
 
 def _above_the_bar(task: Measurements, shares: Shares, measure: str = "gain") -> Requirement:
     bar, lowest = geometry.gain_bar(task.graph), replace(shares, given_layers=chosen_earlier(-shares.gains_by_layer))
-    otherwise, fall = "teaching adds little or nothing to the graph's shape", number(-lowest.gain.value)
+    otherwise, fall = _ADDS_LITTLE, number(-lowest.gain.value)
     if not shares.gain.low > bar and lowest.gain.high < 0 and lowest.gain.value < -bar:
         otherwise = f"teaching moves the words another way than into the shape, whose share falls by up to {fall}"
     return Requirement(measure, shares.gain, bar, otherwise)
@@ -49,16 +50,12 @@ def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Sh
     return claim if task.judged == "task" else replace(claim, more_samples="raise `random_orders`")
 
 
-def chosen_in_any_eigenspace(gains: Float[np.ndarray, "sample layer eigenspace"]) -> tuple[np.ndarray, ...]:
-    """Each sample's layer and eigenspace."""
-    return np.unravel_index(chosen_earlier(gains.reshape(len(gains), -1)), gains.shape[1:])
-
-
 def hop_profiles(task: Measurements) -> Float[np.ndarray, "sample hop"]:
     """Against a prior, at the layers where teaching does most, in whichever eigenspace."""
     rows, layers = [], task.held_out_layers()
     if task.judged != "task":
-        layers, _ = chosen_in_any_eigenspace(task.shares(task.judged, by_eigenspace=True).gains_by_layer)
+        gains = task.shares(task.judged, by_eigenspace=True).gains_by_layer
+        layers = chosen_earlier(gains.reshape(len(gains), -1)) // gains.shape[-1]
     for sample, layer in enumerate(layers):
         (own, halves), (control, _) = (
             task.pool(name).totals(sample, -1, slice(layer, layer + 1)).points
@@ -119,6 +116,7 @@ def findings(task: Measurements) -> Iterator[str]:
         yield (
             f"On {task.title}, the prompt {outcome} the activations {what}. That shape's share of the variance is "
             f"{share}, against {number(claim.control)} with shuffled words, a gain of {claim.value}."
+            + (f" Here, {otherwise}." if (otherwise := claim.requirements[0].otherwise) != _ADDS_LITTLE else "")
         )
 
 

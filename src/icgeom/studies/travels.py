@@ -69,8 +69,8 @@ class Travels(Gain):
                 requests.append(after_prompt(task, condition, index, cuts, task.layers))
             lab.record(f"sentences {name}", requests)
 
-    def applies(self, task: Measurements) -> bool:
-        return f"sentences {task.judged}" in task.entry.recordings
+    def left_out(self, task: Measurements) -> bool:
+        return f"sentences {task.judged}" not in task.entry.recordings
 
     def by_layer(self, task: Measurements, condition: str) -> Float[np.ndarray, "sample layer"]:
         return geometry.share(_means(task, condition), task.graph, halves=True, strict=False)

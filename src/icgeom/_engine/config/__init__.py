@@ -3,16 +3,3 @@
 from icgeom._engine.config.loading import Source, config_and_folder, parse_override
 from icgeom._engine.config.options import Config, ModelOptions, SweepModel, TaskOptions, config_schema, sampler_name
 from icgeom._engine.config.template import commented_config
-
-__all__ = [
-    "Config",
-    "ModelOptions",
-    "Source",
-    "SweepModel",
-    "TaskOptions",
-    "commented_config",
-    "config_and_folder",
-    "config_schema",
-    "parse_override",
-    "sampler_name",
-]

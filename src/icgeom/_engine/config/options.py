@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, get_args
 
+import networkx as nx
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -22,7 +23,6 @@ from pydantic import (
 from icgeom._errors import InputError
 from icgeom._word_sets import LABELS, UNRELATED
 from icgeom.graphs import Graph
-from icgeom.graphs._sources import NetworkxGraph
 from icgeom.samplers import BUILT_IN, Sampler, Walk
 
 MAX_PROMPTS = 100_000
@@ -84,7 +84,7 @@ class ModelOptions(Options):
 
 
 GraphSource = Annotated[
-    str | InstanceOf[Graph] | InstanceOf[NetworkxGraph],
+    str | InstanceOf[Graph] | InstanceOf[nx.Graph],
     PlainSerializer(lambda graph: graph if isinstance(graph, str) else graph.name or "graph"),
 ]
 

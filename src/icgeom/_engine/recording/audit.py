@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from icgeom import dull
+from icgeom._engine.recording.engines import Engine
 from icgeom._engine.recording.units import Job, Reading
 from icgeom._engine.tasks import Task
 from icgeom._engine.tasks.formats import Piece
@@ -45,8 +46,8 @@ def for_dull_models(task: Task) -> Task:
     )
 
 
-class DullEngine:
-    dtype, backend, device, notices, ignored, is_owned = "float32", "dull", "cpu", (), (), True
+class DullEngine(Engine):
+    dtype, backend, device = "float32", "dull", "cpu"
 
     def __init__(self, model: dull.DullModel, info: ModelInfo) -> None:
         self._model, self.info = model, replace(info, name=model.__name__)

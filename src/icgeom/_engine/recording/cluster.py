@@ -13,11 +13,10 @@ import xarray as xr
 
 from icgeom import __version__
 from icgeom._engine.config import ModelOptions
-from icgeom._engine.recording.engines import Announcer, Say, describe_model, dtype_here, ignored_by_backend, load_model
-from icgeom._engine.recording.units import METHOD, Job, Unit
+from icgeom._engine.recording.engines import RealEngine, Say, dtype_here, load_model
+from icgeom._engine.recording.units import METHOD, Job, Unit, run_units
 from icgeom._errors import InputError
-from icgeom.model import ModelInfo
-from icgeom.model._interface import Backend
+from icgeom.model._backend import Backend
 from icgeom.model._sources import local_folder
 
 _CONNECT_SECONDS = 10
@@ -53,7 +52,7 @@ def _work(options: ModelOptions, revision: str, method: int, unit: Unit) -> tupl
         raise InputError(f"A worker has icgeom {__version__}, which measures differently. Install the client's.")
     with _turn:
         model = _model(options, revision)
-        return unit.run(model), model.device, list(model.notices)
+        return run_units(model, [unit])[0], model.device, list(model.notices)
 
 
 @contextmanager
@@ -73,23 +72,13 @@ def connect(address: str) -> Iterator[Any]:
         yield client
 
 
-class ClusterEngine:
-    label, is_owned = None, True
-
+class ClusterEngine(RealEngine):
     def __init__(self, options: ModelOptions, client: Any, say: Say) -> None:
-        self._options, self._client = options, client
-        self._say, self._announce = say, Announcer(say)
-        self.device, self._paused = "", set[str]()
-        self.backend: str = options.backend
-        self.notices: list[str] = []
-        self.ignored = ignored_by_backend(options)
+        super().__init__(options, say)
+        self._client = client
 
     @cached_property
-    def info(self) -> ModelInfo:
-        return describe_model(self._options)
-
-    @cached_property
-    def dtype(self) -> str:
+    def dtype(self) -> str:  # type: ignore[override]
         # "auto" depends on the workers' hardware, not the client's. One answer then binds them all.
         (answer,) = self._finished([self._client.submit(_dtype, self._options, self.info.revision, pure=False)])
         return answer.result()
@@ -106,9 +95,8 @@ class ClusterEngine:
             with suppress(TimeoutError), self._client.as_current():
                 return wait(futures, timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED").done
             statuses = self._client.run_on_scheduler(states)
-            for worker in {worker for worker, status in statuses if status == "paused"} - self._paused:
-                self._paused.add(worker)
-                self._say(
+            for worker in (worker for worker, status in statuses if status == "paused"):
+                self._say_once(
                     f"Dask has paused the worker {worker}, which is near its memory limit. "
                     "Start it again with more memory, or with `--memory-limit 0`."
                 )
@@ -139,8 +127,8 @@ class ClusterEngine:
                 for future in self._finished(list(running)):
                     arrays, device, notices = future.result()
                     self.device = f"Dask workers ({device})"
-                    self._announce(options.name, self.device, self.dtype, notices)
-                    self.notices = list(dict.fromkeys(self.notices + notices))
+                    self.notices = list(dict.fromkeys([*self.notices, *notices]))
+                    self._announce()
                     yield running.pop(future), arrays
         finally:
             self._client.cancel(list(running))

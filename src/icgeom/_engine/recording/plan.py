@@ -1,12 +1,14 @@
 """The work that is still to be done."""
 
+import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+
+import numpy as np
 
 from icgeom._engine.config import sampler_name
-from icgeom._engine.recording.units import Job, Unit, reading, request_content, unit_key
+from icgeom._engine.recording.units import METHOD, Job, Unit, reading
 from icgeom._engine.store import ConditionEntry, GraphEntry, RuleEntry, TaskEntry
 from icgeom._engine.tasks import Condition, Task, chance
 from icgeom._errors import InputError
@@ -26,17 +28,18 @@ class Plan:
         jobs, self.jobs = list(self.jobs.values()), {}
         self._complete(jobs)
 
-    def add(self, label: str, make: Callable[[], Any]) -> str:
+    def add(self, label: str, make: Callable[[], Unit], content: Iterable[object] = ()) -> str:
+        """The key of the unit, which its own content decides unless another is given."""
         unit = make()
-        if isinstance(unit, Unit) and len(unit.request.ids) > self._context:
+        if len(unit.request.ids) > self._context:
             raise InputError(
                 f"A prompt of {label} takes {len(unit.request.ids):,} tokens, and the model's context "
                 f"is {self._context:,}. Lower `length`."
             )
-        return self._add_keyed(label, make, type(unit).__name__, unit.content())
-
-    def _add_keyed(self, label: str, make: Callable[[], Unit], kind: str, content: Iterable[object]) -> str:
-        key = unit_key(self._model_key, kind, content)
+        digest = hashlib.sha256(f"{METHOD}|{self._model_key}|{type(unit).__name__}".encode())
+        for part in content or unit.content():
+            digest.update(f"|{np.asarray(part).tolist()}".encode())
+        key = digest.hexdigest()[:32]
         self.jobs.setdefault(key, Job(key, make, label))
         return key
 
@@ -47,8 +50,8 @@ class Plan:
         if edits_key is None:
             return self.add(label, partial(Unit, request))
         cuts = [Cut(cut.at, [Probe(probe.ids) for probe in cut.probes], cut.labels) for cut in request.cuts]
-        unedited = request_content(replace(request, edits=(), cuts=tuple(cuts)))
-        return self._add_keyed(label, partial(Unit, request), "Unit", (edits_key, *unedited))
+        unedited = Unit(replace(request, edits=(), cuts=tuple(cuts)))
+        return self.add(label, partial(Unit, request), (edits_key, *unedited.content()))
 
     def request(self, task: Task, condition: Condition, index: int) -> Request:
         return reading(task, condition, index).request

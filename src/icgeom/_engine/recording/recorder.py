@@ -23,7 +23,7 @@ from icgeom._engine.recording.plan import Plan, plan_task
 from icgeom._engine.recording.progress import Progress
 from icgeom._engine.recording.units import Job
 from icgeom._engine.store import Manifest, ModelEntry, RunFolder, TaskEntry
-from icgeom._engine.tasks import Task
+from icgeom._engine.tasks import Task, resolve_task
 from icgeom._errors import DamagedUnit
 from icgeom.analysis import Measurements
 from icgeom.model._devices import choose_device
@@ -40,6 +40,10 @@ def check_backend(config: Config, studies: Studies, runs_here: bool = True) -> N
     studies.listed("check_config", config)
     if runs_here and backend != "transformer-lens":
         require_nnsight(backend == "ndif")
+
+
+def tasks_of(config: Config, studies: Studies, engine: Engine) -> list[Task]:
+    return [resolve_task(name, options, config.seed, engine.info, studies) for name, options in config.tasks.items()]
 
 
 def check_folder(folder: RunFolder, tasks: Sequence[Task], studies: Studies) -> None:

@@ -56,8 +56,9 @@ def models_of(config: Config) -> dict[str, ModelOptions]:
     }
 
 
-def resolve_variants(variants: Variants, studies: Studies, engine: Engine) -> list[Task]:
-    return [resolve_task(name, options, each.seed, engine.info, studies) for name, (each, options) in variants.items()]
+def swept_tasks(config: Config, studies: Studies, engine: Engine) -> list[Task]:
+    variants = variants_of(config).items()
+    return [resolve_task(name, options, each.seed, engine.info, studies) for name, (each, options) in variants]
 
 
 def record_sweep(
@@ -115,7 +116,7 @@ def _still_current(folder: SweepFolder, config: Config, variants: dict[str, Vari
 
 
 def _record_model(folder: RunFolder, config: Config, studies: Studies, engine: Engine, progress: Progress) -> str:
-    tasks = resolve_variants(variants_of(config), studies, engine)
+    tasks = swept_tasks(config, studies, engine)
     check_folder(folder, tasks, studies)
     with hold(folder.path):
         record(folder, config, tasks, studies, engine, progress)

@@ -1,8 +1,7 @@
 """Units of work: small values that a model turns into labelled arrays."""
 
-import hashlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,17 +15,11 @@ from icgeom._engine.tasks import Condition, Prompt, Task
 from icgeom._engine.tasks.emissions import Emissions
 from icgeom._engine.tasks.lengths import halves_of
 from icgeom.model import Cut, Probe, Recording, Request
-from icgeom.model._interface import Backend
+from icgeom.model._backend import Backend
 
 # Raise this whenever the same unit would give other numbers, so that older files are not reused.
 METHOD = 2
 _MOST_SHARED = 64
-
-
-def request_content(request: Request) -> Iterator[object]:
-    yield from (request.ids, request.positions, request.labels, request.n_classes, request.windows)
-    yield from (request.candidates, request.layers or (), [edit.fingerprint for edit in request.edits])
-    yield from filter(None, [request.additions])
 
 
 @dataclass(frozen=True)
@@ -36,13 +29,13 @@ class Unit:
     request: Request
 
     def content(self) -> Iterator[object]:
-        return request_content(self.request)
+        request = self.request
+        yield from (request.ids, request.positions, request.labels, request.n_classes, request.windows)
+        yield from (request.candidates, request.layers or (), [edit.fingerprint for edit in request.edits])
+        yield from filter(None, [request.additions])
 
     def labelled(self, recording: Recording) -> xr.Dataset:
         return recording_arrays(recording)
-
-    def run(self, model: Backend) -> xr.Dataset:
-        return run_units(model, [self])[0]
 
 
 @dataclass(frozen=True)
@@ -58,7 +51,7 @@ class Reading(Unit):
 
     def content(self) -> Iterator[object]:
         yield self.nodes
-        yield from request_content(self.request)
+        yield from super().content()
         # Units of format 2 lack the crossed probes' predictions, and so must not be taken for these.
         yield from self.first_words
         if self.emissions is not None:
@@ -110,13 +103,6 @@ class Job:
     key: str
     make: Callable[[], Unit]
     label: str
-
-
-def unit_key(model_key: str, kind: str, content: Iterable[object]) -> str:
-    digest = hashlib.sha256(f"{METHOD}|{model_key}|{kind}".encode())
-    for part in content:
-        digest.update(f"|{np.asarray(part).tolist()}".encode())
-    return digest.hexdigest()[:32]
 
 
 def run_units(model: Backend, units: Sequence[Unit]) -> list[xr.Dataset]:

@@ -4,24 +4,3 @@ from icgeom._engine.store.files import json_text, netcdf_bytes, plain, write_ato
 from icgeom._engine.store.folder import RunFolder, hold
 from icgeom._engine.store.manifest import FORMAT, ConditionEntry, GraphEntry, Manifest, ModelEntry, RuleEntry, TaskEntry
 from icgeom._engine.store.sweep import SweepFolder, SweepRecord, SweptModel, Variant, folder_name
-
-__all__ = [
-    "FORMAT",
-    "ConditionEntry",
-    "GraphEntry",
-    "Manifest",
-    "ModelEntry",
-    "RuleEntry",
-    "RunFolder",
-    "SweepFolder",
-    "SweepRecord",
-    "SweptModel",
-    "TaskEntry",
-    "Variant",
-    "folder_name",
-    "hold",
-    "json_text",
-    "netcdf_bytes",
-    "plain",
-    "write_atomically",
-]

@@ -4,17 +4,3 @@ from icgeom._engine.tasks.prompts import Condition, Prompt, Role, Task, Window, 
 from icgeom._engine.tasks.resolving import resolve_task
 from icgeom._engine.tasks.sampling import averaged_words, chance, stated_transitions
 from icgeom._engine.tasks.words import has_unrelated_words
-
-__all__ = [
-    "Condition",
-    "Prompt",
-    "Role",
-    "Task",
-    "Window",
-    "averaged_words",
-    "chance",
-    "has_unrelated_words",
-    "overrides",
-    "resolve_task",
-    "stated_transitions",
-]

@@ -13,7 +13,7 @@ from icgeom.studies._common import EARLIEST, UNIT_RANGE, number
 from icgeom.studies._drawing import Figures
 from icgeom.studies._fresh_text import after_text
 from icgeom.studies.priors import _charts, _imprint, _planes
-from icgeom.studies.priors._claims import claims
+from icgeom.studies.priors._claims import claims as claims
 from icgeom.studies.priors._measures import (
     irregular_orders,
     order_label,
@@ -23,8 +23,6 @@ from icgeom.studies.priors._measures import (
     taught_orders,
 )
 from icgeom.studies.priors._orders import irregular_rings
-
-__all__ = ["claims"]
 
 # Read with no task, each word ends these sentences (Figure 8).
 NEUTRAL_SENTENCES = ("The word is", "She wrote down", "I was thinking about", "Here is one more:")
@@ -134,7 +132,7 @@ def findings(task: Measurements) -> Iterator[str]:
             outcome = {"holds": "leaves a", "fails": "leaves no"}.get(claim.verdict, "is not shown to leave a")
             yield (
                 f"On {task.title}, teaching a random order {outcome} trace in the activations. Eigenspace "
-                f"{_imprint.imprint_of(task).eigenspace} of that order gains {claim.value} over shuffled words, and "
+                f"{_imprint.imprint_of(task)[1]} of that order gains {claim.value} over shuffled words, and "
                 f"the order's own shape gains {number(task.shares(task.judged).gain.value)}."
             )
     if task.prior:

@@ -7,7 +7,7 @@ import numpy as np
 from icgeom.analysis import Estimate, Measurements, View, plane_label
 from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.studies._common import UNIT_RANGE, number
-from icgeom.studies._drawing import BLUE, GREY, layer_grid, small_grid, spaced
+from icgeom.studies._drawing import BLUE, GREY, layer_grid
 from icgeom.studies.priors._measures import (
     first_eigenspace_share,
     irregular_orders,
@@ -48,11 +48,7 @@ def no_task_chart(task: Measurements) -> Chart:
     assert task.prior is not None
     grams = no_task_grams(task)
     view = View.of(grams, task.prior, (1, 2))
-    layers = spaced(len(task.entry.layers), task.layer_index)
-    canvas = small_grid(1, len(layers))
-    for column, layer in enumerate(layers):
-        one = View.of(grams[layer], task.prior, (1, 2))
-        draw_view(canvas, 0, column, f"layer {task.entry.layers[layer]}", one, task.words())
+    canvas = layer_grid(task, {"no task": (lambda layer: View.of(grams[layer], view.graph, (1, 2)), task.words())})
     caption = (
         f"Each word read at the end of {len(task.entry.recordings['no task'])} neutral sentences, averaged. The "
         f"prior's ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, {task.layer}."

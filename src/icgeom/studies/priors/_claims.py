@@ -5,7 +5,7 @@ import numpy as np
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label
 from icgeom.studies._common import FIT_BAR, MARGIN, SHUFFLED, above, appears, claim_of, early, number
 from icgeom.studies.priors import _imprint
-from icgeom.studies.priors._measures import Contrast, irregular_contrasts, irregular_orders, prior_fits
+from icgeom.studies.priors._measures import irregular_contrasts, irregular_orders, prior_fits
 
 _FIT_MARGIN, _SHARE_MARGIN = 0.1, 0.02
 
@@ -40,16 +40,16 @@ def _only_the_prior(task: Measurements) -> str:
 
 def _ring_beside_prior(task: Measurements) -> Claim:
     contrasts = irregular_contrasts(task)
-    fit, share = contrasts or (Contrast(*np.full((3, 1), np.nan)),) * 2
+    (fit, control_fit, _), (taught, shuffled, other) = np.full((2, 3, 1), np.nan) if contrasts is None else contrasts
     text = f"On {task.title}, teaching puts a new order into {plane_label(task.components)}"
     untaught = "an order's shape is about as strong, or stronger, when that order is not taught"
     rules = (
-        appears(fit.taught, "fit of irregular orders", _only_the_prior(task)),
-        above("gain of irregular orders", share.taught - share.shuffled, _SHARE_MARGIN, untaught),
-        above("share that they lose when others are taught", share.taught - share.other, _SHARE_MARGIN, untaught),
+        appears(fit, "fit of irregular orders", _only_the_prior(task)),
+        above("gain of irregular orders", taught - shuffled, _SHARE_MARGIN, untaught),
+        above("share that they lose when others are taught", taught - other, _SHARE_MARGIN, untaught),
     )
-    obstacle = None if contrasts else "it takes an irregular order and one more: set `irregular_orders`"
-    control = SHUFFLED, fit.shuffled[0]
+    obstacle = None if contrasts is not None else "it takes an irregular order and one more: set `irregular_orders`"
+    control = SHUFFLED, control_fit[0]
     return claim_of("taught_plane", text, rules, control, figure="orders", n_samples=task.n_samples, obstacle=obstacle)
 
 

@@ -1,7 +1,6 @@
 """What each taught order does to words that have a shape already."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -75,16 +74,7 @@ def spectrum(task: Measurements, sought: str, taught: str) -> Float[np.ndarray, 
     return task.held_out(variance, taught, layers=task.held_out_layers(sought))
 
 
-@dataclass(frozen=True)
-class Contrast:
-    """A measure of an order when it is taught, when nothing is, and when other orders are."""
-
-    taught: Replicates
-    shuffled: Replicates
-    other: Replicates
-
-
-def irregular_contrasts(task: Measurements) -> tuple[Contrast, Contrast] | None:
+def irregular_contrasts(task: Measurements) -> Float[np.ndarray, "fit_or_share case replicate"] | None:
     """The fit, and the first eigenspace's share of the variance, averaged over the irregular orders."""
     orders = taught_orders(task)
     if not irregular_orders(task) or len(orders) < 2:
@@ -96,7 +86,7 @@ def irregular_contrasts(task: Measurements) -> tuple[Contrast, Contrast] | None:
             by_order = {name: measure(name, layers=layers) for name in (*orders, "control")}
             others = np.mean([by_order[name] for name in orders if name != sought], axis=0)
             rows.append([by_order[sought], by_order["control"], others])
-    return Contrast(*np.mean(rows[0::2], axis=0)), Contrast(*np.mean(rows[1::2], axis=0))
+    return np.mean([rows[0::2], rows[1::2]], axis=1)
 
 
 def prior_fits(task: Measurements, condition: str = "task") -> Replicates:

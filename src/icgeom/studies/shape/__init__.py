@@ -8,7 +8,8 @@ from icgeom.analysis import Measurements
 from icgeom.studies._common import has_no_shape
 from icgeom.studies._drawing import Figures
 from icgeom.studies.shape import _charts
-from icgeom.studies.shape._claims import best_layer_p_value, claims, share_of_draws
+from icgeom.studies.shape._claims import best_layer_p_value, share_of_draws
+from icgeom.studies.shape._claims import claims as claims
 
 report_rank = 7  # The first screen has its picture already.
 left_out = has_no_shape
@@ -32,6 +33,3 @@ def figures(task: Measurements) -> Figures:
 
 def paper_figures(task: Measurements) -> Mapping[str, int]:
     return {} if task.overrides_prior or task.emissions is not None else _PAPER_FIGURES.get(task.family or "", {})
-
-
-__all__ = ["claims", "figures", "numbers", "paper_figures"]

@@ -91,9 +91,11 @@ def _crossings(task: Measurements) -> dict[str, Estimate | None]:
     return {name: track.crossing(task.notes["switch"]["at"], task.entry.seed) for name, track in _tracks(task).items()}
 
 
+def left_out(task: Measurements) -> bool:
+    return "switch" not in task.notes
+
+
 def numbers(task: Measurements) -> dict[str, Any]:
-    if "switch" not in task.notes:
-        return {}
     found = {"at": task.notes["switch"]["at"], "graph": task.notes["switch"]["graph"]["name"]}
     for name, track in _tracks(task).items():
         found[name] = {"crosses_after": task.once(_crossings)[name]}
@@ -103,8 +105,6 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 
 def claims(task: Measurements) -> Iterator[Claim]:
-    if "switch" not in task.notes:
-        return
     measure = "probability of the new graph's steps"
     if task.conditions["switch"].crossed_predictions:
         measure += " from context alone"
@@ -137,7 +137,7 @@ def _overtakes(crossing: Estimate | None) -> str:
 
 
 def findings(task: Measurements) -> Iterator[str]:
-    for name, track in _tracks(task).items() if "switch" in task.notes else ():
+    for name, track in _tracks(task).items():
         old, new = (number(Estimate.of(each).value) for each in track.level(track.end).T)
         yield (
             f"Measured by {name}, the graph that replaces {task.title} {_overtakes(task.once(_crossings)[name])}. It "
@@ -146,7 +146,7 @@ def findings(task: Measurements) -> Iterator[str]:
 
 
 def figures(task: Measurements) -> Figures:
-    return {"switch": switch_chart} if "switch" in task.notes else {}
+    return {"switch": switch_chart}
 
 
 def switch_chart(task: Measurements) -> Chart:

@@ -30,9 +30,9 @@ class Track:
     def level(self, points: slice, shuffled: bool = False) -> Float[np.ndarray, "sample graph"]:
         return (self.shuffled if shuffled else self.own)[..., points].mean(axis=-1)
 
-    def lead(self, points: slice, shuffled: bool = False) -> Estimate:
+    def lead(self, points: slice) -> Estimate:
         """Of the new graph over the old."""
-        return Estimate.of(np.diff(self.level(points, shuffled))[:, 0])
+        return Estimate.of(np.diff(self.level(points))[:, 0])
 
     def crossing(self, at: int, seed: int) -> Estimate | None:
         """Words after the switch. None unless the old graph is shown to lead before it, and the new one at the end."""

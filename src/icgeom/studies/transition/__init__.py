@@ -15,8 +15,8 @@ from icgeom.studies.transition._fitting import Transition, find_transition, grow
 terms = {"energy": "The squared distance between neighbours, relative to that between any two words (Dirichlet)."}
 
 
-def left_out(task: Measurements) -> str | None:
-    return "any word may follow any other, and accuracy is always 1" if task.chance >= 1 else None
+def left_out(task: Measurements) -> str | bool:
+    return not task.entry.has_predictions or (task.chance >= 1 and "any word may follow any other, so accuracy is 1")
 
 
 def transition_of(task: Measurements) -> Transition | None:
@@ -65,13 +65,11 @@ def findings(task: Measurements) -> list[str]:
     if transition := task.once(transition_of):
         words, low, high = transition.words
         return [f"On {task.title}, accuracy starts to climb faster after {words:.0f} words [{low:.0f}, {high:.0f}]."]
-    return [
-        f"On {task.title}, no point is found at which accuracy starts to climb faster."
-    ] * task.entry.has_predictions
+    return [f"On {task.title}, no point is found at which accuracy starts to climb faster."]
 
 
 def figures(task: Measurements) -> Figures:
-    return {"transition": transition_chart} if task.entry.has_predictions else {}
+    return {"transition": transition_chart}
 
 
 def run_figures(tasks: Sequence[Measurements]) -> dict[str, Callable[[], Chart]]:

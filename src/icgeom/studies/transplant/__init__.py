@@ -13,7 +13,7 @@ from icgeom.studies._causal import PatchingOptions, patchable, patched_layers
 from icgeom.studies._common import number
 from icgeom.studies._drawing import BLUE, GREY, ORANGE, Figures
 from icgeom.studies.learning import learns
-from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, Transplant, transplant_of
+from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, transplant_of
 
 options = PatchingOptions
 report_rank = 5
@@ -43,9 +43,12 @@ def interventions(lab: Lab) -> None:
         lab.note("transplant", record_transplant(lab, layers).model_dump())
 
 
+def left_out(task: Measurements) -> bool:
+    return "transplant" not in task.notes
+
+
 def numbers(task: Measurements) -> dict[str, Any]:
-    if not (study := task.once(transplant_of)):
-        return {}
+    study = task.once(transplant_of)
     parts = {
         part: {
             "effect": study.held_out(part),
@@ -62,11 +65,11 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [replace(study.claim(task.title), needs=(learns(task),))] if (study := task.once(transplant_of)) else []
+    return [replace(task.once(transplant_of).claim(task.title), needs=(learns(task),))]
 
 
 def findings(task: Measurements) -> Iterator[str]:
-    if not (study := task.once(transplant_of)) or study.obstacle:
+    if (study := task.once(transplant_of)).obstacle:
         return
     yield (
         f"Put the same words on {task.title} in two placements, and transplant into a word what the other placement "
@@ -76,11 +79,11 @@ def findings(task: Measurements) -> Iterator[str]:
 
 
 def figures(task: Measurements) -> Figures:
-    return {"transplant": transplant_chart} if "transplant" in task.notes else {}
+    return {"transplant": transplant_chart}
 
 
 def transplant_chart(task: Measurements) -> Chart:
-    study: Transplant = task.once(transplant_of)  # type: ignore[assignment]
+    study = task.once(transplant_of)
     canvas, whole = Canvas(1, len(study.parts), size=(190, 220), gap=(42, 0), right=200), study.by_layer("full")[0]
     seen = np.nan_to_num([study.by_layer(part, placebo) for part in study.parts for placebo in (False, True)])
     limits = (max(-0.5, min(0, seen.min()) - 0.05), min(1.5, max(1, seen.max()) + 0.05))

@@ -90,9 +90,7 @@ class Transplant:
         return replace(claim, more_samples="raise `causal.placements`")
 
 
-def transplant_of(task: Measurements) -> Transplant | None:
-    if "transplant" not in task.notes:
-        return None
+def transplant_of(task: Measurements) -> Transplant:
     entry, steps = TransplantEntry(**task.notes["transplant"]), (task.graph.weights > 0) * 1.0
     moved, needed = [], []
     # A patched prompt's probes are the unpatched words, then [layer, part, edit or placebo, word].
