@@ -1,7 +1,9 @@
+import copy
 import gc
 import os
 import shutil
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -26,6 +28,30 @@ def any_machine_is_a_plain_one(request, tmp_path_factory):
                 patch.setattr(f"icgeom.model.{module}.choose_dtype", plain)
             patch.setattr("torch.backends.mps.is_available", lambda: False)
             patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def each_tokenizer_is_parsed_once(any_machine_is_a_plain_one):
+    """Most tests load a tiny model by its folder, and reading the tokenizer would take a quarter of their time."""
+    if "icgeom.model._info" not in sys.modules:
+        yield
+        return
+    from icgeom.model._info import find_tokenizer
+
+    known = {}
+
+    def remembered(source):
+        folder = Path(source["pretrained_model_name_or_path"])
+        if not (folder / "tokenizer.json").is_file():
+            return find_tokenizer(source)
+        texts = (file.read_bytes() for file in sorted(folder.iterdir()) if file.suffix in (".json", ".jinja"))
+        if (key := hash(tuple(texts))) not in known:
+            known[key] = find_tokenizer(source)
+        return copy.copy(known[key])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("icgeom.model._info.find_tokenizer", remembered)
         yield
 
 

@@ -254,4 +254,4 @@ def test_a_users_activations_are_audited_on_their_own_nodes(tmp_path):
     assert structure.audit["blind"] == "fails"
     page = (tmp_path / "out" / "report.html").read_text()
     assert "holds, and so do a bigram counter and" in page
-    assert "That holds in a bigram counter and" in page
+    assert "The claim holds in a bigram counter and" in page

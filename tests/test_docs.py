@@ -166,4 +166,4 @@ def test_the_notebook_runs(tmp_path):
     NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("application/vnd.plotly.v1+json" in data for data in shown) == 2
-    assert any("The model learns ring" in data.get("text/html", "") for data in shown)
+    assert any("The model learns the 8-node ring" in data.get("text/html", "") for data in shown)

@@ -95,8 +95,8 @@ def test_a_stored_sweep_opens_whole(number, tmp_path):
     assert list(swept.failures) == ["./absent"]
     for model in ("tiny", "other"):
         summary = stored(next(frozen.glob(f"models/{model}-*/summary.json")))
-        # All its tasks are walks, with no predictions from context alone.
-        decided = [claim["id"] for claim in summary["claims"] if claim["verdict"] != "inconclusive"]
+        # All its tasks are walks, which before format 3 had no predictions from context alone.
+        decided = [claim["id"] for claim in summary["claims"] if claim["verdict"] != "inconclusive" and number < 3]
         reopened = [name for name in decided if name.startswith(("learns", "switch", "beyond_mixing"))]
         assert_holds(swept.results(model).summary, with_new_verdicts(summary, dict.fromkeys(reopened, "inconclusive")))
     figures = {path.stem for path in swept.path.glob("figures/*.html")}
@@ -123,3 +123,9 @@ def test_a_unit_opens_in_xarray_as_it_was_written(tmp_path):
     )
     RunFolder(tmp_path).write("a0", arrays)
     xr.testing.assert_identical(xr.load_dataset(tmp_path / "units" / "a0.nc"), arrays)
+
+
+def test_a_stored_audit_opens_whole():
+    then = stored("format-3-audit/run/summary.json")
+    assert_holds(icgeom.Results(DATA / "format-3-audit" / "run").summary, then)
+    assert all(len(claim["audit"]) == 7 for claim in then["claims"])

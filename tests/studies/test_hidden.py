@@ -118,7 +118,7 @@ def test_studies_that_do_not_apply_are_left_out_by_name(run):
     assert [claim for claim in run.claims if claim.endswith("mess3")] == ["learns.mess3", "belief.mess3"]
     said = "\n".join(run.summary["warnings"])
     assert "left out: structure, shape" in said
-    assert "twins: each word tells its node, so these studies are left out: belief." in said
+    assert "twins: each word tells its node. These studies are left out: belief." in said
     assert not any(name.startswith("fig") for name in run.figure_names), "none of them is the paper's"
 
 

@@ -11,7 +11,7 @@ import icgeom
 from icgeom import causal, geometry, graphs, samplers
 from icgeom._engine import hooks
 from icgeom._engine.recording import engines, recorder
-from icgeom.analysis._families import family_of
+from icgeom.analysis._families import family_and_rows
 from icgeom.studies import _with_built_ins
 
 
@@ -118,7 +118,8 @@ def test_a_faulty_sampler_is_refused(small_config, tmp_path, sample, message):
 def test_a_graphs_kind_follows_from_its_structure(spec):
     adjacency = graphs.parse(spec).adjacency
     order = np.random.default_rng(0).permutation(len(adjacency))
-    assert family_of(graphs.from_adjacency(adjacency[order][:, order], name="grid:9x9")) == spec.partition(":")[0]
+    family, _ = family_and_rows(graphs.from_adjacency(adjacency[order][:, order], name="grid:9x9"))
+    assert family == spec.partition(":")[0]
 
 
 def test_an_equal_grid_under_another_name_keeps_its_corner_claims(tiny_info, tmp_path):

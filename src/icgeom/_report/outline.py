@@ -91,7 +91,8 @@ def _earned_too(rulings: Sequence[Ruling], task: str) -> str:
     holding = [claim for each in rulings for claim in each.claims if claim.task == task and claim.verdict == "holds"]
     earners = Counter(name for claim in holding for name in claim.earned_by or ())
     names = [name for name, count in earners.items() if count == len(holding)]
-    return f" That holds in {dull_words(names)} too." if names else ""
+    subject = "Each claim that holds here" if sum(each.claims[0].task == task for each in rulings) > 1 else "The claim"
+    return f" {subject} holds in {dull_words(names)} too." if names else ""
 
 
 def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task: str) -> list[str]:

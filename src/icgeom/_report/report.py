@@ -14,7 +14,7 @@ from icgeom._report.outline import Section, outline_of
 from icgeom._report.panels import COLUMNS, figure_rows
 from icgeom._report.picture import picture
 from icgeom._report.provenance import provenance, short_names, without_paths
-from icgeom._report.rulings import Ruling, audit_tally, shown, tally
+from icgeom._report.rulings import Ruling, audit_tally, shown, tally, verdict_words
 from icgeom._report.tables import (
     audit_table,
     claim_blocks,
@@ -100,7 +100,7 @@ class Report:
             f"{cell.title} (task “{cell.task}”: {cell.measured.entry.sampling})" for cell in sweep.cells
         )
         paper = [self._paper_claim(words, ruling) for words, ruling in outline.paper.items()]
-        whys = [row["why"] for row in paper]
+        whys = [*(row["why"] for row in paper), *(verdict_words(ruling.claims) for ruling in outline.paper.values())]
         paper_terms = glossary.new_in([audit_tally(outline.claims), *whys]) if outline.paper_leads else {}
         return {
             "title": f"In-context geometry of {models[0]}" if self._run else "In-context geometry, run beside run",

@@ -13,6 +13,7 @@ from icgeom.analysis._sweep import Cell, SweepResult
 from icgeom.dull import LABELS
 
 VERDICTS = ("holds", "fails", "inconclusive")
+_MOST_NAMED = 3
 
 
 def tally(claims: Sequence[Claim]) -> dict[str, int]:
@@ -45,8 +46,14 @@ def verdict_words(claims: Sequence[Claim]) -> str:
 
 
 def audit_tally(claims: Iterable[Claim]) -> str:
-    earned = [bool(claim.earned_by) for claim in claims if claim.verdict == "holds" and claim.audit]
-    return f"A dull model earns {sum(earned)} of the {len(earned)} that hold and could be put to one." if earned else ""
+    """A few claims that no dull model earns are named, since they are what the run adds."""
+    put = [claim for claim in claims if claim.verdict == "holds" and claim.audit]
+    left = [f"“{claim.text}”" for claim in put if not claim.earned_by]
+    named = f" None is shown to earn {' or '.join(dict.fromkeys(left))}." if 0 < len(set(left)) <= _MOST_NAMED else ""
+    earned = (
+        f"Of the {len(put)} that hold and were tried on dull models, {len(put) - len(left)} hold in one of those too."
+    )
+    return earned + named if put else ""
 
 
 def span(values: Iterable[float]) -> str:
@@ -68,7 +75,8 @@ def _deciding(claims: Sequence[Claim]) -> Iterator[str]:
 def shown(claims: Sequence[Claim]) -> dict[str, Any]:
     """The texts of one claim in one or several runs."""
     first, verdicts = claims[0], {claim.verdict for claim in claims}
-    measure = " or ".join(dict.fromkeys(claim.measure for claim in claims))
+    measures = dict.fromkeys(claim.measure for claim in claims)
+    measure = " or ".join(each for each in measures if not each.startswith(tuple(f"{one} " for one in measures)))
     control = " or ".join(dict.fromkeys(claim.control_label for claim in claims))
     value = span(claim.value.value for claim in claims) if claims[1:] else first.value
     beside, reason = span(claim.control for claim in claims), "" if claims[1:] else first.reason
@@ -100,7 +108,8 @@ class Ruling:
 
     @property
     def sentence(self) -> str:
-        return "{claim}: {verdict}. {beside_reason} {reason}".format(**shown(self.claims)).strip()
+        texts = shown(self.claims)
+        return f"{texts['claim']}: {texts['verdict']}. {texts['reason'] or texts['numbers']}"
 
 
 def rulings_of(sweep: SweepResult) -> list[Ruling]:

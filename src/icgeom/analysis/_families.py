@@ -21,7 +21,7 @@ def _distances(graph: Graph) -> list[list[float]]:
     return sorted(np.sort(graph.hop_distances).tolist())
 
 
-def _family_and_rows(graph: Graph) -> tuple[str | None, int]:
+def family_and_rows(graph: Graph) -> tuple[str | None, int]:
     if len(graph.edges) == graph.n_nodes - 1:
         return "line" if graph.degrees.max() <= 2 else "tree", 0
     if (graph.degrees == 2).all():
@@ -35,12 +35,8 @@ def _family_and_rows(graph: Graph) -> tuple[str | None, int]:
     return None, 0
 
 
-def family_of(graph: Graph) -> str | None:
-    return _family_and_rows(graph)[0]
-
-
 def title_of(entry: TaskEntry) -> str:
-    graph, (family, rows) = entry.graph, _family_and_rows(entry.graph)
+    graph, (family, rows) = entry.graph, family_and_rows(entry.graph)
     is_directed = ((graph.weights > 0) != (graph.weights.T > 0)).any()
     kind = "directed" if is_directed else "weighted" if np.ptp(graph.weights[graph.weights > 0]) else ""
     size, words = f"{rows}×{graph.n_nodes // rows}" if rows else f"{graph.n_nodes}-node", ""

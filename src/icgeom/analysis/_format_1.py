@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom._engine.store import ConditionEntry, RunFolder, TaskEntry
+from icgeom._engine.store import ConditionEntry
 from icgeom.analysis._measurements import Measurements
 from icgeom.analysis._measures import Grams, Leading, View, where_defined
 from icgeom.analysis._pooling import Layers, Parts, Pool, Rule, Totals, Window
@@ -88,7 +88,3 @@ class FirstFormat(Measurements):
                 f"The claims structure.{self.name} and imprint.{self.name} need a new recording, with random orders. "
                 "Without them, orders are judged at the layers that fit best, where teaching may do nothing."
             )
-
-
-def opened(name: str, entry: TaskEntry, folder: RunFolder, model: Any) -> Measurements:
-    return (Measurements if entry.halves else FirstFormat)(name, entry, folder, model)

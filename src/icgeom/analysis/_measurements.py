@@ -17,7 +17,7 @@ from icgeom._errors import InputError, did_you_mean
 from icgeom._recordings import Recording
 from icgeom.analysis._behaviour import Behaviour, Curves, behaviour_of, log_binned
 from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates
-from icgeom.analysis._families import family_of, title_of
+from icgeom.analysis._families import family_and_rows, title_of
 from icgeom.analysis._measures import (
     AT_ONCE,
     Grams,
@@ -124,7 +124,7 @@ class Measurements:
     @cached_property
     def family(self) -> str | None:
         """The built-in kind of graph, such as "grid", that has this one's structure."""
-        return family_of(self.graph)
+        return family_and_rows(self.graph)[0]
 
     @cached_property
     def title(self) -> str:

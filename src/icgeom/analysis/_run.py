@@ -10,7 +10,7 @@ from icgeom._engine.hooks import Studies, as_list, study_name, unclaimed
 from icgeom._engine.store import Manifest, RunFolder, json_text, plain
 from icgeom._errors import InputError
 from icgeom.analysis._families import told_apart
-from icgeom.analysis._format_1 import opened
+from icgeom.analysis._format_1 import FirstFormat
 from icgeom.analysis._measurements import Measurements
 from icgeom.analysis._summary import with_intervals
 from icgeom.analysis._verdicts import Claim
@@ -32,8 +32,8 @@ class RunResult:
     def __init__(self, folder: RunFolder, studies: Studies, manifest: Manifest | None = None) -> None:
         self.folder, self.manifest, self.studies = folder, manifest or folder.manifest(), replace(studies)
         self.studies.failures.update(self.manifest.failures)
-        entries, model = self.manifest.tasks, self.manifest.model
-        self.tasks = {name: opened(name, entry, folder, model) for name, entry in entries.items()}
+        kind, model = FirstFormat if self.manifest.format == 1 else Measurements, self.manifest.model
+        self.tasks = {name: kind(name, entry, folder, model) for name, entry in self.manifest.tasks.items()}
         self.plain_titles = {name: task.title for name, task in self.tasks.items()}
         for name, title in told_apart(self.plain_titles).items():
             self.tasks[name].title = title

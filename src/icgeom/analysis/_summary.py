@@ -56,7 +56,7 @@ def recording_warnings(task: "Measurements") -> Iterator[str]:
         )
     for reason in dict.fromkeys(why for why in task.left_out.values() if why is not True):
         names = ", ".join(name for name, why in task.left_out.items() if why == reason)
-        yield f"{reason}, so these studies are left out: {names}."
+        yield f"{reason}. These studies are left out: {names}."
     if entry.split_words:
         yield (
             f"these words take several tokens: {', '.join(map(repr, entry.split_words))}. "

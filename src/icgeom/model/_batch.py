@@ -13,7 +13,6 @@ from icgeom.model._fast_paths import tolerance
 from icgeom.model._info import FULLY_CACHED, ModelInfo
 from icgeom.model._interface import Request
 from icgeom.model._layout import Layout
-from icgeom.model._lens import Past
 from icgeom.model._packing import longest
 from icgeom.model._parts import PartSums
 from icgeom.model._patches import untouched_blocks
@@ -61,7 +60,9 @@ def record_batch(
     if needed and not _run_prompts(runner, tallies, chunk, cache, kept, last):
         return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.
     for row, tally in enumerate(tallies):
-        _run_lines(runner, tally, chunk, None if cache is None else runner.lens.past_of(cache, row))
+        layout, past = tally.layout, None if cache is None else runner.lens.past_of(cache, row)
+        for numbers, read in Branches(runner, layout.prompt, past, layout.site, chunk).answers(layout.lines):
+            tally.add_lines(numbers, read, runner.scores)
     recordings = [tally.finish(runner.dtype) for tally in tallies]
     if runner.parts:
         return [replace(recordings[0], **runner.parts.finish(runner.dtype, tolerance(runner.dtype)))]
@@ -90,12 +91,6 @@ def _run_prompts(
             last.learn(done)
         del done  # Or this chunk's residuals would live through the next.
     return True
-
-
-def _run_lines(runner: Runner, tally: Tally, chunk: int, past: Past | None) -> None:
-    branches = Branches(runner, tally.layout.prompt, past, tally.layout.site, chunk)
-    for numbers, read in branches.answers(tally.layout.lines):
-        tally.add_lines(numbers, read, runner.scores)
 
 
 def _tally_chunk(

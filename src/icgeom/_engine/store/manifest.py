@@ -16,7 +16,7 @@ from icgeom._engine.tasks import Role, stated_transitions
 from icgeom.graphs import Graph
 from icgeom.samplers import BUILT_IN, beliefs
 
-FORMAT = 2
+FORMAT = 3
 
 
 class GraphEntry(BaseModel):
