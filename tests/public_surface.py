@@ -40,7 +40,10 @@ def python_names():
             is_error = inspect.isclass(value) and issubclass(value, Exception)  # It has no signature.
             names[path] = parameters(value) if callable(value) and not is_error else None
             if inspect.isclass(value):
-                for member in {*dir(value), *inspect.get_annotations(value)}:
+                for member in {
+                    *dir(value),
+                    *(name for base in value.__mro__ for name in inspect.get_annotations(base)),
+                }:
                     found = getattr(value, member, None)
                     if not member.startswith("_"):
                         is_method = inspect.isfunction(found) or inspect.ismethod(found)

@@ -6,7 +6,7 @@ from scipy import stats
 from synthetic import resolved
 
 from icgeom import graphs, samplers
-from icgeom._engine.recording.units import reading, unit_key
+from icgeom._engine.recording.plan import Plan
 from icgeom._engine.tasks.emissions import emissions_of
 from icgeom._errors import InputError
 
@@ -66,7 +66,7 @@ def test_the_filter_sums_over_all_paths_and_outlives_an_impossible_word():
 def test_one_word_to_a_node_is_the_plain_walk_however_it_is_said(tiny_info, table):
     def key(**options):
         task = resolved(tiny_info, 0, graph="ring:4", length=40, **options)
-        return unit_key("model", "Reading", reading(task, task.conditions["control"], 1).content())
+        return Plan("model", 2048, print).add_condition(task, "control", task.conditions["control"]).units
 
     identity = table("node,cat,dog,fox,owl\n0,1,0,0,0\n1,0,1,0,0\n2,0,0,1,0\n3,0,0,0,1\n")
     assert key() == key(emissions=1) == key(emissions=identity) != key(emissions=2)

@@ -77,7 +77,7 @@ def test_a_stored_run_opens_whole(name, tmp_path):
     assert then["mechanism"]
     numbered = sorted(path.name[:5] for path in folder.glob("figures/fig*.html"))
     assert numbered == [f"fig{number:02}" for number in range(1, 11)]
-    assert {claim["figure"] for claim in then["claims"]} <= set(results.figure_names)
+    assert {claim["figure"] for claim in then["claims"]} <= {"", *results.figure_names}
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))

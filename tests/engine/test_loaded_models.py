@@ -43,7 +43,9 @@ def weights(bridge):
         bridge.W_E.mul_(-1)
 
 
-@pytest.mark.parametrize("change", [lens_hook, torch_hook, buffer, weights])
+@pytest.mark.parametrize(
+    "change", [lens_hook, *(pytest.param(each, marks=pytest.mark.slow) for each in (torch_hook, buffer, weights))]
+)
 def test_a_changed_model_is_recorded_afresh(run, bridge, tmp_path, capsys, change):
     model = Model(bridge)
     before = run(model)
@@ -56,6 +58,7 @@ def test_a_changed_model_is_recorded_afresh(run, bridge, tmp_path, capsys, chang
     assert icgeom.Results(earlier).means("ring").values == pytest.approx(before)
 
 
+@pytest.mark.slow
 def test_units_are_reused_under_a_label_or_for_icgeoms_own_model(run, bridge, tiny_folder, tmp_path):
     def units_after(model, **options):
         run(model, **options)

@@ -70,6 +70,7 @@ def test_a_killed_command_of_the_release_is_resumed(config, tmp_path, command, s
     assert (tmp_path / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_only_the_current_runs_files_are_left(config, tmp_path):
     other = config | {"tasks": {"line": config["tasks"]["ring"] | {"graph": "line:5"}}}
     for step, each in enumerate((config, other, config, other)):
@@ -80,6 +81,7 @@ def test_only_the_current_runs_files_are_left(config, tmp_path):
 
 
 @pytest.mark.parametrize(("command", "store"), [("run", "units"), ("sweep", "models")])
+@pytest.mark.slow
 def test_deleted_units_are_recorded_again(config, tmp_path, command, store):
     before = current(COMMANDS[command](config, out=tmp_path).path)
     shutil.rmtree(tmp_path / store)
@@ -94,6 +96,7 @@ def test_an_output_that_the_user_edited_is_kept(config, tmp_path):
     assert (kept.read_text(), str(kept) in notice) == ("mine", True)
 
 
+@pytest.mark.slow
 def test_a_typo_in_a_model_leaves_the_finished_results_current(config, tiny_folder, tmp_path):
     def sweep(model, **overrides):
         return icgeom.sweep(config | {"sweep": {"models": [model]}}, out=tmp_path, overrides=overrides)
@@ -119,7 +122,8 @@ def fresh_reports():
     return {}
 
 
-@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 8))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
 def test_any_history_of_a_folder(config, tmp_path, fresh_reports, seed):
     rng, folder, mine = random.Random(seed), tmp_path / "used", {}
     ring = config["tasks"]["ring"]

@@ -80,7 +80,16 @@ def test_more_prompts_compute_only_the_new_ones(run):
     assert (len(before), len(after)) == (8, 12)
 
 
-@pytest.mark.parametrize("change", [{"seed": 1}, {"window": 30}, {"graph": "line:5"}, {"model.dtype": "bfloat16"}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"seed": 1},
+        *(
+            pytest.param(each, marks=pytest.mark.slow)
+            for each in ({"window": 30}, {"graph": "line:5"}, {"model.dtype": "bfloat16"})
+        ),
+    ],
+)
 def test_a_change_reuses_nothing_and_keeps_the_earlier_results(run, change, capsys):
     first = run()
     summary, report = first.summary, (first.path / "report.html").read_bytes()
@@ -91,6 +100,7 @@ def test_a_change_reuses_nothing_and_keeps_the_earlier_results(run, change, caps
     assert icgeom.Results(earlier).summary == summary
 
 
+@pytest.mark.slow
 def test_other_weights_under_the_same_name_reuse_nothing(run, tmp_path):
     from tiny_models import save_tiny_model
 
@@ -98,7 +108,9 @@ def test_other_weights_under_the_same_name_reuse_nothing(run, tmp_path):
     assert len(units(run(model=save_tiny_model(tmp_path / "model", seed=2)).path)) == 16
 
 
-@pytest.mark.parametrize("damage", ["flip", "truncate", "swap"])
+@pytest.mark.parametrize(
+    "damage", ["flip", *(pytest.param(each, marks=pytest.mark.slow) for each in ("truncate", "swap"))]
+)
 def test_a_damaged_file_is_named_and_computed_again(run, damage, capsys):
     first = run()
     summary, (path, other, *_) = first.summary, sorted(first.path.glob("units/*.nc"))

@@ -36,6 +36,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_a_sweep_equals_its_runs_and_loads_each_model_once(config, tmp_path, monkeypatch):
     loads, load = [], engines.load_model
     monkeypatch.setattr(
@@ -59,6 +60,7 @@ def test_a_sweep_equals_its_runs_and_loads_each_model_once(config, tmp_path, mon
     assert swept.results(models[1]).summary["tasks"]["ring+verbs+1"]["accuracy"] == expected
 
 
+@pytest.mark.slow
 def test_a_changed_sweep_keeps_the_earlier_one_whole(small_config, tmp_path):
     first = icgeom.sweep(small_config, out=tmp_path).table
     icgeom.sweep(small_config, out=tmp_path, overrides={"window": 50})

@@ -220,7 +220,7 @@ def test_a_dropped_soft_cap_is_caught_in_bfloat16(monkeypatch):
     attentions = transformers.AttentionInterface._global_mapping
     fused = attentions["sdpa"]
     monkeypatch.setitem(attentions, "sdpa", lambda *a, softcap=None, **k: fused(*a, **k))
-    monkeypatch.setattr(_Bridge, "can_fuse", True)
+    monkeypatch.setattr("icgeom.model._lens.has_fused_attention", lambda _: True)
     monkeypatch.setattr(_Bridge, "transform_logits", lambda self, logits: logits)
     notices = in_bfloat16("gemma2", final_logit_softcapping=1.0, attn_logit_softcapping=0.5).notices
     assert [notice.split()[0] for notice in notices if "differs" in notice] == ["Unembedding", "Fused"]

@@ -16,6 +16,7 @@ from icgeom.studies import _with_built_ins
 
 
 @pytest.mark.parametrize(("survives", "verdict"), [(True, "holds"), (False, "fails")])
+@pytest.mark.slow
 def test_the_example_study_comes_out_both_ways(tiny_info, tmp_path, survives, verdict):
     def points(case):
         # Where it does not survive, a shape that is not the graph's stands in both the variant and its control.
@@ -86,6 +87,7 @@ def test_what_is_no_study_is_refused(small_config, tmp_path, studies, message):
         icgeom.run(small_config, out=tmp_path, studies=studies)
 
 
+@pytest.mark.slow
 def test_an_outside_sampler_is_keyed_by_its_tokens(small_config, tmp_path):
     class Stride:
         def __init__(self, step):

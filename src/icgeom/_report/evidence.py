@@ -22,7 +22,7 @@ def _draw(panel: Panel, claim: Claim, width: float) -> None:
         rows["value" if rule.estimate == claim.value else "deciding"] = rule.measure, rule.estimate, VERMILION
         row, mark = 2 if "deciding" in rows else 0, {"symbol": "line-ns", "size": 14, "line": {"width": 2}}
         panel.add("bar", x=[rule.bar], y=[row], mode="markers", marker=mark, showlegend=False)
-        panel.label(f"bar {rule.bar:.2g}", rule.bar, row, yshift=15)
+        panel.label(f"bar {rule.bar:.2g}", rule.bar, row, xanchor="left", xshift=-6, yshift=15)
     for row, (name, (_, (value, low, high), colour)) in enumerate(rows.items()):
         reach = {"array": listed([high - value]), "arrayminus": listed([value - low]), "color": colour}
         panel.add(name, x=[value], y=[row], mode="markers", marker={"color": colour}, error_x=reach, showlegend=False)

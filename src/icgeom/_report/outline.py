@@ -41,8 +41,8 @@ class Outline:
     @property
     def own_question(self) -> str:
         """Of a study that the user brought or switched on, if there is one."""
-        asked = (each for each in self.sections if each.lead is not None and each.lead <= 0 and each.findings)
-        return next((section.question for section in asked), "")
+        asked = [each for each in self.sections if each.lead is not None and each.lead <= 0 and each.findings]
+        return min(asked, key=lambda each: each.lead or 0).question if asked else ""
 
     @property
     def paper_leads(self) -> bool:

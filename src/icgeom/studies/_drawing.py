@@ -16,7 +16,7 @@ _SPACED = 5
 
 def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate]) -> None:
     """Side by side, each with its interval."""
-    panel.axes(y=measure).categories("x", list(estimates))
+    panel.axes(y=measure).categories("x", list(estimates), tickangle=-30 if len(estimates) > 4 else 0)
     panel.y["rangemode"] = "tozero"
     for place, estimate in enumerate(estimates.values()):
         panel.points([place], np.transpose([estimate]), "", GREY if place else BLUE)

@@ -84,7 +84,7 @@ class Belief(Gain):
         clouds = {"the true beliefs": truth}
         for title, name in conditions.items():
             clouds[f"decoded, {title}"] = geometry.decoded(next(_activations(task, name))[layer], truth, groups)
-        places, marker = task.graph.positions[:, [0, -1]], {"color": truth.argmax(axis=1), "colorscale": "Turbo"}
+        places, marker = task.graph.positions[:, [0, -1]], {"color": truth.argmax(axis=1), "colorscale": "Rainbow"}
         for place, (title, beliefs) in enumerate(clouds.items()):
             panel, (x, y) = canvas.panel(*divmod(place, 2), title), (beliefs @ places).T
             panel.add(x=x, y=y, mode="markers", marker=marker | {"size": 4})

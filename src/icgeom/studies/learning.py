@@ -93,10 +93,11 @@ def findings(task: Measurements) -> Iterator[str]:
         return
     if "stretches" in task.notes:
         own, control, uniform, fall = task.once(_on_fresh_text).values()
+        verdict = "nearer" if uniform.value < own.value else "farther"
         yield (
             f"On fresh text from {task.title}, the model's predictions lie {number(own.value)} nats from the true "
             f"chances after the prompt, and {number(control.value)} after shuffled words: a fall of {fall}. Giving "
-            f"every word the same chance would score {number(uniform.value)}."
+            f"every word the same chance would score {number(uniform.value)}, {verdict} than the model."
         )
     if task.chance < 1:
         yield (

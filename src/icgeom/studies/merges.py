@@ -37,7 +37,7 @@ class Merges(Gain):
         for column, (title, name) in enumerate(conditions.items()):
             view = View.of(geometry.gram(next(task.prompts(name)).word_means[:, layer].mean(axis=0)), same_node, (1, 2))
             draw_view(canvas, 0, column, title, view, task.conditions[name].emitted_words[0])
-            canvas.traces[-1]["marker"] |= {"color": nodes.tolist(), "colorscale": "Turbo"}
+            canvas.traces[-1]["marker"] |= {"color": nodes.tolist(), "colorscale": "Rainbow"}
         return f"The words of {task.title}, coloured by node", (
             f"The first prompt's words, from context alone at layer {task.entry.layers[layer]}. Lines join the words "
             "of a node. A bigram counter would bring them together too, since the same words follow them."
