@@ -13,8 +13,9 @@ figures: $(VENV)/.images
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
+# With CASES=2 each test runs only its first two cases, which halves the time.
 test-slow: $(VENV)/.test
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow $(if $(CASES),--cases=$(CASES))
 
 # The other tests never see a GPU.
 test-gpu: $(VENV)/.test

@@ -13,10 +13,11 @@ from urllib.parse import unquote, urlsplit
 import icgeom
 
 
-def _adopt_private_bases(kind: type) -> None:
+def _adopt_private_bases(kind: type, public: list[type]) -> None:
     """Their members have no page of their own to link to."""
     for base in kind.__mro__[1:]:
-        if base.__module__.startswith("icgeom") and base.__name__.startswith("_"):
+        if base.__module__.startswith("icgeom") and base not in public:
+            kind.__annotations__ = inspect.get_annotations(base) | inspect.get_annotations(kind)
             for name in vars(base).keys() - vars(kind).keys():
                 if not name.startswith("_"):
                     setattr(kind, name, vars(base)[name])
@@ -28,9 +29,10 @@ def build(folder: Path) -> list[str]:
 
     public = {name: getattr(icgeom, name) for name in dir(icgeom) if not name.startswith("_")}
     vars(icgeom).update(public, __all__=list(public))  # pdoc sees only what is loaded and listed.
-    for module in (icgeom, *filter(inspect.ismodule, public.values())):
-        for kind in filter(inspect.isclass, (getattr(module, name) for name in module.__all__)):
-            _adopt_private_bases(kind)
+    modules = (icgeom, *filter(inspect.ismodule, public.values()))
+    kinds = list(filter(inspect.isclass, (getattr(module, name) for module in modules for name in module.__all__)))
+    for kind in kinds:
+        _adopt_private_bases(kind, kinds)
     pdoc.render.configure(docformat="google", show_source=False, footer_text=f"icgeom {icgeom.__version__}")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -3,6 +3,7 @@ import gc
 import os
 import shutil
 import sys
+from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +12,21 @@ import pytest
 # The tests expect float32 on the CPU, in their subprocesses too. `make test-gpu` runs those that need a GPU.
 if not os.environ.get("ICGEOM_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="Run only so many cases of each slow test, but all of the docs' code.")
+
+
+def pytest_collection_modifyitems(config, items):
+    seen, kept = Counter(), []
+    for item in items:
+        test = item.nodeid.partition("[")[0]
+        is_thinned = bool(item.get_closest_marker("slow")) and not test.endswith("test_python_blocks_run")
+        seen[test] += is_thinned
+        if not is_thinned or seen[test] <= (config.getoption("--cases") or len(items)):
+            kept.append(item)
+    items[:] = kept
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,12 +8,14 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import icgeom
 from icgeom.studies import _with_built_ins
 
 ROOT = Path(__file__).parents[1]
@@ -50,8 +52,12 @@ def test_python_blocks_give_the_same_with_a_model_handed_in(page, monkeypatch, c
 @pytest.mark.slow
 @pytest.mark.real_model
 @pages_with("python")
-def test_python_blocks_run(page, tmp_path, monkeypatch):
+def test_python_blocks_run(page, tiny_folder, tmp_path, monkeypatch):
+    """Outside the README, a run that names no model gets a tiny one."""
     monkeypatch.chdir(tmp_path)
+    if page.name != "README.md":
+        monkeypatch.setattr(icgeom, "run", partial(icgeom.run, model=tiny_folder))
+        monkeypatch.setitem(sys.modules, "kaleido", None)
     namespace = {}
     for block in blocks(page, "python"):
         if "SLURMCluster" not in block:
@@ -62,8 +68,6 @@ def test_python_blocks_run(page, tmp_path, monkeypatch):
 def test_the_slurm_example_sweeps_on_a_worker_that_its_job_script_starts(small_config, tmp_path, monkeypatch):
     import dask
     import dask_jobqueue  # noqa: F401 (it sets defaults, which must come before ours)
-
-    import icgeom
 
     monkeypatch.chdir(tmp_path)
     # One job runs, and the others stay in the queue.

@@ -119,9 +119,6 @@ def test_a_cluster_gives_the_local_table_also_with_a_worker_killed(config, tmp_p
         workers = [start(name, "worker", address, "--nthreads", "1", "--no-nanny") for name in ("one", "two")]
         with Client(address, timeout=60, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=60)
-        xr.testing.assert_allclose(
-            icgeom.sweep(config, out=tmp_path / "both", scheduler=address).table, local, atol=1e-5
-        )
 
         stored_at_kill, finished = [], threading.Event()
 

@@ -204,7 +204,7 @@ def test_what_is_saved_is_what_is_shown(awkward, visit):
 def test_a_figures_own_page_has_a_title_a_caption_and_a_way_back(awkward, visit):
     page = visit(awkward, "figures/it_heatmap.html")
     shown(page, "#it_heatmap")
-    assert page.title() == page.inner_text("h1") == "it: the fit in PC1–2"
+    assert page.title() == page.inner_text("h1") == "The fit of the 7-node ring in PC1–2"
     assert "ring:7" in page.inner_text("figcaption")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")

@@ -88,7 +88,7 @@ def test_counting_recent_visits_is_not_beyond_mixing(tiny_info, tmp_path):
     claim = claims_of(task, mixing)["beyond_mixing"]
     assert claim.value.value > 0.05, "its gain is above the bar"
     assert claim.verdict == "fails"
-    assert "needs “The model learns it”" in claim.reason
+    assert "needs “The model learns the 30-node ring”" in claim.reason
 
 
 def test_without_the_crossed_predictions_learning_on_a_walk_is_open(tiny_info, tmp_path):

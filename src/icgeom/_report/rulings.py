@@ -109,7 +109,8 @@ class Ruling:
     @property
     def sentence(self) -> str:
         texts = shown(self.claims)
-        return f"{texts['claim']}: {texts['verdict']}. {texts['reason'] or texts['numbers']}"
+        numbers = "" if str(self.claims[0].value) in texts["reason"] else texts["beside_reason"]
+        return " ".join(filter(None, (f"{texts['claim']}: {texts['verdict']}.", numbers, texts["reason"])))
 
 
 def rulings_of(sweep: SweepResult) -> list[Ruling]:
