@@ -17,10 +17,10 @@ def _adopt_private_bases(kind: type, public: list[type]) -> None:
     """Their members have no page of their own to link to."""
     for base in kind.__mro__[1:]:
         if base.__module__.startswith("icgeom") and base not in public:
-            kind.__annotations__ = inspect.get_annotations(base) | inspect.get_annotations(kind)
-            for name in vars(base).keys() - vars(kind).keys():
+            members = dict.fromkeys(inspect.get_annotations(base), inspect.Signature.empty) | dict(vars(base))
+            for name in members.keys() - vars(kind).keys():
                 if not name.startswith("_"):
-                    setattr(kind, name, vars(base)[name])
+                    setattr(kind, name, members[name])
 
 
 def build(folder: Path) -> list[str]:

@@ -75,8 +75,7 @@ def _deciding(claims: Sequence[Claim]) -> Iterator[str]:
 def shown(claims: Sequence[Claim]) -> dict[str, Any]:
     """The texts of one claim in one or several runs."""
     first, verdicts = claims[0], {claim.verdict for claim in claims}
-    measures = dict.fromkeys(claim.measure for claim in claims)
-    measure = " or ".join(each for each in measures if not each.startswith(tuple(f"{one} " for one in measures)))
+    measure = " or the ".join(sorted(dict.fromkeys(claim.measure for claim in claims), key=len))
     control = " or ".join(dict.fromkeys(claim.control_label for claim in claims))
     value = span(claim.value.value for claim in claims) if claims[1:] else first.value
     beside, reason = span(claim.control for claim in claims), "" if claims[1:] else first.reason
