@@ -49,11 +49,9 @@ def audit_tally(claims: Iterable[Claim]) -> str:
     """A few claims that no dull model earns are named, since they are what the run adds."""
     put = [claim for claim in claims if claim.verdict == "holds" and claim.audit]
     left = [f"“{claim.text}”" for claim in put if not claim.earned_by]
-    named = f" None is shown to earn {' or '.join(dict.fromkeys(left))}." if 0 < len(set(left)) <= _MOST_NAMED else ""
-    earned = (
-        f"Of the {len(put)} that hold and were tried on dull models, {len(put) - len(left)} hold in one of those too."
-    )
-    return earned + named if put else ""
+    named = f" The rest: {'; '.join(dict.fromkeys(left))}." if 0 < len(set(left)) <= _MOST_NAMED else ""
+    earned = f"Of the {len(put)} that hold and were audited, {len(put) - len(left)} hold in a dull model too"
+    return f"{earned} (a few lines of code, such as a counter of word pairs).{named}" if put else ""
 
 
 def span(values: Iterable[float]) -> str:

@@ -15,7 +15,7 @@ from icgeom.studies.structure import gain_claim, gain_panel
 
 report_rank, left_out = 3, shares_words
 terms = {
-    "context alone": "Read after the prompt, with the same words before each word, so the last few cannot count.",
+    "context alone": "Of words added after the prompt, all after the same words, so copying the last gains nothing.",
     "mixing": "Blending a word with the one before. In a walk that is a neighbour, so this alone can draw the graph.",
 }
 

@@ -10,7 +10,7 @@ _CLAIMS = {
     "After pairs of neighbours on a ring, the first two components show the ring.": ("shape", "ring"),
     "With weekdays taught in a new order, the first two components keep the calendar.": ("calendar", "weekdays"),
     "The weekdays' new order forms a ring in the third and fourth components.": ("taught_plane", "weekdays"),
-    "The model learns from the prompt which words may come next.": ("learns", "grid", "ring", "weekdays"),
+    "In each task, the model learns which words may come next.": ("learns", "grid", "ring", "weekdays"),
     "It stops predicting the calendar's next day as it learns the new order.": ("semantic", "weekdays"),
     "The grid is clearer in deeper layers.": ("depth", "grid"),
     "The grid is clearer after more words.": ("context", "grid"),

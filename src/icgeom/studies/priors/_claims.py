@@ -61,7 +61,7 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
     fall, beyond = Estimate.of(falls), task.late(shuffled.semantic - own.semantic)
     rise = Estimate.of(task.accuracies() - task.by_sample(early(own.accuracy)))
     # Both start alike, so their ends compare the falls, without the noise of the first few words.
-    extra = "extra fall from teaching (taken between the two ends, since the starts differ only by noise)"
+    extra = "gap to the shuffled prompt at the last words (the first words, where both falls start, only add noise)"
     rules = (
         Requirement("fall in semantic accuracy", fall, MARGIN, "the usual next word loses little or no probability"),
         Requirement(extra, Estimate.of(beyond), MARGIN, "shuffled words lower it about as much, or more"),
