@@ -13,9 +13,9 @@ figures: $(VENV)/.images
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
-# With CASES=2 each test runs only its first two cases, which halves the time.
+# BRIEF=1 runs one case of each test and leaves out the longest, in under half the time.
 test-slow: $(VENV)/.test
-	$(PYTEST) -m slow $(if $(CASES),--cases=$(CASES))
+	$(PYTEST) -m slow $(if $(BRIEF),--brief)
 
 # The other tests never see a GPU.
 test-gpu: $(VENV)/.test

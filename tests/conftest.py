@@ -3,7 +3,6 @@ import gc
 import os
 import shutil
 import sys
-from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,18 +14,16 @@ if not os.environ.get("ICGEOM_TEST_GPU"):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--cases", type=int, help="Run only so many cases of each slow test, but all of the docs' code.")
+    parser.addoption("--brief", action="store_true", help="No long test, and one case of each other but the docs' code")
 
 
 def pytest_collection_modifyitems(config, items):
-    seen, kept = Counter(), []
-    for item in items:
-        test = item.nodeid.partition("[")[0]
-        is_thinned = bool(item.get_closest_marker("slow")) and not test.endswith("test_python_blocks_run")
-        seen[test] += is_thinned
-        if not is_thinned or seen[test] <= (config.getoption("--cases") or len(items)):
-            kept.append(item)
-    items[:] = kept
+    if config.getoption("--brief"):
+        first = {}
+        for item in (item for item in items if not item.get_closest_marker("long")):
+            test = item.nodeid if "test_python_blocks_run" in item.name else item.nodeid.partition("[")[0]
+            first.setdefault((test, bool(item.get_closest_marker("slow"))), item)
+        items[:] = first.values()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -35,6 +35,7 @@ def pages_with(language):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "Model.load" in "".join(blocks(page, "python"))], ids=lambda p: p.name
 )
+@pytest.mark.long
 def test_python_blocks_give_the_same_with_a_model_handed_in(page, monkeypatch, capsys):
     from transformer_lens.model_bridge import TransformerBridge
 
@@ -162,6 +163,7 @@ def test_analyses_run_on_a_tiny_model(script, tiny_folder, tmp_path, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.real_model
+@pytest.mark.long
 def test_the_notebook_runs(tmp_path):
     import nbformat
     from nbclient import NotebookClient

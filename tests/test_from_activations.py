@@ -74,6 +74,7 @@ sys.exit("torch" in sys.modules)
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_ten_times_the_prompts_take_no_more_memory(tmp_path):
     def peak(count):
         tracemalloc.start()

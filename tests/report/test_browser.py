@@ -205,7 +205,7 @@ def test_a_figures_own_page_has_a_title_a_caption_and_a_way_back(awkward, visit)
     page = visit(awkward, "figures/it_heatmap.html")
     shown(page, "#it_heatmap")
     assert page.title() == page.inner_text("h1") == "The fit of the 7-node ring in PC1–2"
-    assert "ring:7" in page.inner_text("figcaption")
+    assert "permutation test" in page.inner_text("figcaption")
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     page.wait_for_url("**/report.html#it_heatmap")
