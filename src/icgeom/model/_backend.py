@@ -87,7 +87,7 @@ class Backend(ABC):
         """Sites inside blocks are found by name, so before one is first used the parts must add up to the whole."""
         for request in requests:
             check_request(self.info, request)
-        asked = [each for request in requests for each in (request, *_interface.every_edit(request))]
+        asked = (each for request in requests for each in (request, *_interface.every_edit(request)))
         if self._sites_add_up or {getattr(each, "site", "resid_post") for each in asked} <= {"resid_post"}:
             return
         ids, sites = trial_ids(self.info._vocabulary, self.info.context), ("resid_post", "attn_out", "mlp_out")

@@ -54,8 +54,8 @@ def record_batch(
     length = max(len(layout.request.ids) for layout in layouts)
     lines = [line for layout in layouts for line in layout.lines]
     cache = runner.lens.new_cache(len(layouts)) if lines and runner.can_cache(max(length, longest(lines))) else None
-    averaged = np.unique(np.concatenate([layout.rows.numpy() for layout in layouts]))
-    kept = averaged if few_rows and runner.paths.few_rows and length > FULLY_CACHED else None
+    keeps_few = few_rows and runner.paths.few_rows and length > FULLY_CACHED
+    kept = np.unique(np.concatenate([layout.rows.numpy() for layout in layouts])) if keeps_few else None
     needed = cache is not None or runner.parts or any(len(layout.request.positions) for layout in layouts)
     if needed and not _run_prompts(runner, tallies, chunk, cache, kept, last):
         return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.

@@ -75,7 +75,10 @@ def spectrum(task: Measurements, sought: str, taught: str) -> Float[np.ndarray, 
 
 
 def irregular_contrasts(task: Measurements) -> Float[np.ndarray, "fit_or_share case replicate"] | None:
-    """The fit, and the first eigenspace's share of the variance, averaged over the irregular orders."""
+    """The fit, and the first eigenspace's share of the variance, averaged over the irregular orders.
+
+    The three cases are: that order taught, the words shuffled, and the other orders taught.
+    """
     orders = taught_orders(task)
     if not irregular_orders(task) or len(orders) < 2:
         return None
