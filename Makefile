@@ -13,9 +13,8 @@ figures: $(VENV)/.images
 test: $(VENV)/.test
 	$(PYTEST) -m "not slow"
 
-# BRIEF=1 runs one case of each test and leaves out the longest, in under half the time.
 test-slow: $(VENV)/.test
-	$(PYTEST) -m slow $(if $(BRIEF),--brief)
+	$(PYTEST) -m slow
 
 # The other tests never see a GPU.
 test-gpu: $(VENV)/.test

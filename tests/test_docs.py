@@ -1,6 +1,5 @@
 """The code in the README, the docs, the analyses and the notebook runs as it stands."""
 
-import os
 import re
 import runpy
 import shlex
@@ -14,16 +13,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from manual import blocks, notebook_outputs, run_slurm_example
 
 import icgeom
 from icgeom.studies import _with_built_ins
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", page.read_text(encoding="utf-8"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def pages_with(language):
@@ -35,7 +31,6 @@ def pages_with(language):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "Model.load" in "".join(blocks(page, "python"))], ids=lambda p: p.name
 )
-@pytest.mark.long
 def test_python_blocks_give_the_same_with_a_model_handed_in(page, monkeypatch, capsys):
     from transformer_lens.model_bridge import TransformerBridge
 
@@ -67,30 +62,7 @@ def test_python_blocks_run(page, tiny_folder, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_slurm_example_sweeps_on_a_worker_that_its_job_script_starts(small_config, tmp_path, monkeypatch):
-    import dask
-    import dask_jobqueue  # noqa: F401 (it sets defaults, which must come before ours)
-
-    monkeypatch.chdir(tmp_path)
-    # One job runs, and the others stay in the queue.
-    start = 'cp "$1" job; (bash job >log 2>&1 &)'
-    stand_ins = {
-        "sbatch": f"if mkdir running 2>/dev/null; then {start}; fi; echo Submitted batch job $$",
-        "scancel": "",
-    }
-    for command, script in stand_ins.items():
-        (tmp_path / command).write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / command).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-    sweep, swept = icgeom.sweep, []
-    monkeypatch.setattr(icgeom, "sweep", lambda _, **options: swept.append(sweep(small_config, **options)))
-    loopback = {
-        "scheduler-options": {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"},
-        "worker-extra-args": ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"],
-    }
-    with dask.config.set({f"jobqueue.slurm.{key}": value for key, value in loopback.items()}):
-        exec(next(block for block in blocks(ROOT / "docs/scale.md", "python") if "SLURMCluster" in block), {})
-    assert "--gres=gpu:1" in (tmp_path / "job").read_text()
-    assert not swept[0].failures
+    assert not run_slurm_example(ROOT / "docs/scale.md", small_config, tmp_path, monkeypatch).failures
 
 
 @pages_with("toml")
@@ -163,13 +135,7 @@ def test_analyses_run_on_a_tiny_model(script, tiny_folder, tmp_path, monkeypatch
 
 @pytest.mark.slow
 @pytest.mark.real_model
-@pytest.mark.long
 def test_the_notebook_runs(tmp_path):
-    import nbformat
-    from nbclient import NotebookClient
-
-    notebook = nbformat.read(ROOT / "analyses" / "loaded_model.ipynb", as_version=4)
-    NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = notebook_outputs(ROOT / "analyses" / "loaded_model.ipynb", tmp_path)
     assert sum("application/vnd.plotly.v1+json" in data for data in shown) == 2
     assert any("The model learns the 8-node ring" in data.get("text/html", "") for data in shown)
