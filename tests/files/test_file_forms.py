@@ -9,8 +9,8 @@ from reading import read_edges, read_matrix
 
 from icgeom import graphs
 from icgeom._errors import InputError
-from icgeom._files import read_text, read_words
-from icgeom._files.text import TEXT_LIMIT
+from icgeom.files import read_text, read_words
+from icgeom.files.text import TEXT_LIMIT
 
 WORDS = ["null", "NA", "true", "café"]
 VALUES = [[0.5, -1.25], [2.0, 1e-3], [3.0, 4.5]]

@@ -13,8 +13,8 @@ from scipy.io import mmwrite
 
 from icgeom import graphs
 from icgeom._errors import InputError
-from icgeom._files import read_text, read_words
 from icgeom._score import score_file
+from icgeom.files import read_text, read_words
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*read as")
 seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)

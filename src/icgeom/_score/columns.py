@@ -8,8 +8,8 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError
-from icgeom._files.rows import as_name, counts_up
-from icgeom._files.table import Table
+from icgeom.files.rows import as_name, counts_up
+from icgeom.files.table import Table
 
 # The columns that are never dimensions, the most telling first, and their headings.
 _NODES, _INDEX, _OTHER_IDS = range(3)

@@ -14,13 +14,13 @@ from jaxtyping import Float
 from icgeom import _word_sets, geometry
 from icgeom._arrays import as_rows, to_numpy
 from icgeom._errors import InputError, did_you_mean
-from icgeom._files.arrays import READERS, Arrays, read_arrays
-from icgeom._files.frames import FRAMES, read_frame
-from icgeom._files.rows import as_name
-from icgeom._files.table import Table, parse_table
-from icgeom._files.text import TABLE_LIMIT, extension, read_text
-from icgeom._files.words import read_words
 from icgeom._score.columns import Columns, find_column, parse_columns, refuse_doubtful, split_table, title
+from icgeom.files.arrays import READERS, Arrays, read_arrays
+from icgeom.files.frames import FRAMES, read_frame
+from icgeom.files.rows import as_name
+from icgeom.files.table import Table, parse_table
+from icgeom.files.text import TABLE_LIMIT, extension, read_text
+from icgeom.files.words import read_words
 from icgeom.graphs import Graph
 from icgeom.graphs._matching import is_named, match_rows
 

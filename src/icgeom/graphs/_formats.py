@@ -15,11 +15,11 @@ import networkx as nx
 import numpy as np
 
 from icgeom._errors import InputError
-from icgeom._files.arrays import READERS, read_arrays
-from icgeom._files.edges import KONECT, Edge, holds_matrix, parse_edges
-from icgeom._files.rows import Row, as_name, shown, split_rows
-from icgeom._files.table import parse_table
-from icgeom._files.text import TEXT_LIMIT, extension, read_text, reading
+from icgeom.files.arrays import READERS, read_arrays
+from icgeom.files.edges import KONECT, Edge, holds_matrix, parse_edges
+from icgeom.files.rows import Row, as_name, shown, split_rows
+from icgeom.files.table import parse_table
+from icgeom.files.text import TEXT_LIMIT, extension, read_text, reading
 from icgeom.graphs._graph import MAX_NODES, Graph, check_size
 from icgeom.graphs._sources import from_adjacency, from_networkx, in_natural_order
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from icgeom._errors import InputError
-from icgeom._files.rows import as_name
 from icgeom._word_sets import known_cycle
+from icgeom.files.rows import as_name
 from icgeom.graphs._graph import Graph
 
 

@@ -13,9 +13,9 @@ from icgeom._engine.config.options import Options, option
 from icgeom._engine.hooks import Studies, study_name
 from icgeom._engine.recording.lab import Lab
 from icgeom._errors import InputError
-from icgeom._files.arrays import read_arrays
 from icgeom._word_sets import BUILT_IN as WORD_SETS
 from icgeom.analysis import Claim, Condition, Measurements, Task
+from icgeom.files.arrays import read_arrays
 from icgeom.plots import Chart
 from icgeom.studies.learning import learns
 

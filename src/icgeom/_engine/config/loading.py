@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from icgeom._engine.config.options import Config, Options, nested_options, tables_of
 from icgeom._errors import InputError, did_you_mean
-from icgeom._files import read_text
 from icgeom._word_sets import BUILT_IN, LABELS
+from icgeom.files import read_text
 
 Source = str | Path | Mapping[str, Any]
 

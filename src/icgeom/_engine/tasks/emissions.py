@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError
-from icgeom._files.rows import as_name, counts_up, split_rows
-from icgeom._files.table import NAME_HEADINGS, parse_table
-from icgeom._files.text import read_text
+from icgeom.files.rows import as_name, counts_up, split_rows
+from icgeom.files.table import NAME_HEADINGS, parse_table
+from icgeom.files.text import read_text
 from icgeom.graphs import Graph
 from icgeom.graphs._graph import MAX_NODES
 from icgeom.graphs._matching import match_rows

@@ -13,9 +13,9 @@ from icgeom._engine.config.options import LEAST_WORDS, MAX_PROMPTS
 from icgeom._engine.tasks.formats import Format
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom._errors import InputError, did_you_mean
-from icgeom._files.rows import as_number
-from icgeom._files.sequences import read_sequences
 from icgeom._word_sets import LABELS
+from icgeom.files.rows import as_number
+from icgeom.files.sequences import read_sequences
 from icgeom.graphs import Graph
 from icgeom.graphs._matching import in_node_order, match_rows
 

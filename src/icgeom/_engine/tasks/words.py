@@ -7,8 +7,8 @@ from pathlib import Path
 from icgeom._engine.config import TaskOptions
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom._errors import InputError, did_you_mean
-from icgeom._files import read_words
 from icgeom._word_sets import BUILT_IN, CALENDARS, LABELS, UNRELATED, known_cycle
+from icgeom.files import read_words
 from icgeom.graphs import Graph
 from icgeom.graphs._matching import in_node_order
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError
-from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
+from icgeom.files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
 
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 NAME_HEADINGS = {"", "id", "index", "word", "words", "label", "labels", "token", "node", "name", "class"}

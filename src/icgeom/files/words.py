@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import mode
 
 from icgeom._errors import InputError
-from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
-from icgeom._files.text import extension, read_text, reading
+from icgeom.files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, shown, split_rows
+from icgeom.files.text import extension, read_text, reading
 
 # In a list of one column, any other heading could as well be a word.
 _HEADINGS = ("word", "words")

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from icgeom._errors import InputError
-from icgeom._files import text
-from icgeom._files.rows import Row
-from icgeom._files.table import Table
+from icgeom.files import text
+from icgeom.files.rows import Row
+from icgeom.files.table import Table
 
 FRAMES = (".parquet", ".jsonl", ".ndjson")
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from icgeom._errors import InputError
-from icgeom._files.rows import MAX_TITLE_ROWS, Row, as_name, as_number, counts_up, fault, shown, split_rows
-from icgeom._files.table import matrix_header
+from icgeom.files.rows import MAX_TITLE_ROWS, Row, as_name, as_number, counts_up, fault, shown, split_rows
+from icgeom.files.table import matrix_header
 
 _HEADERS = [
     pair.split() for pair in ("source target", "from to", "src dst", "node1 node2", "nodea nodeb", "word1 word2")

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from icgeom._errors import InputError
-from icgeom._files.rows import split_rows
-from icgeom._files.text import extension, read_text
+from icgeom.files.rows import split_rows
+from icgeom.files.text import extension, read_text
 
 
 def read_sequences(path: str | Path) -> dict[str, list[str]]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from icgeom._arrays import to_numpy
 from icgeom._errors import InputError
-from icgeom._files import text
+from icgeom.files import text
 
 Arrays = dict[str, np.ndarray]
 
