@@ -154,6 +154,11 @@ class Task:
         return self.graph.n_nodes if self.emissions is None else self.emissions.shape[1]
 
     @property
+    def start_token(self) -> str:
+        """The text of the token that each prompt starts with, or "" if there is none."""
+        return self.format.start_token
+
+    @property
     def separator(self) -> str:
         return self.options.separator if self.options.in_pairs else ""
 
@@ -171,9 +176,13 @@ class Task:
         sentences = [f"`{key}` has no effect without {need}." for key, need in needs.items() if key in given]
         if (self.options.draws or 0) > (prompts := self.conditions["task"].prompts):
             sentences.append(f"`draws` is {self.options.draws}, but {prompts} prompts use only {prompts} of them.")
-        if self.separator and not self.vocabulary.continuation(self.separator):
+        if self.separator == " ":
+            sentences.append("each word brings its own space, so with the separator ' ' the pairs run together.")
+        elif self.separator and not self.format.separator.ids:
             sentences.append(f"the tokenizer drops the separator {self.separator!r}, so the pairs run together.")
-        if self.options.between and not self.format.between.ids:
+        if self.options.between == " ":
+            sentences.append("each word brings its own space, so `between` has no effect.")
+        elif self.options.between and not self.format.between.ids:
             sentences.append(f"the tokenizer drops {self.options.between!r}, so `between` has no effect.")
         if after := self.options.template.partition("{words}")[2].strip():
             sentences.append(f"{after!r} follows the words in `template`, where it can affect nothing. It is left out.")

@@ -26,10 +26,16 @@ from icgeom.samplers import NonBacktracking
 _OWN = {"task", "control", "example", "example-control"}
 
 
-def resolve_task(name: str, options: TaskOptions, seed: int, model: Any, studies: Studies) -> Task:
-    """`model` is the model's description, which needs no weights."""
+def resolve_task(
+    name: str, options: TaskOptions, seed: int, model: Any, studies: Studies, *, start_token: str | int | None = None
+) -> Task:
+    """The task that `options` describe, with the conditions that the `studies` add.
+
+    `model` is the model's description, which needs no weights. `start_token` is the text or id of the token that
+    starts each prompt: "" for none, and None for the model's own.
+    """
     try:
-        task = _resolve(name, options, seed, model)
+        task = _resolve(name, options, seed, model, start_token)
         for study, conditions in studies.having("conditions"):
             with studies.guard(study):
                 made = _checked(task, conditions(task) or {})
@@ -59,8 +65,8 @@ def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Co
     return conditions
 
 
-def _resolve(name: str, options: TaskOptions, seed: int, model: Any) -> Task:
-    vocabulary = Vocabulary(model.tokenizer, model._bos)
+def _resolve(name: str, options: TaskOptions, seed: int, model: Any, start_token: str | int | None) -> Task:
+    vocabulary = Vocabulary(model.tokenizer, model._bos, start_token)
     graph = graphs.parse(options.graph, **options.graph_reading)
     emissions, slots = emissions_of(options.emissions, graph)
     if emissions is None or not graph._is_complete:  # Hidden nodes are worth inferring even if they have no shape.
