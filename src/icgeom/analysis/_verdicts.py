@@ -173,8 +173,15 @@ class Claim:
 
     @property
     def earned_by(self) -> list[str] | None:
-        """The dull models in which it holds. None without an audit, or if it cannot be put to them."""
-        return [name for name, verdict in self.audit.items() if verdict == "holds"] if self.audit else None
+        """The dull models in which it holds too, so none unless it holds itself.
+
+        None without an audit, or if it cannot be put to them.
+        """
+        if not self.audit:
+            return None
+        if self.verdict != "holds":
+            return []
+        return [name for name, verdict in self.audit.items() if verdict == "holds"]
 
     def summary(self) -> dict[str, Any]:
         """The claim as `summary.json` has it."""
