@@ -26,10 +26,12 @@ class Recording:
     """What one pass over a prompt yields.
 
     Attributes:
-        sums: The activations of each class's words in each window, added up.
+        sums: The activations of each class's words in each window, added up. A word is left out of every layer's sum
+            if it is outsized at any layer of the model: its residual stream is over five times as long as the median
+            of the prompt's first 64 averaged words.
         counts: How many words each sum holds.
         probabilities: What follows each word, renormalised over the candidates.
-        outsized: How many averaged words have over five times the median norm of those in their window.
+        outsized: How many of each window's words are outsized at each layer.
         mass: The candidates' total probability after each word, so that `probabilities * mass[:, None]`
             is not renormalised. None without `whole_vocabulary`.
         cuts: One result for each of the request's cuts.
@@ -39,6 +41,7 @@ class Recording:
             window's classes, and then each cut's. The parts are the embedding, and then each layer's heads and its
             MLP, which also takes attention's bias. None unless they were asked for.
         head_means: With `parts`: each head's mean output over the prompt's tokens, for `causal.ablate_heads`.
+        dropped: How many words were left out of each sum as outsized. None means that none was.
     """
 
     sums: Float32[np.ndarray, "window layer class d"]
@@ -50,3 +53,4 @@ class Recording:
     head_scores: Float32[np.ndarray, "2 layer head"] | None = None
     parts: Float32[np.ndarray, "sum part direction"] | None = None
     head_means: Float32[np.ndarray, "layer head d_head"] | None = None
+    dropped: Int[np.ndarray, "window class"] | None = None
