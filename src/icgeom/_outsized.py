@@ -2,12 +2,20 @@
 
 A model gives a few tokens activations many times longer than the rest. Ten such tokens among 8,000 can decide the
 principal components of the means, so a token that is outsized at any layer is left out at every layer.
+
+NDIF's server runs this module's source, so at run time it imports only NumPy.
 """
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from jaxtyping import Bool, Float, Int
 
 RATIO = 5
 """An activation is outsized if its norm is over this many times its layer's median."""

@@ -12,13 +12,16 @@ class Probed:
 
     Attributes:
         means: The mean activation at the last token of each class's probes, at the request's layers and site.
+            It leaves out probes that are outsized beside the prompt's averaged words, unless all of the class's are.
         probabilities: What follows each probe, renormalised over the candidates.
         mass: The candidates' total probability after each probe. None without `whole_vocabulary`.
+        dropped: How many probes were left out of each mean. None means that none was.
     """
 
     means: Float32[np.ndarray, "layer class d"]
     probabilities: Float32[np.ndarray, "probe candidate"]
     mass: Float32[np.ndarray, " probe"] | None = None
+    dropped: Int[np.ndarray, " class"] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +41,9 @@ class Recording:
         head_scores: Each head's mean attention to the previous token, and to the token after the earlier copy.
             None unless they were asked for.
         parts: What each part adds to the stream, summed and read along the request's `parts`. The sums are each
-            window's classes, and then each cut's. The parts are the embedding, and then each layer's heads and its
-            MLP, which also takes attention's bias. None unless they were asked for.
+            window's classes, and then each cut's, where a sum is the class's mean times `Cut.counts`. The parts are the
+            embedding, and then each layer's heads and its MLP, which also takes attention's bias. None unless they
+            were asked for.
         head_means: With `parts`: each head's mean output over the prompt's tokens, for `causal.ablate_heads`.
         dropped: How many words were left out of each sum as outsized. None means that none was.
     """

@@ -159,16 +159,6 @@ def test_the_last_layer_is_the_residual_before_the_final_norm():
     assert not torch.allclose(last, normed, atol=0.1)
 
 
-def test_outsized_activations_are_counted_among_the_averaged_words():
-    hf = tiny_model()
-    hf.model.embed_tokens.weight.data[50] *= 1000
-    ids = np.arange(10, 30)
-    ids[[3, 12, 13]] = 50
-    labels = np.where(np.arange(20) == 13, -1, 0)
-    request = Request(ids, range(20), labels, 1, [(0, 20), (4, 12), (10, 20), (13, 14)], [], layers=[0, 2])
-    assert Model(as_bridge(hf)).record([request])[0].outsized.tolist() == [[2, 2], [0, 0], [1, 1], [0, 0]]
-
-
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_sums_of_half_precision_activations_are_kept_in_float32(llama_folder, dtype):
     model = Model.load(llama_folder, dtype=dtype)

@@ -49,8 +49,8 @@ def record_batch(
     runner: Runner, info: ModelInfo, layouts: Sequence[Layout], chunk: int, last: LastPrompt, few_rows: bool = True
 ) -> list[Recording]:
     """The layouts share their site and their ablated heads. One that asks for parts comes alone."""
-    runner.parts = None if layouts[0].request.parts is None else PartSums(runner.lens, layouts[0])
     tallies = [Tally(layout, info.n_layers, info.d_model, runner.device) for layout in layouts]
+    runner.parts = None if layouts[0].request.parts is None else PartSums(runner.lens, tallies[0])
     length = max(len(layout.request.ids) for layout in layouts)
     lines = [line for layout in layouts for line in layout.lines]
     cache = runner.lens.new_cache(len(layouts)) if lines and runner.can_cache(max(length, longest(lines))) else None
@@ -97,9 +97,11 @@ def _tally_chunk(
     runner: Runner, tallies: Sequence[Tally], start: int, done: Pass, tokens: Int[np.ndarray, " token"]
 ) -> None:
     """Hand each prompt its own row of the pass, less the padding. `tokens` are those that passes keep."""
+    norms = done.norms.cpu().numpy()
     for row, tally in enumerate(tallies):
         end = min(len(tally.layout.request.ids), start + done.final.shape[1])
         if start < end:
             own = torch.from_numpy(tokens[(tokens >= start) & (tokens < end)])
-            tally.add_residuals(own, [residual[row, : len(own)] for residual in done.residuals])
+            residuals = [residual[row, : len(own)] for residual in done.residuals]
+            tally.add_residuals(own, residuals, norms[row, : len(own)])
             tally.add_scores(start, done.final[row, : end - start], runner.scores)

@@ -140,8 +140,8 @@ class _Trial:
         lines = trial_lines(self._ids)
         branches = Branches(runner, prompt, runner.lens.past_of(cache, 0), "resid_post", 4 * _TOKENS)
         finals: dict[int, torch.Tensor] = {}
-        for numbers, residuals in branches.answers(lines):
-            finals.update(zip(numbers, residuals[-1], strict=True))
+        for numbers, last in branches.answers(lines):
+            finals.update(zip(numbers, last.final, strict=True))
         found = runner.logits(torch.stack([finals[1], finals[2]]), self._candidates)
         return relative_difference([found], [self._logits[[-1, -1]]])
 

@@ -31,8 +31,8 @@ class Plan(Tally):
         length = max(len(prompt.ids), _packing.longest(layout.lines) if layout.lines else 0)
         shares = sharing != "none" and length <= limits.rescaling
         lines = {number: line for number, line in enumerate(layout.lines) if shares and line.at}
-        self.opening = self._whole(prompt) | {"cache": "fill" if lines else None}
-        sums = (layout.layers, layout.n_slots, layout.rows, layout.slots)
+        self.opening = self._whole(prompt) | {"cache": "fill" if lines else None, "reference": layout.reference}
+        sums = (layout.layers, layout.n_sums, layout.rows, layout.slots, layout.spares)
         self.steps: list[Step] = [(self, None, self.opening | {"rows": torch.tensor(layout.scored), "sums": sums})]
         for number, line in enumerate(layout.lines):
             if number not in lines:
@@ -46,14 +46,15 @@ class Plan(Tally):
             after = {"cache": each.at, "packing": each.packing and tuple(each.packing)}
             self._follow(each.numbers, each.last_rows, self._pass(each.ids, each.spans) | after)
 
-    def add(self, numbers: list[int] | None, result: dict[str, Any]) -> None:
+    def add(self, numbers: list[int] | None, work: Work, result: dict[str, Any]) -> None:
         for place, layer in enumerate(self.layout.layers if result["sums"] else ()):
             self._sums[place] += result["sums"][layer]
-        self._finite_lines &= result["norms"].isfinite().all(dim=1)
         scored = len(self.layout.scored)
         if numbers is None:
-            self._norms, self._scores[:scored] = result["norms"], result["scores"]
+            self._norms = result["norms"].numpy()
+            self._scores[:scored] = result["scores"]
         else:
+            self._line_norms[:, numbers] = result["norms"][:, work["rows"]].numpy()
             self._scores[scored + torch.tensor(numbers, dtype=torch.long)] = result["scores"]
 
     def finish(self, dtype: str) -> Recording:
@@ -62,8 +63,8 @@ class Plan(Tally):
 
     def _follow(self, numbers: list[int], last_rows: list[int], work: Work) -> None:
         layout, rows = self.layout, torch.tensor(last_rows)
-        slots = torch.tensor([layout.lines[number].slot for number in numbers])
-        sums = (layout.layers, layout.n_slots, rows[slots >= 0], slots[slots >= 0])
+        slots = layout.line_slots[numbers]
+        sums = (layout.layers, layout.n_sums, rows[slots >= 0], slots[slots >= 0], layout.spares)
         self.steps.append((self, numbers, work | {"rows": rows, "sums": sums}))
 
     def _whole(self, text: Text) -> Work:
@@ -78,7 +79,8 @@ class Plan(Tally):
             "cache": None,
             "packing": None,
             "site": self.layout.site,
-            "sums": ((), 0, nothing, nothing),
+            "sums": ((), 0, nothing, nothing, nothing),
+            "reference": None,
             "rows": nothing,
             "candidates": torch.tensor(spelling.tokens, dtype=torch.long),
             "normalised": spelling.normalised,
@@ -86,12 +88,12 @@ class Plan(Tally):
 
 
 def jobs(plans: Sequence[Plan]) -> Iterator[list[Step]]:
-    """The plans' steps, a job at a time. A plan that goes on in a new job fills its cache again."""
+    """The plans' steps, a job at a time. In each new job a plan runs its prompt again, for its cache and norms."""
     job: list[Step] = []
     for plan in plans:
         for step in plan.steps:
             if len(job) >= _PASSES_PER_JOB:
                 yield job
-                job = [(plan, [], plan.opening)] if step[1] is not None and plan.opening["cache"] else []
+                job = [(plan, [], plan.opening)] if step[1] is not None else []
             job.append(step)
     yield job

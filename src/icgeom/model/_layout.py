@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from jaxtyping import Int
 
+from icgeom._outsized import REFERENCE_WORDS
 from icgeom.model._interface import Probe, Request
 from icgeom.model._packing import Line
 from icgeom.model._patches import Text, local_edits
@@ -16,6 +17,9 @@ class Layout:
     It runs `prompt` and then the `lines` that branch off it. Token `rows[i]` of the prompt is added to
     sum `slots[i]`, and each line's last token to its own slot. Scores are read at the prompt's `scored`
     tokens and after every line.
+
+    A token that is outsized beside the `reference` tokens goes to `spares[slot]` instead. The spares follow the
+    slots: one that all windows share, and one for each class of a cut, which may have no other probes.
     """
 
     def __init__(self, request: Request, n_layers: int) -> None:
@@ -30,6 +34,10 @@ class Layout:
         sizes = [len(request.windows) * request.n_classes, *(cut.n_classes for cut in request.cuts)]
         self.ends = np.cumsum(sizes).tolist()  # Of the windows' slots, and then of each cut's.
         self.n_slots = self.ends[-1]
+        self.reference = torch.from_numpy(np.sort(request.positions[np.unique(words)])[:REFERENCE_WORDS])
+        in_cuts = self.n_slots - self.ends[0]
+        self.spares = self.n_slots + torch.cat([torch.full((self.ends[0],), in_cuts), torch.arange(in_cuts)])
+        self.n_sums = self.n_slots + in_cuts + 1
         in_windows = np.bincount(self.slots.numpy(), minlength=self.ends[0])
         self.counts = np.concatenate([in_windows, *(cut.counts for cut in request.cuts)])
         self.site = request.site if self.n_slots and self.layers else "resid_post"
@@ -42,6 +50,7 @@ class Layout:
             slots = [first_slot + label if label >= 0 else -1 for label in labels]
             after = [self._after_probe(cut.at, probe, slot) for probe, slot in zip(cut.probes, slots, strict=True)]
             places.append(np.array(after, dtype=np.int64).reshape(-1, len(stems)))
+        self.line_slots = torch.tensor([line.slot for line in self.lines], dtype=torch.long)
         # So far a place is a token of the prompt, or past them a line. Now it becomes a row of the scores.
         every, length = np.concatenate(places), len(request.ids)
         self.scored = np.unique(every[every < length])

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from jaxtyping import Float32
 
+from icgeom import _outsized
 from icgeom._errors import InputError
 from icgeom._recordings import Recording
 from icgeom.causal import HeadAblation, _affine
@@ -130,7 +131,7 @@ class NnsightModel(Backend):
             info = describe_source(os.fspath(name), source)
             if info.tokenizer is None:
                 raise InputError(f"nnsight needs a tokenizer, and {info.name} has none. Save one beside the weights.")
-            for module in (_affine, _tensors, _remote):
+            for module in (_affine, _outsized, _tensors, _remote):
                 nnsight.register(module)
             loaded: NnsightModel = load(wish) if remote is True else load_in(dtype, chosen, info.revision, load)
         idle = [] if remote is True else device_notices(device, chosen)
@@ -170,8 +171,8 @@ class NnsightModel(Backend):
             way = sharing or (self._sharing_now() if any(layout.lines for layout in layouts) else "none")
             plans = [Plan(layout, self.info, self._limits, way, self.dtype) for layout in layouts]
             for job in jobs(plans):
-                for (plan, numbers, _), result in zip(job, self._run([work for *_, work in job]), strict=True):
-                    plan.add(numbers, result)
+                for (plan, numbers, work), result in zip(job, self._run([work for *_, work in job]), strict=True):
+                    plan.add(numbers, work, result)
             recordings += [plan.finish(self.dtype) for plan in plans]
         return recordings
 

@@ -4,18 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import torch
-from einops import rearrange
 from jaxtyping import Float
 
 from icgeom.model import _packing
 from icgeom.model._lens import Past
 from icgeom.model._packing import Arrangement, Line
 from icgeom.model._patches import Text, lay_out, untouched_blocks
-from icgeom.model._runner import Runner
+from icgeom.model._runner import Pass, Runner
+from icgeom.model._tally import Rows
 from icgeom.model._tensors import packed_keywords
 
-# Some lines' numbers, and at the last token of each every layer's activations, then the pass's `final`.
-Answer = tuple[list[int], Sequence[Float[torch.Tensor, "line d"]]]
+# Some lines' numbers, and the last token of each.
+Answer = tuple[list[int], Rows]
 
 
 class Branches:
@@ -53,9 +53,9 @@ class Branches:
         looks_inside = self._site != "resid_post" or self._runner.parts
         return self._runner.paths.replay and not self._prompt.everywhere and not looks_inside
 
-    def _whole(self, line: Line) -> list[Float[torch.Tensor, "1 d"]]:
+    def _whole(self, line: Line) -> Rows:
         for _, done in self._runner.run_in_chunks([line.after(self._prompt)], self._chunk, site=self._site):
-            last = [residual[:, -1].clone() for residual in (*done.residuals, done.final)]
+            last = _flat(done).at(torch.tensor([done.final.shape[1] - 1]))
         return last
 
     def _sharing_lower_blocks(self, lines: dict[int, Line]) -> Iterator[Answer]:
@@ -65,7 +65,7 @@ class Branches:
             alike[Line(line.at, line.ids)].append(number)
         distinct = list(alike)
         for plain in _packing.packs(dict(enumerate(distinct)), self._pack):
-            *unedited, _ = self._run(plain)
+            unedited = self._run(plain).residuals
             row_of = {token: row for row, token in enumerate(plain.tokens)}
             by_depth: dict[int, dict[int, Line]] = defaultdict(dict)
             for number in (number for index in plain.numbers for number in alike[distinct[index]]):
@@ -79,18 +79,21 @@ class Branches:
         if self._runner.parts:
             self._runner.parts.expect_lines(arrangement.numbers, arrangement.last_rows)
         flat = self._run(arrangement, replay)
-        if arrangement.last_rows != list(range(len(flat[0]))):
-            rows = torch.tensor(arrangement.last_rows).to(self._runner.device)
-            flat = [each[rows.to(each.device)] for each in flat]
+        if arrangement.last_rows != list(range(len(flat.final))):
+            flat = flat.at(torch.tensor(arrangement.last_rows).to(self._runner.device))
         return arrangement.numbers, flat
 
-    def _run(
-        self, arrangement: Arrangement, replay: Sequence[Float[torch.Tensor, "1 token d"]] = ()
-    ) -> list[Float[torch.Tensor, "row d"]]:
+    def _run(self, arrangement: Arrangement, replay: Sequence[Float[torch.Tensor, "1 token d"]] = ()) -> Rows:
         assert self._past is not None
         lens, ids = self._runner.lens, arrangement.ids
         past = lens.first_tokens(self._past, arrangement.at)
         keywords = {} if arrangement.packing is None else packed_keywords(*arrangement.packing, past)
         cache = lens.new_cache(len(ids), past)
         done = self._runner.run(ids, lay_out(arrangement.spans), cache, replay, site=self._site, **keywords)
-        return [rearrange(each, "batch token d -> (batch token) d") for each in (*done.residuals, done.final)]
+        return _flat(done)
+
+
+def _flat(done: Pass) -> Rows:
+    """With one row for each token of the batch."""
+    residuals = [residual.flatten(0, 1) for residual in done.residuals]
+    return Rows(residuals, done.norms.flatten(0, 1), done.final.flatten(0, 1))

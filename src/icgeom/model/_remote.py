@@ -8,7 +8,8 @@ patches      by (site, layer), the arguments of `apply_patches`
 cache        None, "fill" to keep this pass's keys and values, or how many of the kept tokens to come after
 packing      None, or the (hidden, at, positions) of packed tokens
 site         where activations are read
-sums         (layers, n_slots, rows, slots) as `add_to_sums` takes them
+sums         (layers, n_sums, rows, slots, spares) as `add_to_sums` and `screened` take them
+reference    None, or the flat rows whose norms decide what is outsized in this pass and those that follow
 rows         the flat rows whose scores are wanted
 candidates   the token ids whose scores are wanted
 normalised   whether those are log-probabilities, not logits
@@ -22,6 +23,7 @@ from typing import Any
 
 import torch
 
+from icgeom._outsized import norm_limits
 from icgeom.model._tensors import (
     add_to_sums,
     after_attention,
@@ -33,6 +35,7 @@ from icgeom.model._tensors import (
     packed_keywords,
     past_in,
     patched,
+    screened,
     with_first,
 )
 
@@ -47,7 +50,7 @@ def run_job(model: Any, anatomy: dict, passes: list, **where: Any) -> list:
         for work in passes:
             keywords = _forward_keywords(work, kept.get("past", []), anatomy)
             with torch.no_grad(), model.trace(**keywords):
-                results.append(_read_blocks(model.get(anatomy["blocks"]), anatomy, work))
+                results.append(_read_blocks(model.get(anatomy["blocks"]), anatomy, work, kept))
                 # Never `tracer.stop()`: in NDIF's sandbox it breaks the job's next pass.
                 output = model.output
                 if len(work["rows"]) and len(work["candidates"]):
@@ -72,23 +75,33 @@ def _forward_keywords(work: dict, past: list, anatomy: dict) -> dict:
     return keywords
 
 
-def _read_blocks(blocks: Any, anatomy: dict, work: dict) -> dict:
-    """Patch each block and reduce its activations at once, so that none is kept."""
-    sums, lengths = {}, []
-    layers, n_slots, rows, slots = work["sums"]
+def _read_blocks(blocks: Any, anatomy: dict, work: dict, kept: dict) -> dict:
+    """Patch each block. Only the rows to be summed are held, until the last block's norms say which are outsized."""
+    layers, n_sums, rows, slots, spares = work["sums"]
+    distinct, places = rows.unique(return_inverse=True)
+    held = {}
+    lengths = []
     for layer, block in enumerate(blocks):
         values = _inside(block, anatomy, layer, work)
         output = block.output
         values["resid_post"] = patched(first_of(output), work["patches"], "resid_post", layer)
         if ("resid_post", layer) in work["patches"]:
             block.output = with_first(output, values["resid_post"])
+        lengths.append(norms(values["resid_post"]).flatten())
         flat = values[work["site"]].flatten(0, -2)
-        lengths.append(norms(flat))
         if layer in layers and len(rows):
-            sums[layer] = add_to_sums(flat.new_zeros(n_slots, flat.shape[-1], dtype=torch.float32), flat, rows, slots)
+            held[layer] = flat[distinct.to(flat.device)]
+    stream = torch.stack([length.cpu() for length in lengths])
+    if work["reference"] is not None:
+        kept["limits"] = norm_limits(stream[:, work["reference"]].numpy())
+    slots = screened(slots, spares, stream[:, rows].numpy(), kept["limits"])
+    sums = {}
+    for layer, activations in held.items():
+        zeros = activations.new_zeros(n_sums, activations.shape[-1], dtype=torch.float32)
+        sums[layer] = add_to_sums(zeros, activations, places, slots).cpu()
     return {
-        "sums": {layer: total.cpu() for layer, total in sums.items()},
-        "norms": torch.stack([length.cpu() for length in lengths]),
+        "sums": sums,
+        "norms": stream,
         "scores": torch.zeros(len(work["rows"]), len(work["candidates"])),
         "dtype": str(flat.dtype).removeprefix("torch."),
     }

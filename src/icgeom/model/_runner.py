@@ -1,6 +1,6 @@
 """Forward passes through `run_with_cache`, with edits attached and always removed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,7 @@ from icgeom.model._parts import PartSums
 from icgeom.model._patches import Interventions, Text, lay_out
 from icgeom.model._sites import writers_in
 from icgeom.model._spelling import Spelling
-from icgeom.model._tensors import after_attention, chosen_scores, first_of, patched, with_first
+from icgeom.model._tensors import after_attention, chosen_scores, first_of, norms, patched, with_first
 from icgeom.model._watch import modules_in
 
 _FULL_LOGIT_ROWS = 256  # Bounds the memory of logits over the whole vocabulary.
@@ -43,11 +43,13 @@ class Pass(NamedTuple):
     """Every layer's activations at the site and positions asked for, and the leading blocks' unedited outputs.
 
     `final` is what `Runner.logits` reads: all of the last block's output, or under `to_logits` all logits.
+    `norms` are those of the blocks' outputs, whatever the site.
     """
 
     residuals: list[Float[torch.Tensor, "batch kept d"]]
     unedited: list[Float[torch.Tensor, "batch position d"]]
     final: Float[torch.Tensor, "batch position d"]
+    norms: Float[torch.Tensor, "batch kept layer"]
 
 
 class Runner:
@@ -115,11 +117,13 @@ class Runner:
                 # At another site, no block's output is wanted but the last.
                 rows = kept if site == "resid_post" else np.empty(0, dtype=np.int64)
                 done = self._run_blocks(ids, interventions, cache, replay, rows, **keywords)
+        if kept is not None:
+            done = done._replace(norms=done.norms[:, kept])
         if site == "resid_post":
             return done
         if len(inner) != self.n_layers:
             raise InputError(f"TransformerLens gives no {site} for this model.")
-        return Pass(inner, [], done.final)
+        return Pass(inner, [], done.final, done.norms)
 
     def _run_blocks(
         self,
@@ -130,7 +134,15 @@ class Runner:
         kept: Int[np.ndarray, " kept"] | None,
         **keywords: Any,
     ) -> Pass:
+        """The norms are of all positions, and the residuals of those kept."""
         before_patch: dict[int, torch.Tensor] = {}
+        lengths: dict[int, torch.Tensor] = {}
+        final: list[torch.Tensor] = []
+
+        def measure(layer: int, module: Any, inputs: Any, output: torch.Tensor) -> None:
+            lengths[layer] = norms(output)
+            if layer == self.n_layers - 1:
+                final.append(output)
 
         def patch(layer: int, module: Any, inputs: Any, output: torch.Tensor) -> torch.Tensor:
             if not before_patch:
@@ -145,14 +157,16 @@ class Runner:
             for site, layer in interventions.patches:
                 if site == "resid_post":
                     stack.enter_context(self._outputs[layer].register_forward_hook(partial(patch, layer)))
+            for layer, point in enumerate(self._outputs):
+                stack.enter_context(point.register_forward_hook(partial(measure, layer)))
             if kept is not None:
-                final: list[torch.Tensor] = []
-                stack.enter_context(self._outputs[-1].register_forward_hook(lambda _, __, out: final.append(out)))
-                return Pass(self.cached(self._names, ids, cache, pos_slice=kept, **keywords), [], final.pop())
+                residuals = self.cached(self._names, ids, cache, pos_slice=kept, **keywords)
+                return Pass(residuals, [], final.pop(), _by_layer(lengths.values()))
             residuals = self.cached(self._names, ids, cache, **keywords)
         unedited = [before_patch.get(layer, residual) for layer, residual in enumerate(residuals)]
         first_edited = [layer + (site == "resid_post") for site, layer in interventions.patches]
-        return Pass(residuals, unedited[: min([self.n_layers, *first_edited, *interventions.heads])], residuals[-1])
+        n_unedited = min([self.n_layers, *first_edited, *interventions.heads])
+        return Pass(residuals, unedited[:n_unedited], final.pop(), _by_layer(lengths.values()))
 
     def _run_to_logits(self, ids: Int[torch.Tensor, "batch position"], interventions: Interventions) -> Pass:
         """Reads the blocks themselves, since a torch hook on one acts after its `hook_resid_post`."""
@@ -170,7 +184,7 @@ class Runner:
             logits = self.lens.model(ids, **self.lens.forward_keywords(ids, None))
         if len(residuals) != self.n_layers:
             raise InputError(f"The model ran {len(residuals)} blocks, but its config has {self.n_layers}.")
-        return Pass(residuals, [], logits)
+        return Pass(residuals, [], logits, _by_layer(map(norms, residuals)))
 
     @contextmanager
     def _inside_blocks(
@@ -304,3 +318,9 @@ class Runner:
             yield
         if waiting:
             raise no_heads(min(waiting))
+
+
+def _by_layer(lengths: Iterable[Float[torch.Tensor, "batch position"]]) -> Float[torch.Tensor, "batch position layer"]:
+    """Stacked on one device, since a model's layers may lie on several."""
+    layers = list(lengths)
+    return torch.stack([layer.to(layers[-1].device) for layer in layers], dim=-1)

@@ -16,6 +16,17 @@ def add_to_sums(sums: torch.Tensor, residual: torch.Tensor, rows: torch.Tensor, 
     return sums.index_add_(0, slots.to(sums.device), residual[rows.to(residual.device)].to(sums))
 
 
+def screened(slots: torch.Tensor, spares: torch.Tensor, lengths: Any, limits: Any) -> torch.Tensor:
+    """Each token's slot, or that slot's spare if the token is outsized. A slot of −1 stays so.
+
+    The NumPy arrays are the tokens' norms, lengths [layer, token], and the greatest allowed, limits [layer].
+    """
+    outsized = torch.from_numpy((lengths > limits[:, None]).any(axis=0)) & (slots >= 0)
+    moved = slots.clone()
+    moved[outsized] = spares[slots[outsized]]
+    return moved
+
+
 def norms(residual: torch.Tensor) -> torch.Tensor:
     """The float32 norm of each vector in residual [..., d]."""
     return torch.linalg.vector_norm(residual.float(), dim=-1)

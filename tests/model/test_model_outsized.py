@@ -1,0 +1,133 @@
+"""Outsized tokens are left out of every sum, against a naive loop over plain transformers' activations."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+from plain_model import assert_close, plain_pass, request_for, token_ids
+from plain_parts import plain_parts
+from tiny_models import D_MODEL, as_bridge, save_tiny_model, tiny_model
+
+from icgeom import causal
+from icgeom.model import Cut, Model, NnsightModel, Probe, Request
+
+LARGE = 50  # The token whose embedding is planted.
+CROSSED = [Probe([7, 8]), Probe([7, LARGE]), Probe([LARGE, 9]), Probe([8, LARGE]), Probe([LARGE]), Probe([6, 9])]
+# Class 0 loses one probe of three, class 1 has only outsized ones, and class 2 has none.
+CUTS = [Cut(at, CROSSED, [0, 0, 0, 1, 1, 2]) for at in (30, 0)]
+
+
+def planted(architecture="gpt2"):
+    """GPT-2's attention has a bias, which `parts` must count once for each token that is kept."""
+    hf = tiny_model(architecture, context=256, tie_word_embeddings=False)
+    hf.get_input_embeddings().weight.data[LARGE] *= 1000
+    return hf
+
+
+plain = cache(planted)
+
+
+@cache
+def wrapped(chunk):
+    return Model(as_bridge(planted()), chunk=chunk, batch=3)
+
+
+def planted_request(length, **changes):
+    """Large tokens lie among the first 64 averaged words and after them, and where nothing is averaged."""
+    ids = token_ids(length, seed=length)
+    ids[ids == LARGE] = 1
+    ids[[3, 4, 21, length - 1, length - 21]] = LARGE
+    labels = np.arange(length // 2) % 5
+    labels[10] = -1
+    return request_for(ids, labels=labels, **changes)
+
+
+def assert_left_out(recording, request, hf):
+    values = plain_pass(hf, request.ids, request.edits, site=request.site)[0]
+    norms = np.linalg.norm(plain_pass(hf, request.ids, request.edits)[0], axis=-1)
+    layers = list(request.layers or range(len(values)))
+    averaged = {word for window in request.windows for word in range(*window) if request.labels[word] >= 0}
+    limits = 5 * np.median(norms[:, sorted(request.positions[list(averaged)])[:64]], axis=1)
+    for window, (start, end) in enumerate(request.windows):
+        sums = np.zeros((len(layers), request.n_classes, D_MODEL))
+        counts, dropped = np.zeros((2, request.n_classes), dtype=int)
+        outsized = np.zeros(len(layers), dtype=int)
+        for position, label in zip(request.positions[start:end], request.labels[start:end], strict=True):
+            over = norms[:, position] > limits
+            if label >= 0 and over.any():
+                dropped[label] += 1
+                outsized += over[layers]
+            elif label >= 0:
+                counts[label] += 1
+                sums[:, label] += values[layers, position]
+        assert_close(recording.sums[window], sums)
+        assert recording.counts[window].tolist() == counts.tolist()
+        assert recording.dropped[window].tolist() == dropped.tolist()
+        assert recording.outsized[window].tolist() == outsized.tolist()
+    assert recording.dropped.any()
+    for cut, found in zip(request.cuts, recording.cuts, strict=True):
+        last = [plain_pass(hf, [*request.ids[: cut.at], *probe.ids], site=request.site)[0][:, -1] for probe in CROSSED]
+        means = np.stack([(last[0] + last[2]) / 2, (last[3] + last[4]) / 2, last[5]], axis=1)
+        assert_close(found.means, means[layers])
+        assert found.dropped.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize("site", ["resid_post", "mlp_out"])
+@pytest.mark.parametrize(("chunk", "fully_cached"), [(24, 2048), (256, 2048), (24, 10)])
+def test_whatever_the_chunks_the_batch_and_the_site(chunk, fully_cached, site, monkeypatch):
+    monkeypatch.setattr("icgeom.model._batch.FULLY_CACHED", fully_cached)
+    requests = [
+        planted_request(180, site=site),
+        planted_request(40, site=site, cuts=CUTS, layers=[2, 0]),
+        planted_request(100, site=site, windows=[(30, 50)]),
+    ]
+    for recording, request in zip(wrapped(chunk).record(requests), requests, strict=True):
+        assert_left_out(recording, request, plain())
+
+
+def test_a_word_that_is_outsized_only_at_a_layer_that_is_not_read_is_left_out_too():
+    last_word_grows = causal.shift(np.full(D_MODEL, 1e3), layers=2)
+    request = Request(range(1, 9), range(8), [0, 1] * 4, 2, [(0, 8)], [], layers=[0], edits=[last_word_grows])
+    (recording,) = wrapped(256).record([request])
+    assert_left_out(recording, request, plain())
+    assert (recording.dropped.tolist(), recording.outsized.tolist()) == ([[0, 1]], [[0]])
+
+
+@pytest.mark.parametrize(("ordinary", "dropped"), [(33, 67), (32, 0)])
+def test_the_median_is_that_of_the_first_64_averaged_words(ordinary, dropped):
+    ids = [LARGE] * 10 + [1] * ordinary + [LARGE] * (100 - ordinary)
+    request = Request(ids, range(110), [0] * 110, 1, [(10, 110)], [])
+    assert wrapped(24).record([request])[0].dropped.tolist() == [[dropped]]
+
+
+def test_parts_leave_out_the_same_tokens():
+    request = planted_request(180, cuts=CUTS, parts=np.eye(D_MODEL)[None])
+    by_token, heads = plain_parts(plain(), request.ids)
+    sums = []
+    for start, end in request.windows:
+        for label in range(request.n_classes):
+            tokens = request.positions[start:end][request.labels[start:end] == label]
+            sums.append(by_token[tokens[request.ids[tokens] != LARGE]].sum(axis=0))
+    for cut in CUTS:
+        last = [plain_parts(plain(), [*request.ids[: cut.at], *probe.ids])[0][-1] for probe in CROSSED]
+        sums += [(last[0] + last[2]) * 3 / 2, last[3] + last[4], last[5]]
+    (recording,) = wrapped(24).record([request])
+    assert_close(recording.parts, sums)
+    assert_close(recording.head_means, heads.mean(axis=0))
+
+
+def test_a_model_with_a_hook_of_yours_leaves_out_the_same():
+    bridge = as_bridge(planted())
+    bridge.add_hook("blocks.0.hook_resid_post", lambda stream, hook: stream)
+    request = planted_request(40, cuts=CUTS, site="attn_out")
+    assert_left_out(Model(bridge).record([request])[0], request, plain())
+
+
+def test_nnsight_leaves_out_the_same_even_in_later_jobs(tmp_path, monkeypatch):
+    monkeypatch.setattr("icgeom.model._jobs._PASSES_PER_JOB", 4)
+    save_tiny_model(tmp_path, "gpt2")
+    planted().save_pretrained(tmp_path)
+    model = NnsightModel.load(tmp_path, remote="local", device="cpu")
+    requests = [planted_request(180), planted_request(40, cuts=CUTS, site="mlp_out", layers=[2, 0])]
+    for recording, request in zip(model.record(requests), requests, strict=True):
+        assert_left_out(recording, request, plain())
