@@ -12,7 +12,7 @@ class Probed:
 
     Attributes:
         means: The mean activation at the last token of each class's probes, at the request's layers and site.
-            It leaves out probes that are outsized beside the prompt's averaged words, unless all of the class's are.
+            It leaves out probes that are outsized beside the prompt's words, unless all of the class's are.
         probabilities: What follows each probe, renormalised over the candidates.
         mass: The candidates' total probability after each probe. None without `whole_vocabulary`.
         dropped: How many probes were left out of each mean. None means that none was.
@@ -31,7 +31,7 @@ class Recording:
     Attributes:
         sums: The activations of each class's words in each window, added up. A word is left out of every layer's sum
             if it is outsized at any layer of the model: its residual stream is over five times as long as the median
-            of the prompt's first 64 averaged words.
+            of the prompt's first 64 words that have a class, whatever the windows.
         counts: How many words each sum holds.
         probabilities: What follows each word, renormalised over the candidates.
         outsized: How many of each window's words are outsized at each layer.

@@ -1,13 +1,17 @@
 """Outsized tokens are left out of every sum, against a naive loop over plain transformers' activations."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
+import torch
+import transformers
 from plain_model import assert_close, plain_pass, request_for, token_ids
 from plain_parts import plain_parts
 from tiny_models import D_MODEL, as_bridge, save_tiny_model, tiny_model
 
+import icgeom
 from icgeom import causal
 from icgeom.model import Cut, Model, NnsightModel, Probe, Request
 
@@ -46,8 +50,7 @@ def assert_left_out(recording, request, hf):
     values = plain_pass(hf, request.ids, request.edits, site=request.site)[0]
     norms = np.linalg.norm(plain_pass(hf, request.ids, request.edits)[0], axis=-1)
     layers = list(request.layers or range(len(values)))
-    averaged = {word for window in request.windows for word in range(*window) if request.labels[word] >= 0}
-    limits = 5 * np.median(norms[:, sorted(request.positions[list(averaged)])[:64]], axis=1)
+    limits = 5 * np.median(norms[:, request.positions[request.labels >= 0][:64]], axis=1)
     for window, (start, end) in enumerate(request.windows):
         sums = np.zeros((len(layers), request.n_classes, D_MODEL))
         counts, dropped = np.zeros((2, request.n_classes), dtype=int)
@@ -93,11 +96,13 @@ def test_a_word_that_is_outsized_only_at_a_layer_that_is_not_read_is_left_out_to
     assert (recording.dropped.tolist(), recording.outsized.tolist()) == ([[0, 1]], [[0]])
 
 
-@pytest.mark.parametrize(("ordinary", "dropped"), [(33, 67), (32, 0)])
-def test_the_median_is_that_of_the_first_64_averaged_words(ordinary, dropped):
+@pytest.mark.parametrize(("ordinary", "dropped"), [(33, 20), (32, 0)])
+def test_the_median_is_that_of_the_first_64_averaged_words_whatever_the_windows(ordinary, dropped):
     ids = [LARGE] * 10 + [1] * ordinary + [LARGE] * (100 - ordinary)
-    request = Request(ids, range(110), [0] * 110, 1, [(10, 110)], [])
-    assert wrapped(24).record([request])[0].dropped.tolist() == [[dropped]]
+    whole = Request(ids, range(110), [-1] * 10 + [0] * 100, 1, [(0, 90), (90, 110)], [])
+    late_parts = replace(whole, windows=[(90, 110)], layers=[], parts=np.eye(D_MODEL)[None])
+    for recording in wrapped(24).record([whole, late_parts]):
+        assert recording.dropped[-1].tolist() == [dropped]
 
 
 def test_parts_leave_out_the_same_tokens():
@@ -131,3 +136,27 @@ def test_nnsight_leaves_out_the_same_even_in_later_jobs(tmp_path, monkeypatch):
     requests = [planted_request(180), planted_request(40, cuts=CUTS, site="mlp_out", layers=[2, 0])]
     for recording, request in zip(model.record(requests), requests, strict=True):
         assert_left_out(recording, request, plain())
+
+
+def test_a_planted_token_does_not_move_a_runs_fit(tiny_folder, tiny_info, small_config, tmp_path):
+    words = ["apple", "bird", "car", "egg", "house", "milk"]
+    small_config["tasks"]["ring"] |= {"graph": "ring:6", "words": words}
+    hf = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder, attn_implementation="eager")
+    for node, word in enumerate(words):
+        (token,) = tiny_info.tokenizer.encode(f" {word}", add_special_tokens=False)
+        angle = 2 * np.pi * node / len(words)
+        hf.get_input_embeddings().weight.data[token, :2] = 30 * torch.tensor([np.cos(angle), np.sin(angle)])
+    bridge = as_bridge(hf)
+    bridge.tokenizer = tiny_info.tokenizer
+
+    def fit(name):
+        results = icgeom.run(small_config, model=bridge, out=tmp_path / name, quiet=True)
+        return results.summary["tasks"]["ring"]["procrustes_fit"]
+
+    def plant(stream, hook):
+        stream[:, 50:51, 5] += 1e4
+
+    clean = fit("clean")
+    bridge.add_hook("blocks.0.hook_resid_post", plant)
+    assert clean > 0.9
+    assert fit("planted") == pytest.approx(clean, abs=0.02)

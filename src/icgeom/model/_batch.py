@@ -46,7 +46,7 @@ class LastPrompt:
 
 
 def record_batch(
-    runner: Runner, info: ModelInfo, layouts: Sequence[Layout], chunk: int, last: LastPrompt, few_rows: bool = True
+    runner: Runner, info: ModelInfo, layouts: Sequence[Layout], chunk: int, last: LastPrompt
 ) -> list[Recording]:
     """The layouts share their site and their ablated heads. One that asks for parts comes alone."""
     tallies = [Tally(layout, info.n_layers, info.d_model, runner.device) for layout in layouts]
@@ -54,11 +54,11 @@ def record_batch(
     length = max(len(layout.request.ids) for layout in layouts)
     lines = [line for layout in layouts for line in layout.lines]
     cache = runner.lens.new_cache(len(layouts)) if lines and runner.can_cache(max(length, longest(lines))) else None
-    keeps_few = few_rows and runner.paths.few_rows and length > FULLY_CACHED
+    keeps_few = runner.paths.few_rows and length > FULLY_CACHED
     kept = np.unique(np.concatenate([layout.rows.numpy() for layout in layouts])) if keeps_few else None
     needed = cache is not None or runner.parts or any(len(layout.request.positions) for layout in layouts)
-    if needed and not _run_prompts(runner, tallies, chunk, cache, kept, last):
-        return record_batch(runner, info, layouts, chunk, last, few_rows=False)  # To name the first bad layer.
+    if needed:
+        _run_prompts(runner, tallies, chunk, cache, kept, last)
     for row, tally in enumerate(tallies):
         layout, past = tally.layout, None if cache is None else runner.lens.past_of(cache, row)
         for numbers, read in Branches(runner, layout.prompt, past, layout.site, chunk).answers(layout.lines):
@@ -76,21 +76,17 @@ def _run_prompts(
     cache: Any,
     kept: Int[np.ndarray, " kept"] | None,
     last: LastPrompt,
-) -> bool:
-    """Returns False if activations are not finite, and the kept tokens may not show where."""
+) -> None:
     prompts, first = [tally.layout.prompt for tally in tallies], tallies[0].layout
     length = max(len(prompt.ids) for prompt in prompts)
     # Replayed blocks fill no cache, and show nothing of their insides.
     replays = len(prompts) == 1 and runner.paths.replay and cache is None and first.site == "resid_post"
     replay = last.turn_to(first.request if replays else None)
     for start, done in runner.run_in_chunks(prompts, chunk, cache, replay, kept, first.site):
-        if kept is not None and not done.final.isfinite().all():
-            return False
         _tally_chunk(runner, tallies, start, done, np.arange(length) if kept is None else kept)
         if done.final.shape[1] == length:
             last.learn(done)
         del done  # Or this chunk's residuals would live through the next.
-    return True
 
 
 def _tally_chunk(
@@ -102,6 +98,6 @@ def _tally_chunk(
         end = min(len(tally.layout.request.ids), start + done.final.shape[1])
         if start < end:
             own = torch.from_numpy(tokens[(tokens >= start) & (tokens < end)])
-            residuals = [residual[row, : len(own)] for residual in done.residuals]
-            tally.add_residuals(own, residuals, norms[row, : len(own)])
+            tally.add_norms(start, norms[row, : end - start])
+            tally.add_residuals(own, [residual[row, : len(own)] for residual in done.residuals])
             tally.add_scores(start, done.final[row, : end - start], runner.scores)

@@ -34,7 +34,8 @@ class Layout:
         sizes = [len(request.windows) * request.n_classes, *(cut.n_classes for cut in request.cuts)]
         self.ends = np.cumsum(sizes).tolist()  # Of the windows' slots, and then of each cut's.
         self.n_slots = self.ends[-1]
-        self.reference = torch.from_numpy(np.sort(request.positions[np.unique(words)])[:REFERENCE_WORDS])
+        # Whatever the windows, so that all requests on one prompt leave out the same tokens.
+        self.reference = torch.from_numpy(np.sort(request.positions[request.labels >= 0])[:REFERENCE_WORDS])
         in_cuts = self.n_slots - self.ends[0]
         self.spares = self.n_slots + torch.cat([torch.full((self.ends[0],), in_cuts), torch.arange(in_cuts)])
         self.n_sums = self.n_slots + in_cuts + 1

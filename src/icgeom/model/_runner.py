@@ -43,13 +43,13 @@ class Pass(NamedTuple):
     """Every layer's activations at the site and positions asked for, and the leading blocks' unedited outputs.
 
     `final` is what `Runner.logits` reads: all of the last block's output, or under `to_logits` all logits.
-    `norms` are those of the blocks' outputs, whatever the site.
+    `norms` are those of all of the blocks' outputs, whatever the site.
     """
 
     residuals: list[Float[torch.Tensor, "batch kept d"]]
     unedited: list[Float[torch.Tensor, "batch position d"]]
     final: Float[torch.Tensor, "batch position d"]
-    norms: Float[torch.Tensor, "batch kept layer"]
+    norms: Float[torch.Tensor, "batch position layer"]
 
 
 class Runner:
@@ -117,8 +117,6 @@ class Runner:
                 # At another site, no block's output is wanted but the last.
                 rows = kept if site == "resid_post" else np.empty(0, dtype=np.int64)
                 done = self._run_blocks(ids, interventions, cache, replay, rows, **keywords)
-        if kept is not None:
-            done = done._replace(norms=done.norms[:, kept])
         if site == "resid_post":
             return done
         if len(inner) != self.n_layers:
@@ -134,7 +132,6 @@ class Runner:
         kept: Int[np.ndarray, " kept"] | None,
         **keywords: Any,
     ) -> Pass:
-        """The norms are of all positions, and the residuals of those kept."""
         before_patch: dict[int, torch.Tensor] = {}
         lengths: dict[int, torch.Tensor] = {}
         final: list[torch.Tensor] = []

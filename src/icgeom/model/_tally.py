@@ -54,21 +54,21 @@ class Tally:
         self._norms = np.zeros((n_layers, len(layout.request.ids)), dtype=np.float32)
         self._line_norms = np.zeros((n_layers, len(layout.lines)), dtype=np.float32)
         self._held: list[_Held] = []
-        self._awaited = set(layout.reference.tolist())
+        self._seen = 0  # Tokens of the prompt.
+
+    def add_norms(self, start: int, norms: Float[np.ndarray, "token layer"]) -> None:
+        """Of the residual stream from token `start` on. A chunk's come before its residuals."""
+        self._seen = start + len(norms)
+        self._norms[:, start : self._seen] = norms.T
 
     def add_residuals(
-        self,
-        tokens: Int[torch.Tensor, " token"],
-        residuals: Sequence[Float[torch.Tensor, "token d"]],
-        norms: Float[np.ndarray, "token layer"],
+        self, tokens: Int[torch.Tensor, " token"], residuals: Sequence[Float[torch.Tensor, "token d"]]
     ) -> None:
         """`tokens` says, in rising order, where in the prompt each row of the residuals lies."""
         layout = self.layout
-        self._norms[:, tokens.numpy()] = norms.T
-        self._awaited.difference_update(tokens.tolist())
         entries = torch.nonzero(torch.isin(layout.rows, tokens))[:, 0]
         rows = torch.searchsorted(tokens, layout.rows[entries])
-        if self._awaited:  # The words that set the median have not all come, so none can be judged yet.
+        if (layout.reference >= self._seen).any():  # No word can be judged until all that set the median have come.
             for sums, layer in zip(self._sums, layout.layers, strict=True):
                 self.hold(sums, residuals[layer], rows, entries)
             return
