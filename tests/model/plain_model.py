@@ -61,7 +61,7 @@ def spy_on(module, see):
 # By model type: the modules whose outputs are attn_out and mlp_out, and the norm whose input is resid_mid.
 INSIDE = {
     "gpt2": ("attn", "mlp", "ln_2"),
-    "llama": ("self_attn", "mlp", "post_attention_layernorm"),
+    **dict.fromkeys(["llama", "mistral", "qwen3", "phi3"], ("self_attn", "mlp", "post_attention_layernorm")),
     "gpt_neox": ("attention", "mlp", None),
     "falcon": ("self_attention", "mlp", None),
     "glm4": ("post_self_attn_layernorm", "post_mlp_layernorm", "post_attention_layernorm"),
