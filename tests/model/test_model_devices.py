@@ -85,10 +85,13 @@ def test_a_gpu_that_this_torch_has_no_kernels_for_is_left_with_a_notice(machine,
     assert "cannot use the Tesla V100" in device_notices("auto", choose_device())[0]
 
 
-def test_a_device_map_that_takes_apples_gpu_is_not_said_to_run_on_the_cpu(machine):
+def test_an_automatic_device_map_leaves_apples_gpu_alone(machine, monkeypatch, llama_folder):
     machine(mps=True)
-    (notice,) = device_notices("auto", "mps:0")
-    assert "put the model on Apple's GPU" in notice
+    monkeypatch.setattr("accelerate.utils.modeling.get_torch_accelerator_backend", lambda: ("mps", torch.mps))
+    model = Model.load(llama_folder, device_map="auto")
+    assert model.device == "cpu"
+    assert 'set device "mps"' in model.notices[0]
+    assert device_notices("auto", "mps:0") == []
 
 
 @pytest.mark.parametrize(

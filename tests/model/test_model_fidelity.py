@@ -2,12 +2,14 @@
 
 import json
 import warnings
+from functools import partial
 
+import numpy as np
 import peft
 import pytest
 import torch
 import transformers
-from plain_model import assert_records_like, request_for, token_ids
+from plain_model import assert_records_like, plain_pass, request_for, slow, token_ids
 from safetensors.torch import load_file, save_file
 from tiny_models import VOCABULARY, as_bridge, save_tiny_model, tiny_model
 from tokenizers import Tokenizer, models
@@ -38,6 +40,44 @@ def test_an_adapter_on_tied_embeddings_runs_as_the_unmerged_model_does(tmp_path,
     for model in (Model.load(tmp_path / "lora"), Model(adapted)):
         assert_records_like(model, adapted, REQUESTS)
         assert model.notices == []
+
+
+@pytest.mark.parametrize(
+    ("architecture", "load"),
+    [
+        ("llama", None),
+        ("gpt2", Model.load),
+        slow("phi3", Model.load),
+        slow("neox", Model.load),
+        slow("bloom", Model.load),
+    ],
+)
+def test_a_small_adapter_keeps_its_whole_update_in_bfloat16(architecture, load, tmp_path):
+    """Merged or unmerged, bfloat16 keeps about half of an update that is a thousandth of the weights' norm."""
+    tiny_model(architecture).bfloat16().save_pretrained(tmp_path / "base")
+    base = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base", dtype=torch.float32)
+    torch.manual_seed(0)
+    adapted = peft.get_peft_model(base, peft.LoraConfig(target_modules="all-linear", init_lora_weights=False)).eval()
+    for layer in adapted.modules():
+        if isinstance(layer, peft.tuners.lora.Linear):
+            layer.lora_B["default"].weight.data *= 1e-3 * layer.weight.norm() / layer.get_delta_weight("default").norm()
+    adapted.save_pretrained(tmp_path / "lora")
+    prompts = [token_ids(128, seed) for seed in range(12)]
+    update = np.array([plain_pass(adapted, ids)[0] for ids in prompts])
+    with adapted.disable_adapter():
+        update -= [plain_pass(adapted, ids)[0] for ids in prompts]
+    model = load(tmp_path / "lora", dtype="bfloat16") if load else Model(adapted.bfloat16())
+    without = Model.load(tmp_path / "base", dtype="bfloat16")
+    found = np.array([model.residuals(ids) - without.residuals(ids) for ids in prompts])
+    assert (found * update).sum() / (update * update).sum() == pytest.approx(1, abs=0.15)
+    assert (model.dtype, model.notices) == ("bfloat16", without.notices)
+
+
+def test_an_adapter_whose_layers_do_not_fit_in_float32_is_refused(monkeypatch):
+    adapted = lora_on(tiny_model().bfloat16(), "up_proj")
+    monkeypatch.setattr(_loading, "memory_limit", lambda: sum(weight.nbytes for weight in adapted.parameters()) + 99)
+    with pytest.raises(ValueError, match="kept in float32, and do not fit"):
+        Model(adapted)
 
 
 def test_an_adapter_that_repeats_layers_can_be_handed_in():
@@ -165,14 +205,37 @@ def test_bfloat16_gets_a_warning_where_plain_transformers_shows_that_it_matters(
     assert any('Use dtype "float32"' in notice for notice in notices) == spoilt
 
 
-@pytest.mark.slow
 @pytest.mark.usefixtures("bfloat16_hardware")
-@pytest.mark.parametrize("load", [Model.load, lambda *a, **k: NnsightModel.load(*a, remote=False, **k)])
-def test_fast_keeps_float32_only_for_a_model_that_bfloat16_spoils(load, delicate_folder, llama_folder):
-    assert load(llama_folder, dtype="fast").dtype == "bfloat16"
-    model = load(delicate_folder, dtype="fast")
+@pytest.mark.parametrize(
+    ("load", "dtype"),
+    [(Model.load, "auto"), slow(Model.load, "fast"), slow(partial(NnsightModel.load, remote=False), "auto")],
+)
+def test_only_a_model_that_bfloat16_spoils_keeps_float32(load, dtype, delicate_folder, llama_folder):
+    assert load(llama_folder, dtype=dtype).dtype == "bfloat16"
+    model = load(delicate_folder, dtype=dtype)
     assert model.dtype == "float32"
-    assert any('"fast" keeps float32' in notice for notice in model.notices)
+    assert any(f'"{dtype}" keeps float32' in notice for notice in model.notices)
+    assert not any("Use dtype" in notice for notice in model.notices)
+
+
+@pytest.mark.usefixtures("bfloat16_hardware")
+def test_a_spoilt_model_that_does_not_fit_in_float32_is_refused(delicate_folder, monkeypatch):
+    room = 3 * describe(delicate_folder).n_parameters
+    monkeypatch.setattr(_loading, "memory_limit", lambda: room)
+    for _ in ("found", "remembered"):
+        with pytest.raises(ValueError, match=r"bfloat16 changes the model, and in float32 it does not fit on cpu"):
+            Model.load(delicate_folder)
+
+
+@pytest.mark.usefixtures("bfloat16_hardware")
+def test_bfloat16_is_not_taken_unchecked_for_weights_on_disk(tmp_path):
+    delicate(tiny_model("gpt2")).save_pretrained(tmp_path / "model")
+    in_memory = ["lm_head", *(f"transformer.{name}" for name in ("wte", "wpe", "h.0", "h.2", "ln_f"))]
+    device_map = dict.fromkeys(in_memory, "cpu") | {"transformer.h.1": "disk"}
+    model = Model.load(tmp_path / "model", device_map=device_map)
+    assert model.dtype == "float32"
+    assert any("cannot be checked" in notice for notice in model.notices)
+    assert not (tmp_path / "assets").exists()
 
 
 @pytest.mark.slow
@@ -184,8 +247,8 @@ def test_a_summary_has_the_dtype_that_ran_and_a_repeat_loads_no_weights(
         options = {"out": tmp_path / dtype, "overrides": {"model.dtype": dtype}, "quiet": True}
         return icgeom.run(small_config, model=delicate_folder, **options).summary
 
-    auto, fast = summary("auto"), summary("fast")
-    assert (auto["dtype"], fast["dtype"]) == ("bfloat16", "float32")
-    assert any('Use dtype "float32"' in warning for warning in auto["warnings"])
+    named, auto = summary("bfloat16"), summary("auto")
+    assert (named["dtype"], auto["dtype"]) == ("bfloat16", "float32")
+    assert any('Use dtype "float32"' in warning for warning in named["warnings"])
     monkeypatch.setattr(engines, "load_model", None)
-    assert (summary("auto")["warnings"], summary("fast")["dtype"]) == (auto["warnings"], "float32")
+    assert (summary("bfloat16")["warnings"], summary("auto")["dtype"]) == (named["warnings"], "float32")

@@ -28,6 +28,7 @@ class Backend(ABC):
     _watch: Watch
     _turn: Any  # A lock, since hooks and traces are state of the model.
     _sites_add_up = False
+    _offloaded = False  # Whether some weights lie on disk.
 
     @property
     @abstractmethod

@@ -4,6 +4,7 @@ import os
 import subprocess
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -11,7 +12,12 @@ import torch
 from icgeom._errors import InputError, did_you_mean
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+class NoRoomError(InputError):
+    """A model's weights do not fit in memory."""
 
 
 def choose_device(device: str = "auto") -> str:
@@ -43,11 +49,9 @@ def _has_kernels() -> bool:
 
 
 def device_notices(asked: str, used: str) -> list[str]:
-    """Why "auto" took the CPU on a machine that has a GPU, or that a `device_map` took Apple's GPU."""
-    if asked != "auto" or used.startswith("cuda"):
+    """Why "auto" took the CPU on a machine that has a GPU."""
+    if asked != "auto" or used != "cpu":
         return []
-    if used.startswith("mps"):
-        return ["`device_map` put the model on Apple's GPU, which can give wrong results silently."]
     if torch.backends.mps.is_available():
         return [
             'This runs on the CPU, since Apple\'s GPU can give wrong results silently. To use it, set device "mps".'
@@ -102,6 +106,18 @@ def memory_limit() -> int:
                 with suppress(OSError, ValueError):  # There is no such file, or it says "max".
                     limits.append(int(file.read_text()))
     return min(limits)
+
+
+def placement(device: str, device_map: Any) -> dict[str, Any]:
+    """The keywords of `from_pretrained` that say where the weights go."""
+    if device_map is None:
+        # A device as the map sends each weight straight there, not through the CPU's memory.
+        return {"device_map": None if device == "cpu" else device}
+    if device == "cpu" and device_map in _AUTOMATIC_MAPS:
+        # Left to itself, accelerate would take a GPU that `choose_device` passed over, such as Apple's.
+        room = min(psutil.virtual_memory().available, memory_limit())
+        return {"device_map": device_map, "max_memory": {"cpu": room}}
+    return {"device_map": device_map}
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float, Int
 
 from icgeom._errors import InputError
-from icgeom.model._devices import is_out_of_memory
+from icgeom.model._devices import NoRoomError, is_out_of_memory
 from icgeom.model._float32 import InFloat32, WideProducts, can_widen
 from icgeom.model._info import context_of
 from icgeom.model._sites import blocks_path
@@ -62,8 +62,8 @@ def reference_of(model: Any, name: str) -> Outputs:
     return in_float32(lambda: plain_outputs(model, name), model) or plain_outputs(model, name)
 
 
-def no_room(name: str) -> InputError:
-    return InputError(
+def no_room(name: str) -> NoRoomError:
+    return NoRoomError(
         f"The weights of {name} leave no room to run even a few tokens. "
         'Free some memory, or use dtype bfloat16, device_map "auto" or a smaller model.'
     )

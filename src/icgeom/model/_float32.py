@@ -1,5 +1,6 @@
-"""Float32 arithmetic on a half-precision model, with no room needed for a second copy of its weights."""
+"""Float32 arithmetic in a half-precision model, with no room needed for a second copy of its weights."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_HALF = (torch.bfloat16, torch.float16)
+HALF = (torch.bfloat16, torch.float16)
 _WEIGHTS_AT_ONCE = 2**22  # A larger copy would be mapped afresh each time, which costs a tenth of the product.
 
 
@@ -25,7 +26,7 @@ class InFloat32(TorchDispatchMode):
 def can_widen(model: torch.nn.Module) -> bool:
     """accelerate would leave offloaded weights in the wider type."""
     weights = list(model.parameters())
-    return any(weight.dtype in _HALF for weight in weights) and not any(weight.is_meta for weight in weights)
+    return any(weight.dtype in HALF for weight in weights) and not any(weight.is_meta for weight in weights)
 
 
 class WideProducts(TorchFunctionMode):
@@ -42,6 +43,21 @@ class WideProducts(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def keep_in_float32(layer: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Make one linear layer of a model in `dtype` hold its weights and compute in float32, and round only its sums."""
+    layer.float()
+    layer.register_forward_pre_hook(_widen_inputs)
+    layer.register_forward_hook(partial(_round_output, dtype))
+
+
+def _widen_inputs(layer: torch.nn.Module, inputs: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+    return tuple(_widened(inputs))
+
+
+def _round_output(dtype: torch.dtype, layer: torch.nn.Module, inputs: Any, output: torch.Tensor) -> torch.Tensor:
+    return output.to(dtype)
+
+
 def _wide_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
     wide, rows, pieces = inputs.float(), max(1, _WEIGHTS_AT_ONCE // weight.shape[1]), []
     for at in range(0, len(weight), rows):
@@ -52,7 +68,7 @@ def _wide_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor 
 
 def _widened(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return value.float() if value.dtype in _HALF else value
+        return value.float() if value.dtype in HALF else value
     if isinstance(value, list | tuple):
         return [_widened(each) for each in value]
-    return torch.float32 if isinstance(value, torch.dtype) and value in _HALF else value
+    return torch.float32 if isinstance(value, torch.dtype) and value in HALF else value

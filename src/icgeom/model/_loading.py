@@ -9,11 +9,13 @@ from typing import Any
 import torch
 
 from icgeom._errors import InputError
-from icgeom.model._devices import DTYPES, is_out_of_memory, memory_limit
+from icgeom.model._devices import DTYPES, NoRoomError, is_out_of_memory, memory_limit, placement
 from icgeom.model._fidelity import Outputs, reference_of
+from icgeom.model._float32 import HALF, keep_in_float32
 from icgeom.model._info import ModelInfo, auto_class, causal_config, find_tokenizer
 from icgeom.model._lens import has_fused_attention, shadowed
 from icgeom.model._sources import Source, first_line, hub_commit
+from icgeom.model._watch import modules_in
 
 # Weights that no prediction of text depends on: old checkpoints' masks, other heads, and other senses.
 _NEVER_NEEDED = re.compile(
@@ -34,15 +36,14 @@ def load_weights(
         model, report = auto_class(config).from_pretrained(
             **source.files,
             dtype=DTYPES[dtype],
-            # A device as the map sends each weight straight there, not through the CPU's memory.
-            device_map=device_map if device_map is not None or device == "cpu" else device,
+            **placement(device, device_map),
             output_loading_info=True,
             **keywords,
         )
         adapted = _with_adapter(model, source.adapter, info) if source.adapter else None
     except Exception as error:  # Damaged files raise from safetensors, pickle and transformers alike.
         if is_out_of_memory(error):
-            raise InputError(
+            raise NoRoomError(
                 f"The weights of {info.name} ({size / 1e9:.1f} GB in {dtype}) do not fit on {device}. "
                 'Use dtype bfloat16, device_map "auto" or a smaller model.'
             ) from error
@@ -87,14 +88,38 @@ def _merged(adapted: Any) -> Any:
     model = adapted.get_base_model()
     if getattr(model, "is_quantized", False):  # The sums would be rounded back to a few bits.
         return model
-    for layer in model.modules():
-        # A weight may serve two layers, as tied embeddings do, and merging into one would change both.
-        if hasattr(base := layer._modules.get("base_layer"), "weight"):
-            base.weight = torch.nn.Parameter(base.weight.detach().clone(), base.weight.requires_grad)
     try:
+        _make_room_for_updates(model)
         return adapted.merge_and_unload()
     except (AttributeError, ValueError, NotImplementedError) as error:
         raise InputError(f"This adapter cannot be merged into its model's weights: {first_line(error)}") from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise NoRoomError(
+            "The layers that this adapter changes are kept in float32, and do not fit in memory. "
+            "Use a device with more memory, a quantised base model or a smaller one."
+        ) from error
+
+
+def _make_room_for_updates(model: Any) -> None:
+    """Give each adapted layer weights of its own, and a linear one float32 weights.
+
+    Half precision would round a small update away, whether it is added to the weights or to the layer's output.
+    """
+    from transformers.pytorch_utils import Conv1D
+
+    bases = [layer.base_layer for layer in model.modules() if "base_layer" in layer._modules]
+    bases = [base for base in bases if hasattr(base, "weight") and "base_layer" not in base._modules]
+    narrow = [base for base in bases if isinstance(base, torch.nn.Linear | Conv1D) and base.weight.dtype in HALF]
+    weights = [*model.parameters(), *(base.weight for base in narrow)]  # Widening one adds as much again.
+    if sum(weight.nbytes for weight in weights if weight.is_cpu) > memory_limit():
+        raise MemoryError
+    for base in bases:
+        # A weight may serve two layers, as tied embeddings do, and merging into one would change both.
+        base.weight = torch.nn.Parameter(base.weight.detach().clone(), base.weight.requires_grad)
+    for base in narrow:
+        keep_in_float32(base, base.weight.dtype)
 
 
 def merged_bridge(adapted: Any) -> tuple[Any, Outputs]:
@@ -113,10 +138,17 @@ def as_bridge(model: Any, name: str) -> Any:
     # Not `boot_transformers`, which runs pip if a multimodal model's processor fails to load.
     from transformer_lens.model_bridge.sources import build_bridge_from_module
 
+    dtype = model.dtype
+    own_layers = set(model.modules())
     try:
-        return build_bridge_from_module(model, type(model).__name__, hf_config=model.config, model_name=name)
+        bridge = build_bridge_from_module(model, type(model).__name__, hf_config=model.config, model_name=name)
     except ValueError as error:
         raise InputError(
             f"TransformerLens cannot wrap {name} ({type(model).__name__}): {first_line(error)}. "
             "Upgrade transformer-lens, or choose another model."
         ) from error
+    # TransformerLens splits joint layers, such as GPT-2's queries, keys and values, and an adapter's are in float32.
+    for layer in set(modules_in(bridge, model)) - own_layers:
+        if dtype in HALF and isinstance(layer, torch.nn.Linear) and layer.weight.dtype == torch.float32:
+            keep_in_float32(layer, dtype)
+    return bridge

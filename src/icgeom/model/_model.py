@@ -93,9 +93,10 @@ class Model(Backend):
             revision: A branch, tag or commit of a hub model.
             device: "cpu", "cuda", "cuda:N", "mps", or "auto" for CUDA if there is one and else the CPU.
             dtype: "float32", "bfloat16" or "float16". "fast" is bfloat16 where the device has it in hardware,
-                and "auto" only on such a GPU. Otherwise both are float32, as "fast" is for a model that
-                bfloat16's rounding changes.
-            device_map: Spreads the model over several devices, as in `transformers`.
+                and "auto" only on such a GPU. Otherwise both are float32, as they are for a model that
+                bfloat16's rounding changes. A type that you name is kept, with a notice if it changes the model.
+            device_map: Spreads the model over several devices, as in `transformers`. Apple's GPU is used only if
+                the map names it.
             trust_remote_code: Whether the model's own code may run.
             chunk: As for `Model`.
             batch: As for `Model`.
@@ -137,6 +138,7 @@ class Model(Backend):
         self._chunk_limit = chunk
         self._verified: Paths | None = None
         self._reference, self._rounding = reference, ""
+        self._offloaded = any(weight.is_meta for weight in lens.weights.parameters())
         self._paths()
 
     @property

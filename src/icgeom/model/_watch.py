@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch.nn.modules import module as every_module
 
-# The libraries' own hooks: a bridge's wiring, offloading, tracing, and collecting `output_attentions`.
+# Hooks that are not the user's: casts round float32 layers, a bridge's wiring, offloading, tracing, and collecting
+# `output_attentions`.
 _PLUMBING = (
+    "icgeom.model._float32",
     "transformer_lens.model_bridge.component_setup",
     "transformer_lens.model_bridge.generalized_components.",
     "transformer_lens.model_bridge.supported_architectures.",
