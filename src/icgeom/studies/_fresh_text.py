@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+from scipy.optimize import minimize_scalar
+from scipy.special import rel_entr, softmax
 
 from icgeom.analysis import Condition, Measurements, Task
 from icgeom.studies._common import shares_words
@@ -18,6 +20,9 @@ Cuts = Sequence[Sequence[tuple[int, ...]]]
 LENGTH, SETTLING = 24, 8
 # With more of the possible steps in a graph, accuracy is near 1 whatever is learnt.
 _DENSE = 0.9
+# Keeps the logarithm of a prediction finite.
+_LEAST_CHANCE = 1e-38
+Chances = Float[np.ndarray, "scored word"]
 
 
 def after_text(task: Task, ids: Any, cuts: Cuts, layers: Sequence[int], candidates: Any = (), edits: Any = ()) -> Any:
@@ -76,3 +81,14 @@ def next_chances(task: Measurements) -> Float[np.ndarray, "prompt scored word"]:
     words, scored = np.array(task.notes["stretches"]["words"]), task.notes["stretches"]["scored"]
     chances = [[rule.next_chances(task.graph, each, task.emissions)[scored] for each in own] for own in words]
     return np.array([np.vstack(own) for own in chances])
+
+
+def divergence(truth: Chances, predicted: Chances, power: float = 1) -> float:
+    """The mean KL(truth ‖ predicted) in nats, with each prediction raised to a power and made to add up to 1."""
+    logarithms = np.log(predicted.astype(float).clip(_LEAST_CHANCE))
+    return rel_entr(truth, softmax(power * logarithms, axis=-1)).sum(axis=-1).mean()
+
+
+def tempered_divergence(truth: Chances, predicted: Chances) -> float:
+    """The least divergence at any power from 0 (a uniform guess) to 1. Merely being less confident cannot lower it."""
+    return minimize_scalar(lambda power: divergence(truth, predicted, power), bounds=(0, 1)).fun

@@ -1,11 +1,11 @@
 """Does the model learn the graph? Its accuracy, beside rivals that only count."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import rel_entr
 
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement
@@ -17,6 +17,7 @@ from icgeom.studies._drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERM
 
 report_rank = 1
 interventions, extra_work = _fresh_text.interventions, _fresh_text.extra_work
+terms = {"tempered": "Of predictions: flattened towards a uniform guess, as far as brings them nearest to the truth."}
 
 _AS_WELL = "the model does about as well, or better, after shuffled words"
 _RIVALS = {
@@ -74,30 +75,48 @@ def numbers(task: Measurements) -> dict[str, Any]:
         return {}
     rivals = {name: {"accuracy": task.late(each).mean()} for name, each in task.once(accuracy_rivals).items()}
     own, control = (_unnormalised(task, name) | _context_alone_accuracy(task, name) for name in ("task", "control"))
-    fresh = {"fresh_text_divergence": task.once(_on_fresh_text)} if "stretches" in task.notes else {}
+    fresh = {}
+    if "stretches" in task.notes:
+        fresh["fresh_text_divergence"] = task.once(_as_predicted) | {"tempered": task.once(_tempered)}
     return {"rivals": rivals, **own, "control": control, **fresh}
 
 
-def _on_fresh_text(task: Measurements) -> dict[str, Estimate]:
-    """The divergence from the true chances after each prompt, that of equal chances, and what teaching takes off."""
-    truth = task.once(_fresh_text.next_chances)
-    rows = ([one.cuts[-1].probabilities for one in task.recorded(f"stretches {name}")] for name in ("task", "control"))
-    nats = (rel_entr(truth, np.array(each).clip(1e-38)).sum(axis=-1) for each in (*rows, 1 / task.n_words))
-    own, control, even = (task.by_sample(each.mean(axis=1)) for each in nats)
-    found = {"taught": own, "shuffled": control, "uniform": even, "fall": control - own}
+def _on_fresh_text(task: Measurements, divergence: Callable[[np.ndarray, np.ndarray], float]) -> dict[str, Estimate]:
+    """A divergence from the true chances after each prompt, that of equal chances, and what teaching takes off."""
+
+    def by_sample(measure: Callable[[np.ndarray, np.ndarray], float], condition: str) -> Float[np.ndarray, " sample"]:
+        prompts = zip(task.once(_fresh_text.next_chances), task.recorded(f"stretches {condition}"), strict=True)
+        return task.by_sample(np.array([measure(truth, read.cuts[-1].probabilities) for truth, read in prompts]))
+
+    taught = by_sample(divergence, "task")
+    shuffled = by_sample(divergence, "control")
+    uniform = by_sample(partial(_fresh_text.divergence, power=0), "task")
+    found = {"taught": taught, "shuffled": shuffled, "uniform": uniform, "fall": shuffled - taught}
     return {name: Estimate.of(each) for name, each in found.items()}
+
+
+def _as_predicted(task: Measurements) -> dict[str, Estimate]:
+    return _on_fresh_text(task, _fresh_text.divergence)
+
+
+def _tempered(task: Measurements) -> dict[str, Estimate]:
+    return _on_fresh_text(task, _fresh_text.tempered_divergence)
 
 
 def findings(task: Measurements) -> Iterator[str]:
     if not task.entry.has_predictions:
         return
     if "stretches" in task.notes:
-        own, control, uniform, fall = task.once(_on_fresh_text).values()
-        verdict = "nearer" if uniform.value < own.value else "farther"
+        tempered = task.once(_tempered)
         yield (
-            f"On fresh text from {task.title}, the model's predictions lie {number(own.value)} nats from the true "
-            f"chances after the prompt, and {number(control.value)} after shuffled words: a fall of {fall}. Giving "
-            f"every word the same chance would score {number(uniform.value)}, {verdict} than the model."
+            f"On fresh text from {task.title}, the model's tempered predictions lie {number(tempered['taught'].value)} "
+            f"nats from the true chances after the prompt, and {number(tempered['shuffled'].value)} after shuffled "
+            f"words: a fall of {tempered['fall']}."
+        )
+        plain = task.once(_as_predicted)
+        yield (
+            f"Untempered, they lie {number(plain['taught'].value)} and {number(plain['shuffled'].value)} nats away. "
+            f"Giving every word the same chance would score {number(plain['uniform'].value)}."
         )
     if task.chance < 1:
         yield (
@@ -138,9 +157,9 @@ def learns(task: Measurements) -> Claim:
 def _learns(task: Measurements) -> Claim:
     text = f"The model learns {task.title}"
     if "stretches" in task.notes:
-        _, control, _, fall = task.once(_on_fresh_text).values()
-        rule = Requirement("fall in divergence on fresh text", fall, MARGIN, _AS_WELL)
-        start = "down from the divergence with shuffled words", control.value
+        tempered = task.once(_tempered)
+        rule = Requirement("fall in tempered divergence on fresh text", tempered["fall"], MARGIN, _AS_WELL)
+        start = "down from that with shuffled words", tempered["shuffled"].value
         return claim_of("learns", text, [rule], start, figure="fresh_text", n_samples=task.pool().n_samples)
     obstacle = needs_context_alone(task)
     if task.entry.in_pairs or obstacle:
@@ -182,12 +201,14 @@ def figures(task: Measurements) -> Figures:
 
 
 def fresh_text_chart(task: Measurements) -> Chart:
-    canvas = Canvas(size=(460, 260), top=12)
-    draw_estimates(canvas.panel(), "divergence (nats)", task.once(_on_fresh_text))
+    canvas = Canvas(1, 2, size=(360, 260), right=30)
+    draw_estimates(canvas.panel(0, 0, "tempered"), "divergence (nats)", task.once(_tempered))
+    draw_estimates(canvas.panel(0, 1, "as predicted"), "divergence (nats)", task.once(_as_predicted))
     caption = (
         "How far predictions lie from the true chances of the next word, with 95% intervals. The same fresh text is "
         "read after the prompt and after shuffled words, so repeating recent words gains nothing. The fall is the "
-        "difference, and uniform gives every word the same chance."
+        "difference, and uniform gives every word the same chance. The verdict rests on tempered predictions, so "
+        "merely growing less confident gains nothing either."
     )
     return canvas.chart(f"Predictions on fresh text from {task.title}", caption)
 
