@@ -1,14 +1,16 @@
-"""Models that cannot have learnt a graph's shape. The audit tries every claim on them.
+"""Models that know no more than which word followed which. The audit tries every claim on them.
 
 A dull model is a function `model(texts, candidates)`. Each row of `texts` holds the token ids that have been read
 so far, filled up on the left with −1. It returns the activations at each row's last token, [text, d] with d up to
 128, and a weight for each of the `candidates` as the next token, [text, candidate]. The weights are scaled to sum
 to 1, and zeros predict nothing. A word is always one token, and the text `between` words is left out.
 
-The strengths of the seven lie near where each gains most on rings, lines, grids and trees.
+The built-in models' strengths lie near where each gains most on rings, lines, grids and trees.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache, lru_cache
 from typing import Any
 
@@ -19,9 +21,12 @@ from numpy.typing import ArrayLike
 
 from icgeom._errors import InputError
 
-__all__ = ["bag", "blind", "copier", "counter", "mixer", "recency", "reservoir", "vectors"]
+__all__ = ["bag", "blind", "copier", "counter", "mixer", "recency", "reservoir", "two_step", "vectors"]
 
 WIDTH = 128
+# Where all samples have the same words, one set of random vectors can have a shape by luck. So this many are tried.
+VECTOR_SETS = 5
+_vector_set = ContextVar("vector_set", default=0)
 _TOKENS_AT_ONCE = 2**21
 Texts = Int[np.ndarray, "text token"]
 Candidates = Int[np.ndarray, " candidate"]
@@ -30,20 +35,35 @@ DullModel = Callable[[Texts, Candidates], Response]
 
 
 @cache
-def _vector(token: int) -> Float[np.ndarray, " d"]:
-    return np.random.default_rng(token + 1).standard_normal(WIDTH, np.float32) * (token >= 0) / WIDTH**0.5
+def _vector(token: int, vector_set: int) -> Float[np.ndarray, " d"]:
+    if token < 0:
+        return np.zeros(WIDTH, np.float32)
+    rng = np.random.default_rng([token + 1, vector_set])
+    return rng.standard_normal(WIDTH, np.float32) / WIDTH**0.5
+
+
+@contextmanager
+def using_vector_set(number: int) -> Iterator[None]:
+    """Make `vectors` give another set. The token ids stay, since a user's dull model may know them."""
+    before = _vector_set.set(number)
+    try:
+        yield
+    finally:
+        _vector_set.reset(before)
 
 
 def vectors(tokens: ArrayLike) -> Float[np.ndarray, "... d"]:
     """Each token's fixed random vector, of width 128 and of length about 1.
 
     An edit that adds a candidate's vector to a dull model's activations adds 1 to that candidate's weight.
+    The audit tries fixed words with five sets of vectors, so call this inside your dull model, and not beforehand.
 
     Args:
         tokens: Token ids, in any shape. The vector of −1 is zero.
     """
     distinct, places = np.unique(tokens, return_inverse=True)
-    return np.array([_vector(token) for token in distinct.tolist()], np.float32).reshape(-1, WIDTH)[places]
+    table = np.array([_vector(token, _vector_set.get()) for token in distinct.tolist()], np.float32)
+    return table.reshape(-1, WIDTH)[places]
 
 
 @lru_cache(maxsize=16)
@@ -103,7 +123,31 @@ def counter(texts: Texts, candidates: Candidates) -> Response:
     return _word_and(followers, 2, texts, candidates)
 
 
-# What a report calls each, in the order in which it names them: the least dull first.
+def two_step(texts: Texts, candidates: Candidates) -> Response:
+    """A counter that applies its table twice. It predicts what the counter does.
+
+    With T the frequencies of each token's followers, it holds the word and its row of 2T + 4T² times the vectors.
+    """
+    tokens = np.unique(texts)
+    # T would take tokens² numbers for each text. So a step is taken along the text's pairs, in a [text, token] table.
+    table_size = len(texts) * len(tokens)
+    cells = np.searchsorted(tokens, texts) + len(tokens) * np.arange(len(texts))[:, None]
+    is_pair = texts[:, :-1] >= 0
+    firsts = cells[:, :-1][is_pair]
+    seconds = cells[:, 1:][is_pair]
+    times_followed = np.bincount(firsts, minlength=table_size).clip(min=1)
+
+    def step(chances: Float[np.ndarray, " cell"]) -> Float[np.ndarray, " cell"]:
+        return np.bincount(seconds, (chances / times_followed)[firsts], table_size)
+
+    after_one = step(np.bincount(cells[:, -1], minlength=table_size))
+    after_two = step(after_one)
+    held = (2 * after_one + 4 * after_two).reshape(len(texts), -1)
+    predicted = 2 * after_one.reshape(len(texts), -1)
+    return vectors(texts[:, -1]) + held @ vectors(tokens), predicted @ np.equal.outer(tokens, candidates)
+
+
+# What a report calls each, in the order in which it names them: those that explain most come first.
 LABELS = {
     "counter": "a bigram counter",
     "bag": "a bag of recent words",
@@ -115,7 +159,7 @@ LABELS = {
 }
 
 
-def with_the_seven(audit: bool | Sequence[DullModel] | None) -> list[DullModel]:
+def with_built_ins(audit: bool | Sequence[DullModel] | None) -> list[DullModel]:
     """The models that an `audit` argument means. A user's are tried, so that a fault shows before any real work."""
     own: Sequence[Any] = audit if isinstance(audit, list | tuple) else [] if isinstance(audit, bool | None) else [None]
     names = [*(getattr(model, "__name__", None) for model in own), *LABELS]
@@ -124,6 +168,9 @@ def with_the_seven(audit: bool | Sequence[DullModel] | None) -> list[DullModel]:
     for model in own:
         read(model, every_start(np.arange(40) % 3), np.arange(3))
     return [*own, counter, bag, copier, mixer, recency, reservoir, blind]
+
+
+with_the_seven = with_built_ins
 
 
 def every_start(ids: Int[np.ndarray, " token"]) -> Texts:

@@ -137,4 +137,4 @@ def _with_built_ins(outside: Sequence[object], audit: Any = None) -> Studies:
             raise InputError(f"{study!r} is no study: it has none of the methods {', '.join(hooks)}.")
         if names.count(name) > 1:
             raise InputError(f"Two studies are called {name!r}. Give one another `name`.")
-    return Studies(built_in, tuple(outside), dull.with_the_seven(audit))
+    return Studies(built_in, tuple(outside), dull.with_built_ins(audit))

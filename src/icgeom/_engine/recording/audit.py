@@ -40,21 +40,51 @@ def for_dull_models(task: Task) -> Task:
         model=replace(task.model, revision="dull", n_layers=3, n_heads=0, d_model=dull.WIDTH, _vocabulary=2**31),
         layers=(0, 1),
         options=task.options.for_dull_models(),
-        vocabulary=_WholeWords(task.model.tokenizer, task.model._bos),
+        vocabulary=_WholeWords(task.model.tokenizer, task.model._bos, task.vocabulary.chosen_start),
         format=replace(task.format, between=Piece("", ())),
         _readings={},
     )
 
 
+def has_fixed_words(task: Task) -> bool:
+    """Whether all samples have the same words, so that one set of random vectors would decide its claims."""
+    return task.conditions["task"].words is not None
+
+
+def _fingerprint(model: dull.DullModel, tokens: Sequence[int], length: int) -> list[str]:
+    """Numbers that depend on all that the model makes of a fixed text of these tokens."""
+    rng = np.random.default_rng(0)
+    answers = dull.read(model, dull.every_start(rng.choice(tokens, length)), np.array(tokens))
+    return [f"{np.sum(each * rng.normal(size=each.shape)):.4g}" for each in answers]
+
+
+def _word_sets(tasks: Sequence[Task]) -> list[tuple[int, ...]]:
+    """The token ids of each set of words that a prompt has."""
+    found = set()
+    for task in tasks:
+        for condition in task.conditions.values():
+            for index in range(condition.prompts):
+                tokens = [task.vocabulary.word(word)[0] for word in task.words(condition, index)]
+                found.add(tuple(sorted(tokens)))
+    return sorted(found)
+
+
 class DullEngine(Engine):
+    """A dull model with one set of random vectors. It is known by its answers, so an edited one is recorded afresh."""
+
     dtype, backend, device = "float32", "dull", "cpu"
 
-    def __init__(self, model: dull.DullModel, info: ModelInfo) -> None:
-        self._model, self.info = model, replace(info, name=model.__name__)
-        # A function is known by what it makes of a fixed text, so that one which was edited is recorded afresh.
-        rng = np.random.default_rng(0)
-        answers = dull.read(model, dull.every_start(rng.integers(12, size=1000)), np.arange(12))
-        self.label = str([model.__name__, *(f"{np.sum(each * rng.normal(size=each.shape)):.4g}" for each in answers)])
+    def __init__(self, model: dull.DullModel, info: ModelInfo, vector_set: int = 0, tasks: Sequence[Task] = ()) -> None:
+        self._model = model
+        self._vector_set = vector_set
+        self.info = replace(info, name=model.__name__)
+        with dull.using_vector_set(vector_set):
+            answers = _fingerprint(model, range(12), length=1000)
+            if model.__name__ not in dull.LABELS:
+                # A user's model may treat particular words in a way of their own.
+                for tokens in _word_sets(tasks):
+                    answers += _fingerprint(model, tokens, length=10 * len(tokens))
+        self.label = f"{model.__name__} {zlib.crc32(str(answers).encode()):08x}"
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
         for job in jobs:
@@ -66,7 +96,8 @@ class DullEngine(Engine):
             yield job, arrays.assign_attrs(bare=True)
 
     def record(self, requests: Sequence[Request]) -> list[Recording]:
-        return [self._recording(request) for request in requests]
+        with dull.using_vector_set(self._vector_set):
+            return [self._recording(request) for request in requests]
 
     def _recording(self, request: Request) -> Recording:
         check_request(self.info, request)
@@ -102,7 +133,8 @@ class DullEngine(Engine):
 def _edited(layers: np.ndarray, weights: np.ndarray, edits: list[Any], request: Request) -> tuple[np.ndarray, ...]:
     """The request's layers [layer, row, d] and the chances [row, candidate], after each (rows, edit).
 
-    A change stays in the stream from its layer on. Its part along each candidate's vector adds to that one's weight.
+    A change stays in the stream from its layer on. Its part along each candidate's vector adds to that one's weight,
+    but only where the model predicts at all.
     """
     intact = layers[-1].copy()
     for layer in range(len(layers)):
@@ -111,7 +143,10 @@ def _edited(layers: np.ndarray, weights: np.ndarray, edits: list[Any], request: 
             before = layers[layer, rows]
             change = (edit._offset if edit._read is None else edit._offset + before @ edit._read.T) @ edit._write
             layers[layer:, rows] += edit.strength * (change if edit._anchor is None else change + edit._anchor - before)
-    weights = weights + (layers[-1] - intact) @ np.linalg.pinv(dull.vectors(request.candidates))
+    if edits:
+        added = (layers[-1] - intact) @ np.linalg.pinv(dull.vectors(request.candidates))
+        predicts = weights.any(axis=1, keepdims=True)
+        weights = weights + added * predicts
     weights = np.maximum(weights, _LEAST_WEIGHT)
     kept = slice(None) if request.layers is None else list(request.layers)
     return layers[kept], weights / weights.sum(axis=1, keepdims=True)
