@@ -13,19 +13,6 @@ if not os.environ.get("ICGEOM_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
-def pytest_addoption(parser):
-    parser.addoption("--brief", action="store_true", help="No long test, and one case of each other but the docs' code")
-
-
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("--brief"):
-        first = {}
-        for item in (item for item in items if not item.get_closest_marker("long")):
-            test = item.nodeid if "test_python_blocks_run" in item.name else item.nodeid.partition("[")[0]
-            first.setdefault((test, bool(item.get_closest_marker("slow"))), item)
-        items[:] = first.values()
-
-
 @pytest.fixture(scope="session", autouse=True)
 def any_machine_is_a_plain_one(request, tmp_path_factory):
     """Whatever the hardware, "auto" and "fast" are float32, and nothing is remembered from another test run."""

@@ -124,7 +124,6 @@ def fresh_reports():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
-@pytest.mark.long
 def test_any_history_of_a_folder(config, tmp_path, fresh_reports, seed):
     rng, folder, mine = random.Random(seed), tmp_path / "used", {}
     ring = config["tasks"]["ring"]

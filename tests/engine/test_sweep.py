@@ -37,7 +37,6 @@ def free_port():
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_sweep_equals_its_runs_and_loads_each_model_once(config, tmp_path, monkeypatch):
     loads, load = [], engines.load_model
     monkeypatch.setattr(

@@ -139,7 +139,6 @@ def test_a_prompt_that_fills_the_context_makes_room_for_what_follows(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_transformer_trained_on_mess3_has_its_beliefs_from_its_weights(tiny_info, tmp_path):
     tokenizer, rng = tiny_info.tokenizer, np.random.default_rng(0)
     tokens = torch.tensor([tokenizer.encode(f" {word}")[0] for word in "ABC"])

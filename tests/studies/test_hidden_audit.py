@@ -49,7 +49,6 @@ def audited(folder, out, audit=True, **options):
     return run, {claim["id"].removesuffix(".it"): claim["earned_by"] for claim in run.summary["claims"]}
 
 
-@pytest.mark.long
 def test_only_a_model_that_filters_with_what_was_taught_earns_belief(tiny_folder, tmp_path):
     run, earned = audited(
         tiny_folder, tmp_path, [filterer], graph="ring:9", emissions=str(CONFIGS / "shared-words.csv")

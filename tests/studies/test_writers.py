@@ -176,7 +176,6 @@ def test_the_one_head_that_writes_the_graph_is_found(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_no_head_of_a_random_model_writes_the_graph(tmp_path):
     random_model = partial(tiny_model, context=256, vocabulary=len(_tokenizer()), num_hidden_layers=2)
     weights = list((hf := random_model()).parameters())
