@@ -1,8 +1,12 @@
+"""Fixtures that all tests share. What they need of icgeom's private names is here, or in `synthetic.py`."""
+
 import copy
 import gc
 import os
 import shutil
 import sys
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +15,17 @@ import pytest
 # The tests expect float32 on the CPU, in their subprocesses too. `make test-gpu` runs those that need a GPU.
 if not os.environ.get("ICGEOM_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+# By default the collector runs after every 700 new objects, and so all through the import of torch.
+gc.set_threshold(50_000)
+
+DATA = Path(__file__).parent / "data"
+COSTLY_FIXTURES = {"reported", "awkward"}
+
+
+def pytest_collection_modifyitems(items):
+    """Each worker builds its own session fixtures. The tests of the costly ones go first, so one worker gets all."""
+    items.sort(key=lambda item: COSTLY_FIXTURES.isdisjoint(getattr(item, "fixturenames", ())))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -55,6 +70,52 @@ def each_tokenizer_is_parsed_once(any_machine_is_a_plain_one):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def let_studies_raise():
+    """A run survives a study's fault, but a test must not."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("icgeom._engine.hooks.FORGIVEN", ())
+        yield
+
+
+@pytest.fixture
+def forgive_studies(monkeypatch):
+    """A study's fault is survived, as it is outside the tests."""
+    monkeypatch.setattr("icgeom._engine.hooks.FORGIVEN", (Exception,))
+
+
+@pytest.fixture
+def no_built_in_studies(monkeypatch):
+    monkeypatch.setattr("icgeom.studies._BUILT_IN", ())
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Runs and sweeps record, and write no report. Their `Results` still work out whatever is asked of them."""
+    monkeypatch.setattr("icgeom._running._reported", lambda results, progress: results)
+
+
+@pytest.fixture
+def weights_forbidden():
+    """Gives a context in which loading a model's weights fails the test."""
+
+    @contextmanager
+    def forbidden():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("icgeom.model.Model.load", lambda *_, **__: pytest.fail("weights were loaded"))
+            yield
+
+    return forbidden
+
+
+@pytest.fixture(scope="session", autouse=True)
+def never_wait_for_the_disk():
+    """`fsync` guards against a power cut, which no test can stage."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
 @pytest.fixture(scope="module", autouse=True)
 def spare_the_collector_the_libraries():
     """Each full collection would walk through all that torch and transformers have built, for a quarter of a second."""
@@ -76,10 +137,54 @@ def tiny_info(tiny_folder):
     return describe(tiny_folder)
 
 
+@pytest.fixture(scope="session")
+def tiny_loaded(tiny_folder):
+    """The tiny model, loaded once. A test that changes a model must load its own."""
+    from icgeom.model import Model
+
+    return Model.load(tiny_folder)
+
+
+def _small_config(model_folder):
+    task = {"graph": "ring:5", "length": 60, "window": 40, "contexts": [], "prompts": 4}
+    return {"model": {"name": str(model_folder)}, "figures": {"formats": []}, "tasks": {"ring": task}}
+
+
 @pytest.fixture
 def small_config(tiny_folder):
-    task = {"graph": "ring:5", "length": 60, "window": 40, "contexts": [], "prompts": 4}
-    return {"model": {"name": str(tiny_folder)}, "figures": {"formats": []}, "tasks": {"ring": task}}
+    return _small_config(tiny_folder)
+
+
+@pytest.fixture
+def run_small(small_config, tiny_loaded, tmp_path):
+    """`icgeom.run` of `small_config` into `tmp_path`, with no model to load."""
+    import icgeom
+
+    return partial(icgeom.run, small_config, model=tiny_loaded, out=tmp_path, quiet=True)
+
+
+@pytest.fixture(scope="session")
+def small_run(tiny_folder, tmp_path_factory):
+    """The results of `small_config`, with their report. A test that changes the folder must copy it."""
+    import icgeom
+
+    return icgeom.run(_small_config(tiny_folder), out=tmp_path_factory.mktemp("small") / "run", quiet=True)
+
+
+@pytest.fixture(scope="session")
+def reported(tmp_path_factory):
+    """Opens a run or sweep of `tests/data` by its name. It is copied and reported once, so only read it."""
+    import icgeom
+
+    @cache
+    def open_folder(name):
+        folder = shutil.copytree(DATA / name, tmp_path_factory.mktemp("reported") / "folder")
+        is_sweep = (folder / "sweep.json").exists()
+        results = icgeom.SweepResults(folder) if is_sweep else icgeom.Results(folder)
+        results.write_report()
+        return results
+
+    return open_folder
 
 
 @pytest.fixture
@@ -107,30 +212,3 @@ def chromium():
         pytest.skip("Chromium is not installed")
     assert path, "CI must install Chromium"
     return path
-
-
-_tokenizers = {}
-
-
-@pytest.fixture(autouse=True)
-def load_each_tokenizer_once(monkeypatch, request):
-    """Loading one takes a third of a tiny run's time. The tests of loading load it for real."""
-    if {"tiny_folder", "llama_folder"}.isdisjoint(request.fixturenames) or request.path.stem == "test_model_loading":
-        return
-    from icgeom.model import _info
-
-    load = _info.find_tokenizer
-
-    def remembered(source):
-        name = source["pretrained_model_name_or_path"]
-        if name not in _tokenizers:
-            _tokenizers[name] = load(source)
-        return _tokenizers[name]
-
-    monkeypatch.setattr(_info, "find_tokenizer", remembered)
-
-
-@pytest.fixture(autouse=True)
-def let_studies_raise(monkeypatch):
-    """A run survives a study's fault, but a test must not."""
-    monkeypatch.setattr("icgeom._engine.hooks.FORGIVEN", ())

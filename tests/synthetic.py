@@ -87,8 +87,9 @@ class World:
 
     def means(self, case):
         points = self.points(case)
-        own = self.identity * np.eye(len(points), WIDTH, WIDTH - len(points))
-        return np.pad(points, ((0, 0), (0, WIDTH - points.shape[1]))) + own
+        means = self.identity * np.eye(len(points), WIDTH, WIDTH - len(points))
+        means[:, : points.shape[1]] += points
+        return means
 
     def run(self, jobs):
         for job in jobs:
@@ -102,17 +103,20 @@ class World:
                 own = [self.task.vocabulary.word(word)[0] for word in condition.words]
                 case = replace(case, words=[own.index(token) for token in unit.request.candidates])
             if isinstance(unit, Reading):
-                yield job, self.reading(unit, case, rng)
+                arrays = self.reading(unit, case, rng)
             else:
                 respond, nothing = self.sentences if unit.request.layers else self.probing, np.empty(0)
-                yield job, unit.labelled(Recording(*[nothing] * 4, cuts=(respond(unit.request, case, rng),)))
+                arrays = unit.labelled(Recording(*[nothing] * 4, cuts=(respond(unit.request, case, rng),)))
+            # Stored without their axes, as the audit's units are, which takes a third of the time.
+            yield job, arrays.assign_attrs(bare=True)
 
     def reading(self, unit, case, rng):
         request = unit.request
         labels = [request.labels[start:end] for start, end in request.windows]
         counts = np.array([np.bincount(each[each >= 0], minlength=request.n_classes) for each in labels])
         ends = [end for _, end in request.windows[1::2] for _ in "ab"] + [len(unit.nodes)] * len(request.cuts)
-        means = np.array([[self.means(replace(case, layer=at, end=end)) for at in request.layers] for end in ends])
+        by_end = {end: [self.means(replace(case, layer=at, end=end)) for at in request.layers] for end in set(ends)}
+        means = np.array([by_end[end] for end in ends])
         means, crossed = np.split(means + self.noise * rng.normal(size=means.shape), [len(counts)])
         sums, outsized = means * counts[:, None, :, None], np.zeros(means.shape[:2], dtype=int)
         seconds = np.tile(np.arange(request.n_classes), len(unit.first_words[0]) if request.cuts else 0)

@@ -1,15 +1,11 @@
 """Every route to a number gives the same one."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from synthetic import WIDTH, World, taught_shape
 
 import icgeom
 from icgeom import geometry, graphs, samplers
-
-DATA = Path(__file__).parents[1] / "data"
 
 
 class Lazy:
@@ -53,8 +49,8 @@ def test_every_route_to_a_share_or_gain_gives_the_same_number(tiny_info, tmp_pat
 
 
 @pytest.mark.parametrize("folder", ["format-1-run", "format-2-run"])
-def test_the_routes_agree_in_released_folders(folder):
-    results = icgeom.Results(DATA / folder)
+def test_the_routes_agree_in_released_folders(folder, reported):
+    results = reported(folder)
     assert_routes_agree(results, "days", {"task", results._run.tasks["days"].judged})
 
 

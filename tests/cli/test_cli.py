@@ -55,20 +55,18 @@ def test_init_writes_a_config_that_runs_and_overwrites_nothing(cli, tiny_folder)
     assert "exists already" in cli("init").err
 
 
-def test_a_dry_run_loads_no_weights_and_predicts_the_run(cli, tiny_folder, monkeypatch, tmp_path):
-    from icgeom._engine.recording import costs, engines
-    from icgeom.model import describe
+@pytest.mark.usefixtures("no_report")
+def test_a_dry_run_loads_no_weights_and_predicts_the_run(cli, tiny_folder, tiny_info, weights_forbidden, tmp_path):
+    from icgeom._engine.recording import costs
 
     command = ("run", "--graph", "ring:9", "--model", tiny_folder, *SMALL, "--out", "run")
-    with monkeypatch.context() as patch:
-        patch.setattr(engines, "load_model", None)
+    with weights_forbidden():
         printed = cli(*command, "--dry-run").out
     assert not (tmp_path / "run").exists()
     assert "Memory: about" in printed
     assert printed.split("ring")[-1].split()[:3] == ["120", "4", f"{4 * (121 + 2 * 81):,}"]
     cli(*command)
-    info = describe(tiny_folder)
-    cost = costs.task_cost(resolved(info, graph="ring:9", length=120, prompts=2), _with_built_ins(()))
+    cost = costs.task_cost(resolved(tiny_info, graph="ring:9", length=120, prompts=2), _with_built_ins(()))
     assert cost.disk == pytest.approx(costs.stored_bytes(RunFolder(tmp_path / "run")), rel=0.3)
 
 
@@ -110,12 +108,17 @@ def test_score_prints_a_table_or_json_and_draws(cli, tmp_path):
     assert '"scatter3d"' in (tmp_path / "f.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("option", ["separator=;", "average=both", "example_prompts=3"])
-def test_an_option_with_no_effect_is_warned_of(cli, tiny_folder, tmp_path, option):
-    command, warning = ("run", "--graph", "ring:5", "--model", tiny_folder, *SMALL), f"`{option.split('=')[0]}` has no"
-    assert warning in cli(*command, "--set", option, "--dry-run").err
-    assert cli(*command, "--set", option).err.count(warning) == 1
-    assert warning not in cli(*command).err
+def test_an_option_with_no_effect_is_warned_of(cli, tiny_folder):
+    command = ("run", "--graph", "ring:5", "--model", tiny_folder, *SMALL)
+    options = ("--set", "separator=;", "--set", "average=both", "--set", "example_prompts=3")
+    planned = cli(*command, *options, "--dry-run")
+    done = cli(*command, *options)
+    without_them = cli(*command)
+    for option in ("separator", "average", "example_prompts"):
+        warning = f"`{option}` has no"
+        assert warning in planned.err
+        assert done.err.count(warning) == 1
+        assert warning not in without_them.err
 
 
 def test_a_dry_run_warns_when_few_nodes_will_be_kept(cli, tiny_folder):

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from icgeom._engine.config import commented_config, loading, parse_override
 from icgeom._engine.config.loading import shipped_configs
 from icgeom._engine.config.options import tables_of
-from icgeom._errors import InputError
 from icgeom.studies import _with_built_ins
 
 TEXT = '# café\n\n[tasks.a]\n  graph = "ring:4"  \nwords = ["null", "NA", "true", "café"]\n'
@@ -51,7 +50,7 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding, newlin
 )
 def test_a_faulty_config_names_its_cause(tmp_path, text, message):
     (tmp_path / "c.toml").write_text(text)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         load_config(tmp_path / "c.toml")
 
 
@@ -71,7 +70,7 @@ def test_overrides_reach_one_task_or_all():
         (4, 50, "", 3),
     ]
     assert (config.model.dtype, config.seed) == ("bfloat16", 2)
-    with pytest.raises(InputError, match=r"no task 'gird'\. Did you mean 'grid'"):
+    with pytest.raises(ValueError, match=r"no task 'gird'\. Did you mean 'grid'"):
         load_config("default", {"tasks.gird.window": 5})
 
 
@@ -102,7 +101,7 @@ def test_the_reference_lists_every_option_as_the_code_declares_it():
 @given(st.binary(max_size=60) | st.text("[]=.\"\n'tasks a1,{}", max_size=60).map(str.encode))
 def test_any_bytes_give_a_config_or_a_clear_error(tmp_path, content):
     (tmp_path / "c.toml").write_bytes(content)
-    with suppress(InputError):
+    with suppress(ValueError):
         assert load_config(tmp_path / "c.toml").tasks
 
 
@@ -115,5 +114,5 @@ def test_any_bytes_give_a_config_or_a_clear_error(tmp_path, content):
     ),
 )
 def test_any_override_gives_a_config_or_a_clear_error(keys, value):
-    with suppress(InputError):
+    with suppress(ValueError):
         assert load_config({"tasks": {"a": {}}}, {".".join(keys): value}).tasks

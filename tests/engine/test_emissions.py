@@ -8,7 +8,6 @@ from synthetic import resolved
 from icgeom import graphs, samplers
 from icgeom._engine.recording.plan import Plan
 from icgeom._engine.tasks.emissions import emissions_of
-from icgeom._errors import InputError
 
 STEPS = np.array([[0.6, 0.3, 0.1], [0.1, 0.5, 0.4], [0.5, 0.2, 0.3]])
 CHAIN = graphs.Graph(STEPS, labels=["x", "y", "z"])
@@ -108,7 +107,7 @@ def test_a_table_is_read_as_people_save_it(table, text):
     ],
 )
 def test_a_faulty_table_is_refused(table, old, new, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         emissions_of(table(CLEAN.replace(old, new)), CHAIN)
 
 
@@ -142,5 +141,5 @@ TWO = ["I saw the {word}", "It is a {word}"]
 def test_what_cannot_be_run_is_refused_with_no_weights(tiny_info, table, options, message):
     if options.get("emissions") == CLEAN:
         options = options | {"graph": CHAIN, "emissions": table()}
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         resolved(tiny_info, 0, **options)

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +9,10 @@ import pytest
 import xarray as xr
 
 import icgeom
-from icgeom._engine.store import FORMAT, RunFolder
+from icgeom._engine.store import RunFolder
 
 DATA = Path(__file__).parents[1] / "data"
+RELEASED_FORMATS = (1, 2, 3)
 WORDING = {"warnings", "sentence", "undefined", "reason", "claim", "rule", "measure", "name"}
 # The manual lists these rules as corrected since format 1. What they measured stays.
 CORRECTED = ("shape", "single_draws", "depth", "context", "corner", "taught_plane", "semantic")
@@ -63,32 +63,30 @@ def assert_holds(now, then, where="summary"):
 
 
 def test_every_format_has_a_stored_run():
-    assert {stored(path)["format"] for path in DATA.glob("*/manifest.json")} == set(range(1, FORMAT + 1))
+    assert {stored(path)["format"] for path in DATA.glob("*/manifest.json")} == set(RELEASED_FORMATS)
 
 
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in DATA.glob("*/manifest.json")))
-def test_a_stored_run_opens_whole(name, tmp_path):
-    folder, then = shutil.copytree(DATA / name, tmp_path / "run"), stored(f"{name}/summary.json")
-    results = icgeom.Results(folder)
-    results.write_report()
+def test_a_stored_run_opens_whole(name, reported):
+    results = reported(name)
+    then = stored(f"{name}/summary.json")
     assert_holds(results.summary, with_new_verdicts(then, NEW_VERDICTS.get(name, {})))
     assert all(results.figure(name).data for name in results.figure_names)
     assert then["causal"]
     assert then["mechanism"]
-    numbered = sorted(path.name[:5] for path in folder.glob("figures/fig*.html"))
+    numbered = sorted(path.name[:5] for path in results.path.glob("figures/fig*.html"))
     assert numbered == [f"fig{number:02}" for number in range(1, 11)]
     assert {claim["figure"] for claim in then["claims"]} <= {"", *results.figure_names}
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
-def test_a_stored_sweep_opens_whole(number, tmp_path):
+@pytest.mark.parametrize("number", RELEASED_FORMATS)
+def test_a_stored_sweep_opens_whole(number, reported):
     def claims(folder):
         with (folder / "claims.csv").open(encoding="utf-8-sig", newline="") as file:
             return {(row["model"], row["word_set"], row["id"]): row["value"][:6] for row in csv.DictReader(file)}
 
     frozen = DATA / f"format-{number}-sweep"
-    swept = icgeom.SweepResults(shutil.copytree(frozen, tmp_path / "sweep"))
-    swept.write_report()
+    swept = reported(frozen.name)
     then = xr.load_dataset(frozen / "table.nc")
     xr.testing.assert_allclose(swept.table[list(then)], then, rtol=1e-4)
     assert claims(frozen).items() <= claims(swept.path).items()
@@ -98,13 +96,15 @@ def test_a_stored_sweep_opens_whole(number, tmp_path):
         # All its tasks are walks, which before format 3 had no predictions from context alone.
         decided = [claim["id"] for claim in summary["claims"] if claim["verdict"] != "inconclusive" and number < 3]
         reopened = [name for name in decided if name.startswith(("learns", "switch", "beyond_mixing"))]
-        assert_holds(swept.results(model).summary, with_new_verdicts(summary, dict.fromkeys(reopened, "inconclusive")))
+        now = stored(next(swept.path.glob(f"models/{model}-*/summary.json")))
+        assert_holds(now, with_new_verdicts(summary, dict.fromkeys(reopened, "inconclusive")))
+    assert swept.results("other").summary == now
     figures = {path.stem for path in swept.path.glob("figures/*.html")}
     assert figures >= {"fit_by_depth", "accuracy_by_context", "word_sets"}
 
 
-def test_format_1_says_what_it_cannot_know():
-    summary = icgeom.Results(DATA / "format-1-run").summary
+def test_format_1_says_what_it_cannot_know(reported):
+    summary = reported("format-1-run").summary
     warnings, claims = " ".join(summary["warnings"]), {claim["id"] for claim in summary["claims"]}
     assert "drift with position is not cancelled" in warnings
     assert "structure.grid" in claims

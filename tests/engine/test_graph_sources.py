@@ -9,17 +9,17 @@ from synthetic import resolved
 import icgeom
 from icgeom import samplers
 from icgeom._engine.store import RunFolder
-from icgeom._errors import InputError
 from icgeom.studies.switch._sampling import placed
 from icgeom.studies.unseen._hiding import without
 
 WORDS = ["rock", "apple", "sand", "bird", "milk"]
 
 
-def test_a_networkx_graph_is_run_with_its_own_names(small_config, tmp_path):
+@pytest.mark.usefixtures("no_report")
+def test_a_networkx_graph_is_run_with_its_own_names(run_small):
     source = nx.cycle_graph(WORDS)
     source.add_edge("rock", "rock")
-    results = icgeom.run(small_config, graph=source, words="labels", drop_self_loops=True, out=tmp_path / "run")
+    results = run_small(graph=source, words="labels", drop_self_loops=True, prompts=2)
     task = RunFolder(results.path).manifest().tasks["ring"]
     assert list(task.conditions["task"].draws[0]) == WORDS
     np.testing.assert_array_equal(task.graph.adjacency, icgeom.graphs.ring(5).adjacency)
@@ -37,7 +37,7 @@ def test_a_tasks_keys_say_how_its_file_is_read(tiny_info, tmp_path):
 def test_words_that_the_graph_names_otherwise_are_not_placed_in_silence(tiny_info):
     source = nx.cycle_graph(WORDS)
     assert resolved(tiny_info, graph=source, words=sorted(WORDS)).conditions["task"].words == tuple(WORDS)
-    with pytest.raises(InputError, match="'Rock' and the node 'rock' differ only in case"):
+    with pytest.raises(ValueError, match="'Rock' and the node 'rock' differ only in case"):
         resolved(tiny_info, graph=source, words=[word.title() for word in WORDS])
     with pytest.warns(UserWarning, match="in order, though it has a node named 'milk'"):
         resolved(tiny_info, graph=source, words=["milk", "car", "egg", "box", "sun"])
@@ -54,11 +54,12 @@ RING = icgeom.graphs.ring(5).adjacency
 SMOOTHED = icgeom.graphs.from_adjacency(0.45 * RING + 0.02)
 
 
-def test_a_diagonal_is_judged_as_stay_is(small_config, tmp_path):
+@pytest.mark.usefixtures("no_report")
+def test_a_diagonal_is_judged_as_stay_is(small_config, run_small, tmp_path):
     chain = icgeom.graphs.from_adjacency(0.5 * np.eye(5) + 0.25 * RING)
     ways = {"written": {"graph": chain}, "named": {"stay": 0.5}}
     small_config["tasks"] = {name: small_config["tasks"]["ring"] | way for name, way in ways.items()}
-    results = icgeom.run(small_config, out=tmp_path)
+    results = run_small(prompts=2)
     written, named = (results.summary["tasks"][name] for name in ways)
     for key in ("accuracy", "chance", "divergence", "share_gain"):
         assert written[key] == pytest.approx(named[key])
@@ -71,8 +72,8 @@ def test_hiding_edges_and_switching_keep_the_diagonal():
     assert placed(chain, [4, 3, 2, 1, 0]).loops.tolist() == [5, 4, 3, 2, 1]
 
 
-def test_a_smoothed_chain_runs_and_says_what_it_lacks(small_config, tmp_path):
-    summary = icgeom.run(small_config, graph=SMOOTHED, out=tmp_path).summary
+def test_a_smoothed_chain_runs_and_says_what_it_lacks(run_small):
+    summary = run_small(graph=SMOOTHED, prompts=2).summary
     found = summary["tasks"]["ring"]
     assert found["neighbor_distance_correlation"] is None
     assert found["rivals"]["uniform"]["divergence"] == pytest.approx(entropy(0.45 * RING[0] + 0.02, np.ones(5)))
@@ -91,12 +92,12 @@ def test_a_smoothed_chain_runs_and_says_what_it_lacks(small_config, tmp_path):
     ],
 )
 def test_what_needs_non_neighbours_is_refused_for_a_smoothed_chain(tiny_info, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         resolved(tiny_info, **{"graph": SMOOTHED} | options)
 
 
-def test_the_stored_config_has_the_chances_of_a_sampler_object(small_config, tiny_info, tmp_path):
-    icgeom.run(small_config, sampler=samplers.Walk(stay=0.6, teleport=0.1), out=tmp_path)
+def test_the_stored_config_has_the_chances_of_a_sampler_object(run_small, tiny_info, tmp_path):
+    run_small(sampler=samplers.Walk(stay=0.6, teleport=0.1), prompts=2)
     stored = RunFolder(tmp_path).manifest().config["tasks"]["ring"]
     assert (stored["sampler"], stored["stay"], stored["teleport"]) == ("walk", 0.6, 0.1)
     assert "stay = 0.6\n" in (tmp_path / "report.html").read_text()

@@ -16,7 +16,7 @@ def bridge(tiny_folder):
 
 
 @pytest.fixture
-def run(small_config, tmp_path):
+def run(small_config, tmp_path, no_report):
     def means(model, out="used", **options):
         results = icgeom.run(small_config, model=model, out=tmp_path / out, prompts=2, window=60, **options)
         return results.means("ring").values

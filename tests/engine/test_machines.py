@@ -18,9 +18,11 @@ from icgeom._engine.store import RunFolder, hold
 from icgeom.model._runner import Runner
 
 
+@pytest.mark.usefixtures("no_report")
 def test_the_device_and_slow_paths_are_said_before_the_first_prompt_and_kept(
-    small_config, tmp_path, capsys, monkeypatch
+    small_config, tmp_path, capsys, monkeypatch, weights_forbidden
 ):
+    small_config["tasks"]["ring"]["prompts"] = 2
     small_config["model"]["name"] = str(save_tiny_model(tmp_path / "bloom", "bloom"))
     said, run_units = [], engines.run_units
     monkeypatch.setattr(engines, "run_units", lambda *a: said.append(capsys.readouterr().err) or run_units(*a))
@@ -29,8 +31,8 @@ def test_the_device_and_slow_paths_are_said_before_the_first_prompt_and_kept(
     assert "runs on cpu in float32" in said[0]
     assert "warning: Fused attention is off" in said[0]
     assert "Fused" not in "".join(said[1:])
-    monkeypatch.setattr(engines, "load_model", None)
-    assert icgeom.run(small_config, **options).summary["device"] == "cpu"
+    with weights_forbidden():
+        assert icgeom.run(small_config, **options).summary["device"] == "cpu"
 
 
 @pytest.mark.slow

@@ -88,8 +88,8 @@ def test_deleted_units_are_recorded_again(config, tmp_path, command, store):
     assert current(COMMANDS[command](config, out=tmp_path).path) == before
 
 
-def test_an_output_that_the_user_edited_is_kept(config, tmp_path):
-    results = icgeom.run(config, out=tmp_path)
+def test_an_output_that_the_user_edited_is_kept(small_run, tmp_path):
+    results = icgeom.Results(shutil.copytree(small_run.path, tmp_path, dirs_exist_ok=True))
     put(tmp_path, "figures/ring_heatmap.html")
     (notice,) = results.write_report()
     (kept,) = tmp_path.glob("earlier/*/figures/ring_heatmap.html")

@@ -13,7 +13,6 @@ from synthetic import resolved
 from tiny_models import save_tiny_model
 
 import icgeom
-from icgeom import _running
 from icgeom._engine.recording import engines
 from icgeom.studies import learning
 
@@ -31,8 +30,8 @@ FORMATS = {
 @pytest.mark.parametrize(
     "architecture", ["llama", *(pytest.param(each, marks=pytest.mark.slow) for each in ("gpt2", "neox"))]
 )
-def test_each_site_and_format_equals_a_plain_forward(architecture, tmp_path, monkeypatch):
-    monkeypatch.setattr(_running, "_reported", lambda results, _: results)
+@pytest.mark.usefixtures("no_report")
+def test_each_site_and_format_equals_a_plain_forward(architecture, tmp_path):
     folder = save_tiny_model(tmp_path / "model", architecture, context=256)
     (folder / "chat_template.jinja").write_text(TURNS)
     shared = {"graph": "ring:5", "words": WORDS, "length": 30, "contexts": [], "prompts": 2, "whole_vocabulary": True}
@@ -156,9 +155,9 @@ def test_text_after_the_words_is_not_dropped_in_silence(tiny_info):
         (["stay=0.1", "sampler=non-backtracking"], "can neither `stay` nor `teleport`"),
     ],
 )
-def test_bad_options_stop_before_any_weights_load(cli, tiny_info, monkeypatch, settings, message):
+def test_bad_options_stop_before_any_weights_load(cli, tiny_info, monkeypatch, weights_forbidden, settings, message):
     monkeypatch.setattr(engines, "describe_model", lambda _: replace(tiny_info, sites=("resid_post", "mlp_out")))
-    monkeypatch.setattr(engines, "load_model", lambda *_: pytest.fail("weights were loaded"))
-    done = cli("run", "--graph", "ring:5", *(part for each in settings for part in ("--set", each)))
+    with weights_forbidden():
+        done = cli("run", "--graph", "ring:5", *(part for each in settings for part in ("--set", each)))
     assert done.status == 2
     assert message in done.err

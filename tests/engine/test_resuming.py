@@ -15,7 +15,6 @@ import pytest
 from synthetic import Typos
 
 import icgeom
-from icgeom._engine.recording import engines
 from icgeom._engine.store import hold
 
 
@@ -29,8 +28,9 @@ def run(small_config, tmp_path):
 
 
 @pytest.fixture
-def forbid_weights(monkeypatch):
-    return lambda: monkeypatch.setattr(engines, "load_model", lambda *_: pytest.fail("weights were loaded"))
+def first(small_run, tmp_path, no_report):
+    """A finished run lies where `run` writes."""
+    return icgeom.Results(shutil.copytree(small_run.path, tmp_path / "run"))
 
 
 def run_interruptibly(config, out):
@@ -63,18 +63,19 @@ def test_a_run_killed_at_five_random_moments_equals_an_uninterrupted_one(small_c
     assert kept.items() <= units(out).items()
 
 
-def test_a_finished_run_or_a_changed_plot_option_loads_no_weights(run, forbid_weights, monkeypatch):
-    first = run(causal={"pairs": 3}, draws=1)
-    forbid_weights()
+def test_a_finished_run_or_a_changed_plot_option_loads_no_weights(run, weights_forbidden, monkeypatch):
+    options = {"causal": {"pairs": 3}, "draws": 1, "prompts": 2, "layers": [1]}
+    first = run(**options)
     monkeypatch.setattr("icgeom._report.export._images", lambda figures, _: {f"{n}.svg": b"" for n, _ in figures})
-    again = run(causal={"pairs": 3}, draws=1, overrides={"figures.formats": ["svg"]})
+    with weights_forbidden():
+        again = run(**options, overrides={"figures.formats": ["svg"]})
     assert len(list(again.path.glob("figures/*.svg"))) == len(again.figure_names)
     assert again.summary == first.summary
     assert not (again.path / "earlier").exists()
 
 
-def test_more_prompts_compute_only_the_new_ones(run):
-    before = units(run().path)
+def test_more_prompts_compute_only_the_new_ones(run, first):
+    before = units(first.path)
     after = units(run(prompts=6).path)
     assert before.items() <= after.items()
     assert (len(before), len(after)) == (8, 12)
@@ -90,14 +91,13 @@ def test_more_prompts_compute_only_the_new_ones(run):
         ),
     ],
 )
-def test_a_change_reuses_nothing_and_keeps_the_earlier_results(run, change, capsys):
-    first = run()
-    summary, report = first.summary, (first.path / "report.html").read_bytes()
+def test_a_change_reuses_nothing_and_keeps_the_earlier_results(run, first, small_run, change, capsys):
+    report = (first.path / "report.html").read_bytes()
     assert len(units(run(overrides=change).path)) == 16
     (earlier,) = (first.path / "earlier").iterdir()
     assert str(earlier) in capsys.readouterr().err
     assert (earlier / "report.html").read_bytes() == report
-    assert icgeom.Results(earlier).summary == summary
+    assert icgeom.Results(earlier).summary == small_run.summary
 
 
 @pytest.mark.slow
@@ -111,21 +111,20 @@ def test_other_weights_under_the_same_name_reuse_nothing(run, tmp_path):
 @pytest.mark.parametrize(
     "damage", ["flip", *(pytest.param(each, marks=pytest.mark.slow) for each in ("truncate", "swap"))]
 )
-def test_a_damaged_file_is_named_and_computed_again(run, damage, capsys):
-    first = run()
-    summary, (path, other, *_) = first.summary, sorted(first.path.glob("units/*.nc"))
+def test_a_damaged_file_is_named_and_computed_again(run, first, small_run, damage, capsys):
+    path, other, *_ = sorted(first.path.glob("units/*.nc"))
     content = path.read_bytes()
     flipped = content[:60] + bytes([content[60] ^ 1]) + content[61:]
     path.write_bytes({"flip": flipped, "truncate": content[:100], "swap": other.read_bytes()}[damage])
     with pytest.raises(ValueError, match=f"{path.name} is damaged"):
         icgeom.Results(first.path).write_report()
-    assert run().summary == summary
+    assert run().summary == small_run.summary
     assert f"{path.name} is damaged" in capsys.readouterr().err
 
 
-def test_a_full_disk_keeps_finished_work(cli, small_config, tiny_folder, monkeypatch, tmp_path):
+def test_a_full_disk_keeps_finished_work(cli, small_run, tiny_folder, monkeypatch, tmp_path):
     command = ("run", "--graph", "ring:5", "--model", tiny_folder, "--set", "length=60", "--set", "prompts=4")
-    command += ("--set", "figures.formats=[]")
+    command += ("--set", "window=40", "--set", "contexts=[]", "--set", "figures.formats=[]")
     calls, fsync = iter(range(1000)), os.fsync
 
     def filling(descriptor):
@@ -140,14 +139,12 @@ def test_a_full_disk_keeps_finished_work(cli, small_config, tiny_folder, monkeyp
     assert "free some space" in stopped.err
     assert len(list((tmp_path / "run" / "units").iterdir())) == 3
     assert "3 of 8 units are stored already" in cli(*command, "--out", "run").err
-    cli(*command, "--out", "whole")
-    assert (tmp_path / "run" / "summary.json").read_text() == (tmp_path / "whole" / "summary.json").read_text()
+    assert (tmp_path / "run" / "summary.json").read_text() == (small_run.path / "summary.json").read_text()
 
 
-def test_a_run_too_large_for_the_disk_is_refused_at_once(run, monkeypatch, forbid_weights):
-    forbid_weights()
+def test_a_run_too_large_for_the_disk_is_refused_at_once(run, monkeypatch, weights_forbidden):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**9))
-    with pytest.raises(ValueError, match=r"needs about \d.*GB, and .* has 1.0 GB free"):
+    with weights_forbidden(), pytest.raises(ValueError, match=r"needs about \d.*GB, and .* has 1.0 GB free"):
         run(prompts=100_000)
 
 
@@ -157,8 +154,8 @@ def test_a_second_command_on_one_folder_is_refused(run, tmp_path):
     assert not units(tmp_path / "run")
 
 
-def test_a_newer_format_is_refused_and_left_alone(run):
-    manifest = run().path / "manifest.json"
+def test_a_newer_format_is_refused_and_left_alone(run, first):
+    manifest = first.path / "manifest.json"
     manifest.write_text(json.dumps({"format": 99}))
     for attempt in (run, partial(icgeom.Results, manifest.parent)):
         with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):

@@ -12,15 +12,15 @@ from scipy.spatial import procrustes
 
 import icgeom
 from icgeom._engine.store import RunFolder
-from icgeom.model import Model
 from icgeom.studies.heads import head_scores, top_heads
 from icgeom.studies.patching import patchings
 
 WORDS = ["Tue", "Thu", "café", "milk", "日本"]
 
 
-def test_means_and_accuracy_of_split_words_equal_a_plain_forward(small_config, tiny_folder, tmp_path):
-    results = icgeom.run(small_config, out=tmp_path, words=WORDS, sampler="pairs", prompts=2, window=60, layers=[1])
+@pytest.mark.usefixtures("no_report")
+def test_means_and_accuracy_of_split_words_equal_a_plain_forward(run_small, tiny_folder, tmp_path):
+    results = run_small(words=WORDS, sampler="pairs", prompts=2, window=60, layers=[1])
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder)
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny_folder)
     first_tokens = [tokenizer.encode(" " + word)[0] for word in WORDS]
@@ -43,9 +43,10 @@ def test_means_and_accuracy_of_split_words_equal_a_plain_forward(small_config, t
     assert {RunFolder(tmp_path).read(path.stem, "sums")["sums"].shape[2] for path in tmp_path.glob("units/*")} == {1}
 
 
-def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_half(small_config, tiny_folder, tmp_path):
+@pytest.mark.usefixtures("no_report")
+def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_half(run_small, tiny_folder, tmp_path):
     causal = {"prompts": 2, "ablation_prompts": 1, "layers": [], "placements": 0}
-    results = icgeom.run(small_config, out=tmp_path, draws=1, window=60, layers=[1], causal=causal)
+    results = run_small(draws=1, window=60, layers=[1], causal=causal)
     folder, study = RunFolder(tmp_path), patchings(results._run.tasks["ring"])[0]
     own, other = (
         folder.read(key, "nodes", "token_ids", "sums", "counts")
@@ -76,8 +77,9 @@ def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_ha
     )
 
 
-def test_head_ablation_zeroes_the_top_heads(small_config, tiny_folder, tmp_path):
-    results = icgeom.run(small_config, out=tmp_path, prompts=2, mechanism={"heads": [2]})
+@pytest.mark.usefixtures("no_report")
+def test_head_ablation_zeroes_the_top_heads(run_small, tiny_folder, tmp_path):
+    results = run_small(prompts=2, mechanism={"heads": [2]})
     folder, entry = RunFolder(tmp_path), results._run.tasks["ring"].entry
     scores = head_scores(results._run.tasks["ring"])[0]
     assert [scores[head] for head in top_heads(scores, 2)] == sorted(scores.ravel())[:-3:-1]
@@ -90,14 +92,15 @@ def test_head_ablation_zeroes_the_top_heads(small_config, tiny_folder, tmp_path)
     assert unit["probabilities"] == pytest.approx(model(ids[None]).logits[0, 1:, tokens].softmax(-1), rel=1e-4)
 
 
-def test_a_loaded_model_gives_the_numbers_of_a_named_one(small_config, tiny_folder, tmp_path):
+@pytest.mark.usefixtures("no_report")
+def test_a_loaded_model_gives_the_numbers_of_a_named_one(small_config, small_run, tiny_folder, tiny_loaded, tmp_path):
     from transformer_lens.model_bridge import TransformerBridge
 
-    named = icgeom.run(small_config, out=tmp_path / "named")
+    expected = small_run.means("ring").values
     bridge = TransformerBridge.boot_transformers(str(tiny_folder), device="cpu").train()
-    for name, model in (("bridge", bridge), ("model", Model.load(tiny_folder))):
+    for name, model in (("bridge", bridge), ("model", tiny_loaded)):
         loaded = icgeom.run(small_config, model=model, out=tmp_path / name)
-        assert loaded.means("ring").values == pytest.approx(named.means("ring").values, rel=1e-4, abs=1e-5, nan_ok=True)
+        assert loaded.means("ring").values == pytest.approx(expected, rel=1e-4, abs=1e-5, nan_ok=True)
     assert bridge.training
 
 

@@ -83,18 +83,25 @@ def test_one_models_failure_does_not_stop_the_rest(cli, tiny_folder, tmp_path):
     assert cli("report", "results/c").out == done.out
 
 
-def test_a_missing_extra_is_named(cli, monkeypatch):
+@pytest.fixture
+def silent_address():
+    """A port that the test holds, and at which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"tcp://127.0.0.1:{held.getsockname()[1]}"
+
+
+def test_a_missing_extra_is_named(cli, monkeypatch, silent_address):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    done = cli("sweep", "quick", "--scheduler", "tcp://127.0.0.1:1")
+    done = cli("sweep", "quick", "--scheduler", silent_address)
     assert (done.status, "[cluster]" in done.err) == (2, True)
 
 
-def test_an_unreachable_scheduler_is_named(cli, monkeypatch):
-    monkeypatch.setattr("icgeom._engine.recording.cluster._CONNECT_SECONDS", 1)
-    address = f"tcp://127.0.0.1:{free_port()}"
-    done = cli("sweep", "quick", "--scheduler", address)
+def test_an_unreachable_scheduler_is_named(cli, monkeypatch, silent_address):
+    monkeypatch.setattr("icgeom._engine.recording.cluster._CONNECT_SECONDS", 0.1)
+    done = cli("sweep", "quick", "--scheduler", silent_address)
     assert done.status == 2
-    assert f"No Dask scheduler answers at {address}" in done.err
+    assert f"No Dask scheduler answers at {silent_address}" in done.err
 
 
 @pytest.mark.slow

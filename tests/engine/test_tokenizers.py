@@ -30,6 +30,7 @@ def saved(folder, tokenizer, **config):
 
 
 @pytest.mark.parametrize("words", [list("12345"), [f"<n{n}>" for n in range(5)]], ids=["digits", "added tokens"])
+@pytest.mark.usefixtures("no_report")
 def test_words_that_share_a_first_token_are_scored_where_they_differ(tmp_path, words):
     tokenizer = byte_tokenizer()
     tokenizer.add_tokens([f"<n{n}>" for n in range(5)])

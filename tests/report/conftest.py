@@ -1,12 +1,7 @@
-import shutil
-from pathlib import Path
-
 import pytest
 from synthetic import World, taught_shape
 
 import icgeom
-
-DATA = Path(__file__).parents[1] / "data"
 
 
 @pytest.fixture(scope="session")
@@ -28,8 +23,6 @@ def awkward(tiny_info, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def released(tmp_path_factory):
+def released(reported):
     """The released run of three tasks, reported afresh."""
-    results = icgeom.Results(shutil.copytree(DATA / "format-1-run", tmp_path_factory.mktemp("released") / "run"))
-    results.write_report()
-    return results
+    return reported("format-1-run")

@@ -13,22 +13,22 @@ from icgeom.analysis import Estimate
 
 DATA = Path(__file__).parents[1] / "data"
 
+pytestmark = pytest.mark.usefixtures("no_built_in_studies")
+
 
 @pytest.mark.parametrize(("kind", "opened"), [("run", icgeom.Results), ("sweep", icgeom.SweepResults)])
-def test_a_report_needs_no_study(kind, opened, tmp_path, monkeypatch, cli):
-    monkeypatch.setattr("icgeom.studies._BUILT_IN", ())
+def test_a_report_needs_no_study(kind, opened, tmp_path, cli):
     folder = shutil.copytree(DATA / f"format-2-{kind}", tmp_path / kind)
     assert cli("report", folder).status == 0
     assert "shuffled fit" in opened(folder)._repr_html_()
 
 
-def test_any_studys_numbers_reach_a_sweeps_table(tmp_path, monkeypatch):
+def test_any_studys_numbers_reach_a_sweeps_table(tmp_path):
     class Mine:
         def numbers(self, task):
             some = {"rare": np.float32(2)} if "verbs" in task.name else {}
             return {"a/b": {"c d": Estimate(1, 0, 3), "list": [1]}, "model": 7, "text": "x", "is_so": True, **some}
 
-    monkeypatch.setattr("icgeom.studies._BUILT_IN", ())
     swept = icgeom.SweepResults(shutil.copytree(DATA / "format-1-sweep", tmp_path / "sweep"), [Mine()])
     swept.write_report()
     table, rows = xr.load_dataset(swept.path / "table.nc"), pd.read_csv(swept.path / "table.csv")

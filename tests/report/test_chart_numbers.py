@@ -1,20 +1,15 @@
 """What each kind of chart plots is what the analysis found."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy.spatial import procrustes
 
-import icgeom
 
-DATA = Path(__file__).parents[1] / "data"
-
-
-@pytest.fixture(scope="module", params=["format-1-run", "format-2-run"])
-def results(request):
-    return icgeom.Results(DATA / request.param)
+@pytest.fixture(params=["format-1-run", "format-2-run"])
+def results(request, reported):
+    return reported(request.param)
 
 
 def near(values):
@@ -98,8 +93,8 @@ def test_interventions(results):
     assert plotted(results.figure(f"{name}_mechanism"), "induction heads")[0][1:] == near(expected)
 
 
-def test_a_sweeps_charts():
-    swept = icgeom.SweepResults(DATA / "format-1-sweep")
+def test_a_sweeps_charts(reported):
+    swept = reported("format-1-sweep")
     figures = {name: swept.figure(name) for name in swept.figure_names}
     table, tiny = swept.table.sel(task="ring"), swept.results("tiny")
     assert np.concatenate(plotted(figures["word_sets"], "verbs"))[:2] == near(

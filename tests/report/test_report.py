@@ -18,8 +18,6 @@ from icgeom._report.outline import Outline, Section, outline_of
 from icgeom._report.provenance import short_names, without_paths
 from icgeom._report.terms import Glossary
 
-DATA = Path(__file__).parents[1] / "data"
-
 
 def page_of(results):
     return (results.path / "report.html").read_text(encoding="utf-8")
@@ -86,9 +84,8 @@ def test_words_stay_text_in_the_terminal(awkward, cli):
     assert "'[bold]'" in cli("report", awkward.path).err
 
 
-def test_a_sweep_gets_the_same_first_screen(tmp_path):
-    swept = icgeom.SweepResults(shutil.copytree(DATA / "format-1-sweep", tmp_path / "sweep"))
-    swept.write_report()
+def test_a_sweep_gets_the_same_first_screen(reported):
+    swept = reported("format-1-sweep")
     accuracy = swept.table["accuracy"]
     for page in (page_of(swept), swept._repr_html_()):
         assert "The runs differ in model" in page
@@ -96,6 +93,20 @@ def test_a_sweep_gets_the_same_first_screen(tmp_path):
         assert f"in 4. The accuracy is {accuracy.min():.2f}" in text_of(page)
     assert "icgeom sweep config.toml" in page_of(swept)
     assert len(tomllib.loads(config_of(swept))["sweep"]["models"]) == 2
+
+
+def test_the_config_on_the_page_gives_the_same_verdicts(small_config, tiny_folder, tmp_path, request):
+    # Options that differ from their defaults, and enough prompts for a verdict.
+    small_config["tasks"]["ring"] |= {"graph": "line:4", "words": "animals", "stay": 0.2, "prompts": 6, "layers": [1]}
+    first = icgeom.run(small_config | {"seed": 3}, out=tmp_path / "first", quiet=True)
+    assert "fails" in {claim.verdict for claim in first.claims.values()}
+
+    # The page names the model's folder without its path, and says to save the config beside it.
+    shutil.copytree(tiny_folder, tmp_path / tiny_folder.name)
+    (tmp_path / "config.toml").write_text(config_of(first), encoding="utf-8")
+    request.getfixturevalue("no_report")
+    second = icgeom.run(tmp_path / "config.toml", out=tmp_path / "second", quiet=True)
+    assert second.summary["claims"] == first.summary["claims"]
 
 
 @pytest.mark.slow

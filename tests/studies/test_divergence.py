@@ -4,7 +4,6 @@ from scipy import stats
 from synthetic import World, no_learner, resolved
 
 from icgeom import graphs
-from icgeom._errors import InputError
 from icgeom.samplers import Walk
 from icgeom.studies import divergence
 from icgeom.studies._common import bigram_counter
@@ -86,5 +85,5 @@ def one_way(*steps):
     ],
 )
 def test_a_graph_that_cannot_be_walked_is_refused(tiny_info, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         resolved(tiny_info, **options)

@@ -11,6 +11,7 @@ from synthetic import World, dull_run, taught_shape
 import icgeom
 from icgeom import dull, graphs, samplers
 from icgeom.analysis import Claim, Estimate, Requirement
+from icgeom.model import Probe
 from icgeom.studies import learning, mixing, structure, switch
 
 SHORT = {"length": 300, "contexts": [], "prompts": 6}
@@ -66,17 +67,14 @@ def test_the_accuracy_from_context_alone_equals_a_plain_loop(tiny_info, tmp_path
     assert learning.numbers(task)["context_alone_accuracy"].value == pytest.approx(np.mean(scores), rel=1e-5)
 
 
-def test_with_text_between_words_the_next_word_is_predicted_after_it(small_config, tmp_path):
-    from icgeom.model import Model, Probe
-
-    task = icgeom.run(small_config, out=tmp_path, between=",", prompts=2, quiet=True)._run.tasks["ring"]
+@pytest.mark.usefixtures("no_report")
+def test_with_text_between_words_the_next_word_is_predicted_after_it(run_small, tiny_loaded):
+    task = run_small(between=",", prompts=2)._run.tasks["ring"]
     unit = task.folder.read(task.conditions["task"].units[0], "token_ids", "crossed_probabilities")
-    model = Model.load(small_config["model"]["name"])
-    words = [
-        model.info.tokenizer.encode(f" {word}", add_special_tokens=False) for word in task.conditions["task"].draws[0]
-    ]
+    tokenizer = tiny_loaded.info.tokenizer
+    words = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in task.conditions["task"].draws[0]]
     comma = unit["token_ids"][-2].item()
-    expected = model.probe(unit["token_ids"][:-3], [Probe([*words[1], comma, *words[3], comma])], words)[0]
+    expected = tiny_loaded.probe(unit["token_ids"][:-3], [Probe([*words[1], comma, *words[3], comma])], words)[0]
     assert unit["crossed_probabilities"][-1, 1, 3] == pytest.approx(expected, abs=1e-5)
 
 
@@ -157,8 +155,8 @@ def test_a_learner_whose_words_move_another_way_is_said_to(tiny_info, tmp_path, 
         assert "another way" in text
 
 
-def test_an_ablation_is_judged_by_its_gain(small_config, tmp_path):
-    results = icgeom.run(small_config, out=tmp_path, mechanism={"heads": [1]}, context_alone=False, quiet=True)
+def test_an_ablation_is_judged_by_its_gain(run_small):
+    results = run_small(mechanism={"heads": [1]}, context_alone=False)
     found, intact = results.summary["mechanism"]["ring"]["ablations"]["induction-1"], results.summary["tasks"]["ring"]
     assert found["share_gain"] + found["share_lost"] == pytest.approx(intact["share_gain"])
     shown = [trace.y for trace in results.figure("ring_mechanism").data if trace.name == "induction heads"]

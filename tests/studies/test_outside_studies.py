@@ -9,8 +9,7 @@ from synthetic import Typos, World, resolved, taught_shape
 
 import icgeom
 from icgeom import causal, geometry, graphs, samplers
-from icgeom._engine import hooks
-from icgeom._engine.recording import engines, recorder
+from icgeom._engine.recording import recorder
 from icgeom.analysis._families import family_and_rows
 from icgeom.studies import _with_built_ins
 
@@ -31,18 +30,23 @@ def test_the_example_study_comes_out_both_ways(tiny_info, tmp_path, survives, ve
     assert results.figure("it_typos").data[0].x == ("clean", "typos", "typos, shuffled")
 
 
-def test_an_outside_study_is_reported_resumed_and_never_loaded_from_the_folder(small_config, tmp_path, monkeypatch):
+def test_an_outside_study_is_reported_resumed_and_never_loaded_from_the_folder(
+    small_config, tmp_path, weights_forbidden, request
+):
+    small_config["tasks"]["ring"]["prompts"] = 2
     first = icgeom.run(small_config, out=tmp_path, studies=[Typos()], quiet=True)
     assert "survives typos" in (tmp_path / "report.html").read_text()
     assert (tmp_path / "figures" / "ring_typos.html").exists()
-    monkeypatch.setattr(engines, "load_model", lambda *_: pytest.fail("a unit was not reused"))
-    assert icgeom.run(small_config, out=tmp_path, studies=[Typos()], quiet=True).summary == first.summary
+    request.getfixturevalue("no_report")
+    with weights_forbidden():
+        assert icgeom.run(small_config, out=tmp_path, studies=[Typos()], quiet=True).summary == first.summary
     without = icgeom.Results(tmp_path)
     assert set(first.claims) - set(without.claims) == {"typos.ring"}
     assert "study Typos are left out" in without.summary["warnings"][-1]
 
 
-def test_options_and_interventions_of_an_outside_study(small_config, tmp_path):
+@pytest.mark.usefixtures("no_report")
+def test_options_and_interventions_of_an_outside_study(run_small):
     class Push:
         class options(pydantic.BaseModel):
             push: float = 0.0
@@ -56,18 +60,18 @@ def test_options_and_interventions_of_an_outside_study(small_config, tmp_path):
             return {"push": {"size": task.notes["push"], "change": task.accuracy("pushed")[0] - task.accuracy()[0]}}
 
     def pushed(size):
-        return icgeom.run(small_config, out=tmp_path, studies=[Push()], push=size).summary["tasks"]["ring"]["push"]
+        return run_small(studies=[Push()], push=size, prompts=2).summary["tasks"]["ring"]["push"]
 
     assert pushed(0) == {"size": 0, "change": pytest.approx(0, abs=1e-6)}
     assert abs(pushed(3)["change"]) > 1e-4
 
 
 @pytest.mark.parametrize("hook", ["conditions", "interventions", "numbers", "claims", "figures", "drawing"])
-def test_a_study_that_raises_costs_nothing_of_the_others(tiny_info, tmp_path, monkeypatch, hook):
+@pytest.mark.usefixtures("forgive_studies")
+def test_a_study_that_raises_costs_nothing_of_the_others(tiny_info, tmp_path, hook):
     def fail(*_):
         raise ZeroDivisionError("oops")
 
-    monkeypatch.setattr(hooks, "FORGIVEN", (Exception,))
     broken = type("Broken", (), {"figures": lambda *_: {"x": fail}} if hook == "drawing" else {hook: fail})()
     World(tiny_info).record(tmp_path, studies=[broken], graph="ring:4", prompts=2, layers=[0])
     results = icgeom.Results(tmp_path, studies=[broken])
@@ -157,7 +161,8 @@ def test_one_sentence_or_claim_needs_no_list(tiny_info, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["sampler", "edit"])
-def test_a_variant_that_fails_on_a_later_prompt_costs_only_its_study(small_config, tmp_path, monkeypatch, fault):
+@pytest.mark.usefixtures("forgive_studies")
+def test_a_variant_that_fails_on_a_later_prompt_costs_only_its_study(run_small, fault):
     class Tiring:
         def for_prompt(self, index):
             return [samplers.Walk()][index // 3]
@@ -169,8 +174,7 @@ def test_a_variant_that_fails_on_a_later_prompt_costs_only_its_study(small_confi
             push = np.ones(task.model.d_model)
             return task.variant("late", edits=lambda index: (causal.shift(push, layers=index * 9, at="all"),))
 
-    monkeypatch.setattr(hooks, "FORGIVEN", (Exception,))
-    results = icgeom.run(small_config, out=tmp_path, studies=[Late()], context_alone=False, quiet=True)
+    results = run_small(studies=[Late()], context_alone=False, layers=[0])
     assert (list(results.failures), "structure.ring" in results.claims) == (["Late"], True)
 
 

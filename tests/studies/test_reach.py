@@ -1,8 +1,5 @@
 """`reach`, and the table of what each dull model may earn."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 from synthetic import World, dull_run, several_steps
@@ -92,9 +89,8 @@ def test_a_map_that_is_not_used_does_not_earn_it(tiny_info, tmp_path):
     assert (claim.verdict, "needs “The model learns the 10-node ring”" in claim.reason) == ("fails", True)
 
 
-def test_a_folder_of_the_second_release_has_a_far_gain_with_no_recording(tmp_path):
-    folder = shutil.copytree(Path(__file__).parents[1] / "data" / "format-2-run", tmp_path / "run")
-    results = icgeom.Results(folder)
+def test_a_folder_of_the_second_release_has_a_far_gain_with_no_recording(reported):
+    results = reported("format-2-run")
     task = results._run.tasks["grid"]
     layers = np.take(task.entry.layers, task.held_out_layers(window="crossed")).tolist()
     means = [

@@ -5,7 +5,6 @@ import pytest
 from synthetic import World, resolved, unit_positions
 
 from icgeom import graphs
-from icgeom._errors import InputError
 from icgeom.studies import switch
 from icgeom.studies.switch._sampling import placed
 
@@ -76,5 +75,5 @@ def test_the_crossings_are_found_where_they_were_planted(tiny_info, tmp_path, la
     ],
 )
 def test_a_switch_that_cannot_be_made_is_refused(tiny_info, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         resolved(tiny_info, length=200, **options)

@@ -4,7 +4,6 @@ import pytest
 from synthetic import World, no_learner, resolved
 
 from icgeom import graphs
-from icgeom._errors import InputError
 from icgeom.studies import unseen
 from icgeom.studies.unseen._hiding import matches
 
@@ -68,5 +67,5 @@ def test_only_an_advantage_beyond_diffusion_counts(tiny_info, tmp_path, predict,
     ],
 )
 def test_what_cannot_be_hidden_is_refused(tiny_info, options, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(ValueError, match=message):
         resolved(tiny_info, **{"hidden_edges": 1} | options)

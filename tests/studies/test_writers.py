@@ -20,15 +20,12 @@ from icgeom.studies.writers._work import as_many_others
 WORDS = ["apple", "bird", "car", "egg", "house", "milk", "plane", "box"]
 SMALL = {"graph": "ring:5", "length": 80, "window": 80, "contexts": [], "prompts": 2, "writers": True}
 
+pytestmark = pytest.mark.usefixtures("no_report")
+
 
 class Spy:
     def conditions(self, task):
         self.task = task
-
-
-@pytest.fixture(autouse=True)
-def no_pages(monkeypatch):
-    monkeypatch.setattr("icgeom._running._reported", lambda results, progress: results)
 
 
 def run(model, out, seed=0, **options):
