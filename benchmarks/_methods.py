@@ -12,9 +12,12 @@ def windows(tokens: int) -> list[tuple[int, int]]:
 
 
 def window_sums(residuals, ids):
-    """[window, layer, word, d] from each layer's [1, token, d]."""
+    """[window, layer, word, d] from each layer's [1, token, d], less the outsized tokens."""
     stacked = torch.cat(list(residuals))
+    norms = stacked.norm(dim=-1)
+    outsized = (norms > 5 * norms[:, :64].quantile(0.5, dim=1, keepdim=True)).any(dim=0)
     which = torch.tensor(ids[:, None] == WORDS, dtype=torch.float32)
+    which[outsized] = 0
     return torch.stack([which[start:end].T @ stacked[:, start:end] for start, end in windows(len(ids))])
 
 
