@@ -13,6 +13,7 @@ import icgeom
 from icgeom import geometry, graphs, samplers
 
 RING = graphs.ring(6)
+WORDS = ["cat", "sun", "box", "egg", "car", "rock"]
 
 
 def prompts(count, shuffled=False, length=120, width=16):
@@ -25,8 +26,9 @@ def prompts(count, shuffled=False, length=120, width=16):
         yield words[nodes] + rng.normal(size=(2, length, width)), nodes
 
 
-def test_plain_transformers_activations_give_the_runs_gain(small_config, tiny_folder, tmp_path):
-    run = icgeom.run(small_config, out=tmp_path / "run", context_alone=False, quiet=True)
+def test_plain_transformers_activations_give_the_runs_gain(small_run, tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(icgeom.Results, "_write_report", lambda self: None)
+    run = small_run
     model, task, outputs = AutoModelForCausalLM.from_pretrained(tiny_folder), run._run.tasks["ring"], []
     for block in model.model.layers:
         block.register_forward_hook(lambda _, __, output: outputs.append(output.reshape(-1, output.shape[-1])[1:]))
@@ -74,7 +76,6 @@ sys.exit("torch" in sys.modules)
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_ten_times_the_prompts_take_no_more_memory(tmp_path):
     def peak(count):
         tracemalloc.start()
@@ -89,7 +90,13 @@ def test_ten_times_the_prompts_take_no_more_memory(tmp_path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda own, nodes: (own[0], nodes), r"need shape \[layer, 120, d\], and they have \[120, 16\]"),
+        (lambda own, nodes: (own[0], nodes), r"\(1, 16\), and the first prompt has \(2, 16\)"),
+        (lambda own, nodes: (own.swapaxes(0, 1), nodes), r"\[120, 2, 16\].*swap the axes with `.swapaxes\(0, 1\)`"),
+        (lambda own, nodes: (own.astype(np.float16).view(np.uint16), nodes), "uint16.*bfloat16"),
+        (lambda own, nodes: (dict(enumerate(own)), nodes), "named 0, 1.*Stack the layers"),
+        (lambda own, nodes: (own, np.take(WORDS, nodes)), "`words` must list"),
+        (lambda own, nodes: (own, np.full(120, -100)), "0 positions that are nodes"),
+        (lambda own, nodes: (own, [nodes[:60], nodes[:50]]), "Pad them with -100"),
         (lambda own, nodes: (own, nodes[1:]), "for 119 nodes"),
         (lambda own, nodes: (own[..., :3], nodes), r"\(2, 3\), and the first prompt has \(2, 16\)"),
         (lambda own, nodes: (own, nodes + 1), "6 is no node"),
@@ -100,7 +107,7 @@ def test_ten_times_the_prompts_take_no_more_memory(tmp_path):
     ],
 )
 def test_a_faulty_prompt_is_named(tmp_path, spoil, message):
-    *control, last = prompts(3)
+    *control, last = prompts(3, shuffled=True)
     control += [each for each in [spoil(*last)] if each is not None]
     with pytest.raises(ValueError, match=f"Prompt 2 of `control`.*{message}"):
         icgeom.from_activations(RING, prompts(3), control, out=tmp_path)
@@ -108,8 +115,14 @@ def test_a_faulty_prompt_is_named(tmp_path, spoil, message):
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"control": None}, "shuffle its words"), ({"window": 500}, "needs 500"), ({"studies": [Typos()]}, "Use `run`")],
+    [
+        ({"control": None}, "shuffle its words"),
+        ({"window": 500}, "needs 500"),
+        ({"studies": [Typos()]}, "Use `run`"),
+        ({"words": WORDS[:5]}, "5 words"),
+        ({"words": "abcdef"}, "a list with the word of each node"),
+    ],
 )
 def test_what_cannot_be_done_is_refused(tmp_path, arguments, message):
     with pytest.raises(ValueError, match=message):
-        icgeom.from_activations(RING, prompts(3), **{"control": prompts(3), "out": tmp_path} | arguments)
+        icgeom.from_activations(RING, prompts(3), **{"control": prompts(3, True), "out": tmp_path} | arguments)

@@ -1,8 +1,5 @@
 """Held-out decoding, judged by nested loops over a ridge fit in closed form."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from scipy.stats import ortho_group
@@ -70,13 +67,10 @@ def test_each_permutation_chooses_its_own_penalty():
     assert (fast.null_mean, fast.p_value) == pytest.approx((slow.null_mean, slow.p_value))
 
 
-def test_bad_input_is_refused_and_scikit_learn_waits_for_a_call():
+def test_bad_input_is_refused():
     for means, cause in ((np.ones((12, 3)), "identical"), (np.eye(5), "12 nodes")):
         with pytest.raises(ValueError, match=cause):
             geometry.held_out_decoding(means, GRID)
-    subprocess.run(
-        [sys.executable, "-c", "import sys, icgeom.geometry; assert 'sklearn' not in sys.modules"], check=True
-    )
 
 
 def test_decoding_matches_a_nested_search():

@@ -34,7 +34,10 @@ def test_class_means_match_a_loop_for_numbers_and_words():
         ([0, 1, 2, 2], {"n_classes": 4}, "Class 3 has no samples"),
         (["a", "a", "null", "a"], {"words": WORDS}, r"Class 1 \('b'\) has no samples"),
         ([0, 1, 2, 3], {"n_classes": 3}, "label 3 in row 3"),
-        ([0, 1, -100, 2], {}, "label -100 in row 2"),
+        ([0, 1, -1, 2], {}, "label -1 in row 2"),
+        ([1, 2, 3, 3], {}, "count from 1, give `n_classes`"),
+        ([0, 1, 2, 10**12], {}, "only 4 rows"),
+        ([0, 1, 2, 2], {"words": ["2", "0", "1"]}, "name or its place"),
         ([0, 1, 1.5, 2], {}, "row 2"),
         ([0, 1, np.nan, 2], {}, "row 2"),
         ([0, 1, 2], {}, "4 rows"),
@@ -130,10 +133,10 @@ def test_tensors_of_any_float_type_with_gradients(dtype):
     np.testing.assert_allclose(geometry.class_means(list(tensor), list(labels)), expected, atol=1e-12)
 
 
-def test_the_metrics_load_neither_torch_nor_plotly():
+def test_the_metrics_load_only_the_light_install():
     code = (
         "import sys; from icgeom import geometry, graphs; grid = graphs.grid(3, 3);"
         "geometry.neighbor_distance_correlation(grid.positions, grid);"
-        "print(sorted({'torch', 'plotly', 'xarray', 'pydantic'} & set(sys.modules)))"
+        "print(sorted({'torch', 'plotly', 'xarray', 'pydantic', 'sklearn', 'pandas', 'einops'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -83,3 +83,14 @@ def test_the_weights_give_the_shape_of_a_smoothed_chain(tmp_path):
     summary = scored(tmp_path / "m.npy", graphs.from_adjacency(0.43 * RING.adjacency + 0.02))
     assert summary["procrustes_fit"] == fit_to(RING.positions)
     assert summary["neighbor_distance_correlation"] is None
+
+
+def test_a_remark_labels_no_row_and_a_row_of_totals_is_named(tmp_path):
+    path = tmp_path / "m.csv"
+    for table in (WIDE, WIDE.assign(label=range(7))):
+        table.assign(remark="checked").to_csv(path, index=False)
+        score = score_file(path, RING, n_permutations=9)
+        assert (score.summary["procrustes_fit"], score.words) == (fit_to(RING.positions), tuple("0123456"))
+    pd.concat([WIDE, WIDE.sum().to_frame("Total").T]).to_csv(path)
+    with pytest.raises(InputError, match="8 rows, from 'null' to 'Total'"):
+        scored(path)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.spatial import procrustes
-from sklearn.decomposition import PCA
 from typer.testing import CliRunner
 from writers import GRAPH_WRITERS, MEANS_WRITERS, random_graph
 
-from icgeom import graphs
+from icgeom import geometry, graphs
 from icgeom._errors import InputError
 from icgeom._score import score_file
+from icgeom._score.reading import Reading, read_means
 from icgeom._word_sets import CALENDARS
 from icgeom.cli._commands import app
 
@@ -25,7 +25,8 @@ MIXED = [3, 0, 5, 1, 6, 4, 2]
 
 
 def judged(positions, means):
-    return pytest.approx(1 - procrustes(positions, PCA(2).fit_transform(means))[2])
+    left, lengths, _ = np.linalg.svd(means - np.mean(means, axis=0), full_matrices=False)
+    return pytest.approx(1 - procrustes(positions, left[:, :2] * lengths[:2])[2])
 
 
 FIT = judged(RING.positions, MEANS)
@@ -49,10 +50,12 @@ def test_random_graphs_and_shuffled_means_give_the_same_fit_from_every_writer(tm
         writer.write(source, tmp_path / graph_file)
         path = tmp_path / f"means-{means_file}"
         write_means(means, [node if isinstance(node, int) else str(node) for node in nodes], path)
-        summary = summary_of(path, graphs.parse(graph_file, tmp_path, **writer.options))
-        assert summary["procrustes_fit"] == judged(vectors[:, 1:3], means), means_file
-        assert (summary["nodes"], summary["edges"]) == (len(source), len(source.edges))
-        assert "by label" in summary["rows_matched"]
+        graph = graphs.parse(graph_file, tmp_path, **writer.options)
+        found = read_means(path, graph, Reading(labels=None, words=None, key=None, columns=None, draws=False))
+        fit = geometry.procrustes_fit(geometry.pca(found.values[0, 0]).layout(1, 2), graph)
+        assert fit == judged(vectors[:, 1:3], means), means_file
+        assert (graph.n_nodes, len(graph.edges)) == (len(source), len(source.edges))
+        assert "by label" in found.matched
 
 
 def test_words_take_rows_and_numbers_to_the_nodes_of_their_names(tmp_path):
@@ -129,6 +132,7 @@ def test_planted_whole_coordinates_are_dimensions(tmp_path):
     assert (summary["procrustes_fit"], summary["left_out"]) == (judged(grid.positions, means), ["column 1"])
 
 
+@pytest.mark.filterwarnings("ignore:.*either axis of 2")
 @pytest.mark.parametrize("prompts", [1, 2])
 def test_hidden_states_with_an_axis_of_prompts(tmp_path, prompts):
     torch = pytest.importorskip("torch")
@@ -136,7 +140,7 @@ def test_hidden_states_with_an_axis_of_prompts(tmp_path, prompts):
     states = torch.randn(*labels.shape, 5, generator=torch.manual_seed(0)).double(), torch.tensor(MEANS)[labels]
     torch.save({"hidden_states": states, "labels": labels}, tmp_path / "h.pt")
     summary = summary_of(tmp_path / "h.pt")
-    assert (summary["layer"], summary["procrustes_fit"]) == (1, FIT)
+    assert (summary["layer"], summary["procrustes_fit"]) == (0, FIT)
 
 
 def naive_share(means):

@@ -5,28 +5,29 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from einops import rearrange
-from jaxtyping import Float
+from jaxtyping import Float, Int, Shaped
 
-from icgeom import _word_sets, geometry
-from icgeom._arrays import as_rows, to_numpy
-from icgeom._errors import InputError, did_you_mean
-from icgeom._score.columns import Columns, find_column, parse_columns, refuse_doubtful, split_table, title
+from icgeom import _word_sets
+from icgeom._arrays import as_array, as_vectors
+from icgeom._errors import InputError, did_you_mean, listed
+from icgeom._layers import HIDDEN_STATES, Layers, block_outputs, read_layers
+from icgeom._score.columns import find_column, parse_columns, refuse_doubtful, split_table, title
 from icgeom.files.arrays import READERS, Arrays, read_arrays
-from icgeom.files.frames import FRAMES, read_frame
+from icgeom.files.frames import FRAMES, Frame, read_frame
 from icgeom.files.rows import as_name
 from icgeom.files.table import Table, parse_table
 from icgeom.files.text import TABLE_LIMIT, extension, read_text
 from icgeom.files.words import read_words
+from icgeom.geometry._means import node_means
 from icgeom.graphs import Graph
-from icgeom.graphs._matching import is_named, match_rows
+from icgeom.graphs._matching import NO_NODE, Match, Nodes, is_named, match_rows
 
 _ARRAY_LIMIT = 20_000_000_000
 _MEANS_NAMES = ("means", "class_means")
-_ACTIVATION_NAMES = ("activations", "hidden_states")
+_ACTIVATION_NAMES = ("activations", HIDDEN_STATES)
 _FORMATS = f" Beside text, these formats are read: {', '.join([*READERS, *FRAMES])}."
 _END_OF_A_VECTOR = re.compile(r"\.\d*([eE][-+]?\d+)?\s*\]")
 
@@ -45,137 +46,153 @@ class Reading:
     draws: bool
 
 
-class Means(NamedTuple):
-    values: Float[np.ndarray, "draw *layer n d"]
+@dataclass(frozen=True, eq=False)
+class Means:
+    """One file's means, and all that a user should be told of how they were read.
+
+    Attributes:
+        values: Each draw's mean for each node.
+        layers: Each layer's number. None if the file has one layer, and no axis or name for it.
+        names: Each node's word.
+        matched: How rows met nodes.
+        numbering: How the layers are numbered.
+        left_out: The columns and rows that were not scored.
+        n_outsized: How many rows were left out as outsized.
+        warnings: Whatever may make the scores mislead.
+    """
+
+    values: Float[np.ndarray, "draw layer node d"]
+    layers: list[int] | None
     names: tuple[str, ...]
     matched: str
+    numbering: str
     left_out: list[str]
+    n_outsized: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A file's rows, before they meet the nodes. `origin` says where the labels came from."""
+
+    draws: list[Layers]
+    labels: list[str] | None
+    origin: str
+    left_out: list[str]
+    # Each row's word, where a table has words beside its labels.
+    words: list[str] | None = None
+
+    @property
+    def count(self) -> int:
+        n_prompts, n_positions, _ = self.draws[0].shape
+        return n_prompts * n_positions
 
 
 def read_means(path: str | Path, graph: Graph, choices: Reading) -> Means:
-    arrays = read_arrays(path, _ARRAY_LIMIT) if extension(path) in READERS else {}
-    source = choices.words if choices.words is not None or "words" not in arrays else "words"
-    is_built_in = isinstance(source, str) and source not in arrays and not os.path.isfile(source)
-    calendar = _word_sets.CALENDARS.get(str(source)) if is_built_in else None
-    if calendar or source is None or (is_built_in and source == _word_sets.LABELS):
-        words = calendar and calendar[: graph.n_nodes]
-    else:
-        words = _as_texts(source, arrays)
+    """Read a file in any format, match its rows to the graph's nodes, and average each node's."""
     if extension(path) in READERS:
-        found = _from_arrays(arrays, path, graph, choices)
+        arrays = read_arrays(path, _ARRAY_LIMIT)
+        words = _words(choices, arrays, graph)
+        rows = _from_arrays(arrays, path, graph, choices, words)
     else:
-        found = _from_table(path, graph, choices, words)
-    rows, labels, origin, left_out = found.values, found.labels, found.source, found.left_out
-    if labels is None and words is not None and len(words) == rows.shape[-2] != graph.n_nodes:
-        labels, words, origin = words, None, "the words"
-    if calendar and labels:  # The labels may be "Mon" or "monday".
-        cycle = _word_sets.known_cycle(sorted(set(map(str, labels))))
-        words = cycle if cycle and len(cycle) == len(calendar) else words
-    if labels and words and choices.words is not None and len(set(labels)) == len(labels):
-        # The words pick their rows from a larger vocabulary.
-        chosen = np.isin([as_name(label) for label in labels], [as_name(word) for word in words])
-        if chosen.sum() == len(words) < len(labels) == rows.shape[-2]:
-            left_out = [*left_out, f"{len(labels) - len(words):,} rows of other words"]
-            rows, labels = rows[..., chosen, :], [labels[row] for row in np.flatnonzero(chosen)]
+        words = _words(choices, {}, graph)
+        rows = _from_table(path, graph, choices, words)
+
+    nodes, match, skipped = _meet_nodes(rows, words, choices, path, graph)
+    names = match.names
+    if rows.words and words is None and not is_named(graph):
+        word_of = dict(zip(nodes.tolist(), rows.words, strict=True))
+        own_words = tuple(word_of[node] for node in range(graph.n_nodes))
+        names = own_words if len(set(own_words)) == graph.n_nodes else names
     try:
-        nodes, names, how = match_rows(rows.shape[-2], labels, words, graph)
+        draws = [node_means(layers, nodes, names) for layers in rows.draws]
     except InputError as error:
-        raise InputError(f"{path}{f', labelled by {origin}' if origin else ''}: {error}") from None
-    if found.words and words is None and not is_named(graph):
-        names = tuple(word for _, word in sorted(dict(zip(nodes, found.words, strict=True)).items()))
-    means = rows[..., np.argsort(nodes), :] if len(nodes) == graph.n_nodes else geometry.class_means(rows, nodes)
-    return Means(means if choices.draws else means[None], names, f"{origin}: {how}" if origin else how, left_out)
+        raise InputError(f"{path}: {error}") from None
+
+    first = rows.draws[0]
+    warnings = [first.doubt, match.doubt, *(notice for draw in draws for notice in draw.notices)]
+    return Means(
+        values=np.stack([draw.values for draw in draws]),
+        layers=first.numbers if first.has_layer_axis else None,
+        names=names,
+        matched=match.how,
+        numbering=first.numbering,
+        left_out=rows.left_out + skipped,
+        n_outsized=sum(draw.n_dropped for draw in draws),
+        warnings=[warning for warning in warnings if warning],
+    )
 
 
-def _text_table(path: str | Path, choices: Reading) -> Table:
-    text = read_text(path, TABLE_LIMIT, _FORMATS)
-    # The numbers beside the lists would be scored in their place.
-    if choices.columns is None and text.count("]") > 2 and len(_END_OF_A_VECTOR.findall(text)) > 2:
-        raise InputError(f"{path} holds lists in its cells, or is JSON. Give each dimension a column.{_FORMATS}")
-    return parse_table(text, path)
+def _meet_nodes(
+    rows: _Rows, words: list[str] | None, choices: Reading, path: str | Path, graph: Graph
+) -> tuple[Int[np.ndarray, " row"], Match, list[str]]:
+    """Each row's node or `NO_NODE`, how they met, and phrases for the rows that are no node."""
+    labels = rows.labels
+    origin = rows.origin
+    if labels is None and words is not None and len(words) == rows.count != graph.n_nodes:
+        labels = words  # A word for each row, and not for each node.
+        origin = "the words"
+        words = None
+    if labels and _calendar(choices.words):
+        cycle = _word_sets.known_cycle(sorted(set(labels) - {str(NO_NODE)}))  # The labels may be "Mon" or "monday".
+        if cycle and len(cycle) == len(_calendar(choices.words)):
+            words = cycle
+
+    used = np.arange(rows.count)
+    skipped: list[str] = []
+    try:
+        if labels is not None and len(labels) == rows.count:
+            used, skipped = _used_rows(labels, words, choices, graph)
+            labels = [labels[row] for row in used]
+        match = match_rows(len(used), labels, words, graph)
+    except InputError as error:
+        labelled_by = f", labelled by {origin}" if origin else ""
+        raise InputError(f"{path}{labelled_by}: {error}") from None
+    nodes = np.full(rows.count, NO_NODE)
+    nodes[used] = match.nodes
+    return nodes, match._replace(how=f"{origin}: {match.how}") if origin else match, skipped
 
 
-def _from_table(path: str | Path, graph: Graph, choices: Reading, words: list[Any] | None) -> Columns:
-    is_frame = extension(path) in FRAMES
-    if (choices.key is not None and not is_frame) or choices.draws:
-        raise InputError(f"{path} holds one table, so neither --key nor --draws applies. Give a file for each draw.")
-    table, displaced = read_frame(path, choices.key) if is_frame else (_text_table(path, choices), [])
-    picked = None if os.path.isfile(str(choices.labels)) else find_column(table, choices.labels)
-    known = [as_name(word) for word in words or (graph.labels if is_named(graph) else None) or ()]
-    found = split_table(table, picked, choices.columns, known, graph.n_nodes, choices.labels is None)
-    found.left_out.extend(displaced)
-    if choices.labels is None or picked is not None:
-        return found
-    return found._replace(labels=_as_texts(choices.labels, {}), source="--labels")
+def _used_rows(
+    labels: list[str], words: list[str] | None, choices: Reading, graph: Graph
+) -> tuple[Int[np.ndarray, " used"], list[str]]:
+    """The rows that are nodes, and a phrase for any others."""
+    names = [as_name(label) for label in labels]
+    if words and choices.words is not None and len(words) < len(set(names)) == len(names):
+        # The words may pick their rows from a larger vocabulary.
+        picked = np.flatnonzero(np.isin(names, [as_name(word) for word in words]))
+        if len(picked) == len(words):
+            return picked, [f"{len(names) - len(words):,} rows of other words"]
+    nodes = Nodes.of(graph, words)
+    used = np.flatnonzero([not nodes.is_ignored(name) for name in names])
+    n_ignored = len(names) - len(used)
+    return used, [f"{n_ignored:,} row{'s' * (n_ignored > 1)} labelled {NO_NODE}"] if n_ignored else []
 
 
-def _from_arrays(arrays: Arrays, path: str | Path, graph: Graph, choices: Reading) -> Columns:
-    name = _choose_array(arrays, choices, graph, path)
-    rows = as_rows(arrays[name], f"array {name!r} in {path}" if name else f"values in {path}")
-    labels, origin, picked = None, "", None
-    if str(choices.labels).isdecimal() and rows.ndim == 2 and not os.path.isfile(str(choices.labels)):
-        (picked,) = parse_columns(str(choices.labels), rows.shape[1])
-        labels, origin = rows[:, picked].tolist(), title(picked)
-    elif choices.labels is not None:
-        labels, origin = _as_texts(choices.labels, arrays), "--labels"
-    # Beside means, a longer list labels the activations that they were taken from.
-    elif "labels" in arrays and not (name in _MEANS_NAMES and arrays["labels"].size > rows.shape[-2]):
-        labels, origin = _as_texts("labels", arrays), "the array 'labels'"
-    rows = _without_batch(rows, labels, choices.draws, path)
-    every = list(range(rows.shape[-1]))
-    offered = every if choices.columns is None else parse_columns(choices.columns, len(every))
-    kept = [column for column in offered if column != picked]
-    rows = rows if kept == every else rows[..., kept]
-    if choices.columns is None and rows.ndim == 2:
-        refuse_doubtful(path, rows, kept, graph.n_nodes)
-    left_out = [title(column) for column in sorted(set(every) - {*kept, picked})]
-    return Columns(rows, labels, origin, None, left_out)
+def _words(choices: Reading, arrays: Arrays, graph: Graph) -> list[str] | None:
+    """The words that the user gave, or else those in the file's array `words`."""
+    source = choices.words
+    if source is None:
+        return _as_texts("words", arrays).ravel().tolist() if "words" in arrays else None
+    if isinstance(source, str) and source not in arrays and not os.path.isfile(source):
+        if source == _word_sets.LABELS:
+            return None
+        if _calendar(source):
+            return _calendar(source)[: graph.n_nodes]
+    return _as_texts(source, arrays).ravel().tolist()
 
 
-def _without_batch(
-    rows: Float[np.ndarray, "..."], labels: list[str] | None, draws: bool, path: str | Path
-) -> Float[np.ndarray, "... row d"]:
-    """A model's `hidden_states` have an axis of prompts. Their positions are joined, as their labels are."""
-    most = 3 + draws
-    if rows.ndim > 2 + draws:
-        labelled_as_one = labels is not None and len(labels) == rows.shape[-3] * rows.shape[-2] > rows.shape[-2]
-        if labelled_as_one or (rows.ndim > most and rows.shape[-3] == 1):
-            rows = rearrange(rows, "... prompt position d -> ... (prompt position) d")
-    if not most - 1 <= rows.ndim <= most:
-        shapes = "[draws, rows, d] or [draws, layers, rows, d]" if draws else "[rows, d] or [layers, rows, d]"
-        hint = " An axis of prompts needs a label for each position of each, and one of draws needs --draws."
-        raise InputError(f"{path} must hold {shapes}, not shape {list(rows.shape)}.{hint if rows.ndim > most else ''}")
-    return rows
+def _calendar(source: Listed | None) -> list[str]:
+    """The weekdays or the months, if `source` names them and not a file."""
+    if not isinstance(source, str) or os.path.isfile(source):
+        return []
+    return _word_sets.CALENDARS.get(source, [])
 
 
-def _choose_array(arrays: Arrays, choices: Reading, graph: Graph, path: str | Path) -> str:
-    if choices.key is not None:
-        if choices.key not in arrays:
-            hint = "It holds one array, with no name." if "" in arrays else did_you_mean(choices.key, arrays)
-            raise InputError(f"{path} has no array named {choices.key!r}. {hint}")
-        return choices.key
-    lists = ("labels", "words", str(choices.labels))
-    tables = [name for name, array in arrays.items() if (array.ndim >= 2 and name not in lists) or not name]
-    usual = _ACTIVATION_NAMES if choices.labels is not None else (*_MEANS_NAMES, *_ACTIVATION_NAMES)
-    one_per_node = [name for name in tables if arrays[name].shape[-2:-1] == (graph.n_nodes,)]
-    # Many arrays of one width may be each word's occurrences, and a word may occur as often as there are nodes.
-    widths = [arrays[name].shape[-1:] for name in tables]
-    if one_per_node and widths.count(arrays[one_per_node[0]].shape[-1:]) > max(2, graph.n_nodes / 2):
-        one_per_node = []
-    for candidates in ([name for name in usual if name in tables][:1], tables, one_per_node):
-        if len(candidates) == 1:
-            return candidates[0]
-    if not tables:
-        raise InputError(f"{path} holds no array of shape [rows, d] or [layers, rows, d].")
-    listing = ", ".join(f"{name!r} {list(arrays[name].shape)}" for name in tables[:10])
-    remedy = "Give the one to score with --key. If each is one word's, join them and give --labels."
-    raise InputError(f"{path} holds several arrays: {listing}. {remedy}")
-
-
-def _as_texts(source: Listed, arrays: Arrays) -> list[str]:
-    """Labels or words, as text."""
+def _as_texts(source: Listed, arrays: Arrays) -> Shaped[np.ndarray, "..."]:
+    """Labels or words, as text: [row], or [prompt, position]."""
     if not isinstance(source, str | Path):
-        values = np.asarray(to_numpy(source))
+        values = as_array(source, "labels and words")
     elif str(source) in arrays and not (isinstance(source, Path) and os.path.isfile(source)):
         values = arrays[str(source)]
     elif extension(source) in READERS:
@@ -187,7 +204,135 @@ def _as_texts(source: Listed, arrays: Arrays) -> list[str]:
         raise InputError(f"The set {source!r} has no order, since a run draws from it. List the words, in node order.")
     else:
         values = np.array(read_words(source))
-    if values.ndim > 2:
+    if values.squeeze().ndim > 2:
         raise InputError(f"Labels and words must be lists, not of shape {list(values.shape)}.")
     texts = np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values.astype(str)
-    return texts.ravel().tolist()
+    return np.atleast_1d(texts.squeeze())
+
+
+def _from_table(path: str | Path, graph: Graph, choices: Reading, words: list[str] | None) -> _Rows:
+    is_frame = extension(path) in FRAMES
+    if (choices.key is not None and not is_frame) or choices.draws:
+        raise InputError(f"{path} holds one table, so neither --key nor --draws applies. Give a file for each draw.")
+    table = read_frame(path, choices.key) if is_frame else _text_table(path, choices)
+    picked = None if os.path.isfile(str(choices.labels)) else find_column(table, choices.labels)
+    own_words = graph.labels if is_named(graph) else None
+    known = [as_name(word) for word in words or own_words or ()]
+    found = split_table(table, picked, choices.columns, known, graph.n_nodes, find_labels=choices.labels is None)
+
+    layers = read_layers(found.values, found.values.shape[:1], "the table")
+    left_out = found.left_out + (table.left_out if isinstance(table, Frame) else [])
+    if choices.labels is None or picked is not None:
+        return _Rows([layers], found.labels, found.source, left_out, found.words)
+    return _Rows([layers], _as_texts(choices.labels, {}).ravel().tolist(), "--labels", left_out)
+
+
+def _text_table(path: str | Path, choices: Reading) -> Table:
+    text = read_text(path, TABLE_LIMIT, _FORMATS)
+    # The numbers beside the lists would be scored in their place.
+    if choices.columns is None and text.count("]") > 2 and len(_END_OF_A_VECTOR.findall(text)) > 2:
+        raise InputError(f"{path} holds lists in its cells, or is JSON. Give each dimension a column.{_FORMATS}")
+    return parse_table(text, path)
+
+
+def _from_arrays(arrays: Arrays, path: str | Path, graph: Graph, choices: Reading, words: list[str] | None) -> _Rows:
+    chosen = {name: arrays[name] for name in _choose_arrays(arrays, choices, graph, path)}
+    name, first = next(iter(chosen.items()))
+    if first.ndim < 2 + choices.draws or first.size == 0:
+        shapes = "[draws, rows, d] or [draws, layers, rows, d]" if choices.draws else "[rows, d] or [layers, rows, d]"
+        raise InputError(f"{path} must hold {shapes}, not shape {list(first.shape)}.")
+
+    width = first.shape[-1]
+    labels = None
+    origin = ""
+    picked = None
+    if str(choices.labels).isdecimal() and first.ndim == 2 and not os.path.isfile(str(choices.labels)):
+        (picked,) = parse_columns(str(choices.labels), width)
+        labels = first[:, picked].astype(str)
+        origin = title(picked)
+    elif choices.labels is not None:
+        labels = _as_texts(choices.labels, arrays)
+        origin = "--labels"
+    # Beside means, a longer list labels the activations that they were taken from.
+    elif "labels" in arrays and not (name in _MEANS_NAMES and arrays["labels"].size not in first.shape[:-1]):
+        labels = _as_texts("labels", arrays)
+        origin = "the array 'labels'"
+
+    offered = range(width) if choices.columns is None else parse_columns(choices.columns, width)
+    dimensions = [column for column in offered if column != picked]
+    if len(dimensions) < width:
+        chosen = {name: array[..., dimensions] for name, array in chosen.items()}
+    if choices.columns is None and first.ndim == 2:
+        refuse_doubtful(path, as_vectors(chosen[name], f"values in {path}"), dimensions, graph.n_nodes)
+
+    draws = [chosen]
+    if choices.draws:
+        draws = [{name: array[draw] for name, array in chosen.items()} for draw in range(len(first))]
+    layers = [_layers(draw, labels, words, path, graph) for draw in draws]
+    left_out = [title(column) for column in sorted(set(range(width)) - {*dimensions, picked})]
+    return _Rows(layers, None if labels is None else labels.ravel().tolist(), origin, left_out)
+
+
+def _layers(
+    arrays: Arrays, labels: Shaped[np.ndarray, "..."] | None, words: list[str] | None, path: str | Path, graph: Graph
+) -> Layers:
+    """One draw's layers, with a row for each label, or else for each node."""
+    name, first = next(iter(arrays.items()))
+    if labels is not None:
+        rows = labels.shape
+        counted = f"{labels.size} labels"
+    elif words is not None and len(words) == first.shape[-2]:
+        rows = (len(words),)
+        counted = f"{len(words)} words"
+    else:
+        rows = (graph.n_nodes,)
+        counted = f"{graph.n_nodes} nodes and no labels"
+    if labels is not None and labels.ndim == 1 and np.prod(first.shape[-3:-1]) == labels.size:
+        rows = first.shape[-3:-1]  # The labels of several prompts, one after another.
+    elif labels is not None and first.shape[-2] == labels.size:
+        rows = (labels.size,)  # The rows of several prompts, one after another.
+
+    says_its_layers = name == HIDDEN_STATES or block_outputs(arrays)
+    try:
+        return read_layers(arrays if says_its_layers else first, rows, counted)
+    except InputError as error:
+        hint = " An axis of prompts needs a label for each position of each, and one of draws needs --draws."
+        raise InputError(f"{path}: {error}{hint if first.ndim > 3 else ''}") from None
+
+
+def _choose_arrays(arrays: Arrays, choices: Reading, graph: Graph, path: str | Path) -> list[str]:
+    """The name of the array to score, or those of a saved cache's layers."""
+    if choices.key is not None:
+        if choices.key not in arrays:
+            hint = "It holds one array, with no name." if "" in arrays else did_you_mean(choices.key, arrays)
+            raise InputError(f"{path} has no array named {choices.key!r}. {hint}")
+        return [choices.key]
+
+    lists = ("labels", "words", str(choices.labels))
+    tables = [name for name, array in arrays.items() if (array.ndim >= 2 and name not in lists) or not name]
+    if not tables:
+        raise InputError(f"{path} holds no array of shape [rows, d] or [layers, rows, d].")
+    usual = _ACTIVATION_NAMES if choices.labels is not None else _MEANS_NAMES + _ACTIVATION_NAMES
+    for name in usual:
+        if name in tables:
+            return [name]
+    if block_outputs(tables):
+        return list(block_outputs(tables).values())
+    for candidates in (tables, _with_a_row_for_each_node(arrays, tables, graph.n_nodes)):
+        if len(candidates) == 1:
+            return candidates
+    listing = listed(f"{name!r} {list(arrays[name].shape)}" for name in tables)
+    raise InputError(
+        f"{path} holds several arrays: {listing}. Give the one to score with --key. If each is one word's, join them "
+        "and give --labels. If each is one layer's, stack them in order."
+    )
+
+
+def _with_a_row_for_each_node(arrays: Arrays, tables: list[str], n_nodes: int) -> list[str]:
+    found = [name for name in tables if arrays[name].shape[-2:-1] == (n_nodes,)]
+    if not found:
+        return []
+    # Many arrays of one width may be each word's occurrences, and a word may occur as often as there are nodes.
+    widths = [arrays[name].shape[-1:] for name in tables]
+    n_alike = widths.count(arrays[found[0]].shape[-1:])
+    return [] if n_alike > max(2, n_nodes / 2) else found

@@ -3,11 +3,12 @@
 from itertools import product
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 from numpy.typing import ArrayLike
 
-from icgeom._arrays import as_float, as_rows, to_numpy
+from icgeom._arrays import as_array, as_float, as_rows
 from icgeom._errors import InputError
+from icgeom.geometry._means import warn_of_outsized
 from icgeom.geometry._pca import pca
 from icgeom.geometry._points import PerBatch, Points, as_samples, on_graph, per_batch, unit_norm
 from icgeom.geometry._scorers import Orders, Scorer, observed, scored_by
@@ -90,7 +91,7 @@ def decoding(activations: Points, targets: ArrayLike, groups: ArrayLike) -> PerB
     targets are nearly a function of the last few words. Compare it with a control's, and with those words' own.
 
     Args:
-        activations: [..., token, d]. If a few are far longer than the rest, scale each to length 1 first.
+        activations: [..., token, d]. A few that are far longer than the rest decide the result, and get a warning.
         targets: [token] or [token, k], such as `icgeom.samplers.beliefs`.
         groups: [token]. Tokens with the same label, such as those of one prompt, are held out together.
 
@@ -128,10 +129,7 @@ def decoded(activations: Points, targets: ArrayLike, groups: ArrayLike) -> Float
     from sklearn.linear_model import Ridge
     from sklearn.model_selection import GroupKFold, cross_val_predict
 
-    points, truth = as_rows(activations, "activations"), as_samples(targets, "targets", 4)
-    truth, labels = truth.reshape(len(truth), -1), np.asarray(to_numpy(groups))
-    if not labels.shape == truth.shape[:1] == points.shape[-2:-1]:
-        raise InputError(f"There are {points.shape[-2]} tokens, {len(truth)} targets and {labels.size} group labels.")
+    points, truth, labels = _tokens(activations, targets, groups)
     if len(set(labels.tolist())) < 4 or (truth == truth[0]).all():
         raise InputError("Decoding needs targets that vary, and four groups at least, as it halves them twice.")
     # Shuffled halves have equal numbers of groups. With a copy of the targets for each penalty, one fit serves all.
@@ -145,3 +143,24 @@ def decoded(activations: Points, targets: ArrayLike, groups: ArrayLike) -> Float
         decoder = Ridge(_TOKEN_PENALTIES[best]).fit(scaled[seen], truth[seen])
         predicted[index][unseen] = decoder.predict(scaled[unseen]).reshape(len(unseen), -1)
     return predicted
+
+
+def _tokens(
+    activations: Points, targets: ArrayLike, groups: ArrayLike
+) -> tuple[Float[np.ndarray, "*batch token d"], Float[np.ndarray, "token k"], Shaped[np.ndarray, " token"]]:
+    """The activations, targets and groups, checked to have one entry for each token."""
+    points = as_rows(activations, "activations")
+    truth = as_float(targets, "targets")
+    if truth.ndim > 1 and len(truth) == 1:  # A batch of one.
+        truth = truth[0]
+    truth = as_samples(truth, "targets", 4)
+    labels = as_array(groups, "groups").squeeze()
+    n_tokens = points.shape[-2]
+    if truth.ndim > 2 or len(truth) != n_tokens or labels.shape != (n_tokens,):
+        raise InputError(
+            f"There are {n_tokens} tokens, {len(truth)} targets and {labels.size} group labels, with the shapes "
+            f"{list(points.shape)}, {list(truth.shape)} and {list(labels.shape)}. If these are by prompt and place, "
+            "reshape them to [..., token, d], [token, k] and [token], with each token's prompt as its group."
+        )
+    warn_of_outsized(points, "Leave those tokens out, or scale each to length 1.")
+    return points, truth.reshape(n_tokens, -1), labels
