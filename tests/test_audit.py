@@ -16,10 +16,15 @@ from icgeom._report.rulings import verdict_words
 from icgeom.analysis import Claim, Estimate, Requirement
 from icgeom.model import Cut, Probe, Request
 
-SEVEN = ["counter", "bag", "copier", "mixer", "recency", "reservoir", "blind"]
+COUNTERS = ["counter", "two_step"]
+BUILT_IN = [*COUNTERS, "bag", "copier", "mixer", "recency", "reservoir", "blind"]
 TASK = {"graph": "ring:6", "length": 120, "window": 120, "contexts": [], "prompts": 6}
 IDS = np.random.default_rng(0).integers(5, size=60)
 CANDIDATES = np.arange(5)
+
+
+def earners(audit):
+    return [name for name, verdict in audit.items() if verdict == "holds"]
 
 
 def alone(model, ids):
@@ -33,7 +38,7 @@ def info(tiny_info):
     return for_dull_models(resolved(tiny_info, **TASK)).model
 
 
-@pytest.mark.parametrize("name", SEVEN)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_a_request_is_answered_as_if_each_text_were_read_alone(info, name):
     model, probes = getattr(dull, name), [(1,), (2, 3, 1, 0, 4), (2, 3), (1,)]
     cuts = [Cut(at, map(Probe, probes), [0, 1, 1, -1]) for at in (0, 40)]
@@ -114,12 +119,15 @@ def audited(tiny_folder, tmp_path_factory):
 @pytest.mark.slow
 def test_each_claim_names_the_dull_models_that_earn_it(audited):
     stored = json.loads((audited.path / "summary.json").read_text())["claims"]
-    earned = {claim["id"].removesuffix(".ring"): claim["earned_by"] for claim in stored}
-    assert earned["learns"] == earned["beyond_mixing"] == ["counter"]
-    assert {"counter", "copier"} <= set(earned["accurate"]) <= {"counter", "copier", "bag"}
+    earned = {claim["id"].removesuffix(".ring"): earners(claim["audit"]) for claim in stored}
+    assert earned["learns"] == earned["beyond_mixing"] == COUNTERS
+    assert {*COUNTERS, "copier"} <= set(earned["accurate"]) <= {*COUNTERS, "copier", "bag"}
     assert {"counter", "mixer"} <= set(earned["structure"])
-    assert (earned["reach"], earned["named"], earned["heads"]) == ([], None, None)
-    assert list(audited.claims["learns.ring"].audit) == ["two_back", *SEVEN]
+    assert earned["reach"] == []
+    assert audited.claims["named.ring"].earned_by is audited.claims["heads.ring"].earned_by is None
+    learns = audited.claims["learns.ring"]
+    assert (learns.verdict, learns.earned_by) == ("fails", []), "the untrained model leaves nothing to explain"
+    assert list(audited.claims["learns.ring"].audit) == ["two_back", *BUILT_IN]
     assert audited.failures == {}
     assert "Heads could not be put to the dull model blind: InputError" in " ".join(audited.summary["warnings"])
     page = (audited.path / "report.html").read_text()
@@ -154,7 +162,8 @@ def test_the_audit_changes_no_number_resumes_and_survives_a_move(audited, tiny_f
     assert cli("report", earlier, plain.path, "--out", "both").status == 0
     shutil.rmtree(folder)
     gathered = icgeom.SweepResults(tmp_path / "both")
-    assert [each.claims[0].earned_by for each in gathered._sweep.runs.values()] == [["counter"], None]
+    with_audit, without = (each.claims[0].audit for each in gathered._sweep.runs.values())
+    assert (earners(with_audit), without) == (COUNTERS, None)
     assert two_back.calls == calls, "a folder runs no dull model"
 
 
@@ -178,7 +187,7 @@ def test_a_finished_sweep_is_audited_with_no_weights_as_a_sweep_with_the_audit_i
     config["sweep"] = {"seeds": [3]}
     at_once = icgeom.sweep(config, out="at_once", audit=True, quiet=True).results(str(model))
     assert at_once.summary["tasks"]["ring+list+3"]["split_words"]
-    assert at_once.claims["learns.ring+list+3"].earned_by == ["counter"], "split words and commas do not blind it"
+    assert earners(at_once.claims["learns.ring+list+3"].audit) == COUNTERS, "split words and commas do not blind them"
     icgeom.sweep(config, out="later", quiet=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.delattr("icgeom.model.Model.load")
@@ -230,7 +239,7 @@ def test_a_faulty_dull_model_is_refused_before_any_work(tiny_folder, tmp_path, a
         (0, {"counter": "fails"}, "holds, and no dull model does"),
         (0, {"counter": "holds", "bag": "inconclusive"}, "holds, and so does a bigram counter"),
         (0, {"mine": "holds", "counter": "holds"}, "holds, and so do your dull model mine and a bigram counter"),
-        (0, dict.fromkeys(SEVEN, "holds"), "holds, and so do a bigram counter and 6 other dull models"),
+        (0, dict.fromkeys(BUILT_IN, "holds"), "holds, and so do a bigram counter and 7 other dull models"),
         (
             0,
             {"counter": "inconclusive"},

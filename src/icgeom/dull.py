@@ -5,7 +5,8 @@ so far, filled up on the left with −1. It returns the activations at each row'
 128, and a weight for each of the `candidates` as the next token, [text, candidate]. The weights are scaled to sum
 to 1, and zeros predict nothing. A word is always one token, and the text `between` words is left out.
 
-The built-in models' strengths lie near where each gains most on rings, lines, grids and trees.
+The built-in models' strengths lie near where each gains most on rings, lines, grids and trees. That of the two-step
+counter's second step is large enough to give a far gain.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -150,6 +151,7 @@ def two_step(texts: Texts, candidates: Candidates) -> Response:
 # What a report calls each, in the order in which it names them: those that explain most come first.
 LABELS = {
     "counter": "a bigram counter",
+    "two_step": "a two-step counter",
     "bag": "a bag of recent words",
     "copier": "a copier of the word before",
     "mixer": "a mixer of adjacent words",
@@ -167,10 +169,7 @@ def with_built_ins(audit: bool | Sequence[DullModel] | None) -> list[DullModel]:
         raise InputError("`audit` takes True, False, or a list of further dull models: functions with distinct names.")
     for model in own:
         read(model, every_start(np.arange(40) % 3), np.arange(3))
-    return [*own, counter, bag, copier, mixer, recency, reservoir, blind]
-
-
-with_the_seven = with_built_ins
+    return [*own, counter, two_step, bag, copier, mixer, recency, reservoir, blind]
 
 
 def every_start(ids: Int[np.ndarray, " token"]) -> Texts:

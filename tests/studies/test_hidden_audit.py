@@ -14,6 +14,7 @@ from icgeom.analysis._run import RunResult
 
 pytestmark = pytest.mark.slow
 
+COUNTERS = ["counter", "two_step"]
 CONFIGS = shipped_configs()["hidden"].parent
 RING, LETTERS = graphs.ring(9).transitions, np.eye(6)[[0, 1, 2, 3, 0, 4, 2, 5, 4]]
 ROLES = np.array(list(itertools.permutations(range(6))))
@@ -46,24 +47,27 @@ def audited(folder, out, audit=True, **options):
     options = {"length": 200, "window": 200, "contexts": [], "prompts": 5, "layers": [0]} | options
     config = {"model": {"name": str(folder)}, "figures": {"formats": []}, "tasks": {"it": options}}
     run = icgeom.run(config, out=out, audit=audit, quiet=True)
-    return run, {claim["id"].removesuffix(".it"): claim["earned_by"] for claim in run.summary["claims"]}
+    earned = {}
+    for claim in run.claims.values():
+        earned[claim.kind] = [name for name, verdict in claim.audit.items() if verdict == "holds"]
+    return run, earned
 
 
 def test_only_a_model_that_filters_with_what_was_taught_earns_belief(tiny_folder, tmp_path):
     run, earned = audited(
         tiny_folder, tmp_path, [filterer], graph="ring:9", emissions=str(CONFIGS / "shared-words.csv")
     )
-    assert (earned["belief"], earned["learns"]) == (["filterer"], ["filterer", "counter"])
+    assert (earned["belief"], earned["learns"]) == (["filterer"], ["filterer", *COUNTERS])
     reservoir = RunResult(run._run.folder, run._run.studies, run._run.manifest.audit["reservoir"])
     assert reservoir.numbers["it"]["belief"]["r2"].value > 0.75, "a high R² is not enough. On Mess3 it is above 0.9"
 
 
-def test_only_the_counter_earns_merges_and_travels(tiny_folder, tmp_path):
+def test_only_the_counters_earn_merges_and_travels(tiny_folder, tmp_path):
     sentences = ["I saw the {word}", "It is a {word}"]
     _, earned = audited(tiny_folder, tmp_path, graph="ring:6", emissions=2, sentences=sentences, length=300, prompts=6)
-    assert [earned[kind] for kind in ("learns", "merges", "travels")] == [["counter"]] * 3
+    assert [earned[kind] for kind in ("learns", "merges", "travels")] == [COUNTERS] * 3
 
 
-def test_only_the_counter_learns_a_smoothed_lazy_chain(tiny_folder, tmp_path):
+def test_only_the_counters_learn_a_smoothed_lazy_chain(tiny_folder, tmp_path):
     chain = graphs.Graph(graphs.ring(6).weights + 2 * np.eye(6) + 0.05)
-    assert audited(tiny_folder, tmp_path, graph=chain, context_alone=False)[1]["learns"] == ["counter"]
+    assert audited(tiny_folder, tmp_path, graph=chain, context_alone=False)[1]["learns"] == COUNTERS

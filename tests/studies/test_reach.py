@@ -11,9 +11,10 @@ from icgeom.studies import reach
 slow = pytest.mark.slow
 SHORT = {"length": 300, "contexts": [], "prompts": 6}
 PICTURE = {"structure", "shape", "single_draws", "depth", "context", "corners"}
-# On walks. In pairs, the word before a pair's first is no neighbour, so only the counter may earn anything.
+# On walks. In pairs, the word before a pair's first is no neighbour, so only the counters may earn anything.
 MAY_EARN = {
     "counter": PICTURE | {"learns", "beyond_mixing"},
+    "two_step": PICTURE | {"learns", "beyond_mixing", "reach"},
     "bag": PICTURE,
     "copier": PICTURE,
     "mixer": PICTURE,
@@ -36,7 +37,7 @@ def test_what_each_dull_model_may_earn(tiny_info, tmp_path, graph, sampler):
     for name in MAY_EARN:
         run = dull_run(getattr(dull, name), tiny_info, tmp_path / name, layers=[0, 1], **options)
         earned[name] = {claim.kind for claim in run.claims if claim.verdict == "holds"}
-        assert earned[name] <= (MAY_EARN[name] if sampler == "walk" or name == "counter" else set()), name
+        assert earned[name] <= (MAY_EARN[name] if sampler == "walk" or name in ("counter", "two_step") else set()), name
         assert np.isfinite(claim_of(run).value.value) or name != "counter"
     assert {"learns", "structure"} <= earned["counter"]
     if sampler == "walk" and graph != "tree:2x4":  # A short walk leaves much of the tree out.

@@ -46,12 +46,32 @@ def verdict_words(claims: Sequence[Claim]) -> str:
 
 
 def audit_tally(claims: Iterable[Claim]) -> str:
-    """A few claims that no dull model earns are named, since they are what the run adds."""
-    put = [claim for claim in claims if claim.verdict == "holds" and claim.audit]
-    left = [f"“{claim.text}”" for claim in put if not claim.earned_by]
-    named = f" The rest: {'; '.join(dict.fromkeys(left))}." if 0 < len(set(left)) <= _MOST_NAMED else ""
-    earned = f"Of the {len(put)} that hold and were audited, {len(put) - len(left)} hold in a dull model too"
-    return f"{earned} (a few lines of code, such as a counter of word pairs).{named}" if put else ""
+    """What the audit made of the claims that hold. A few that fail in every dull model are named: the run adds them."""
+    earned, undecided, cleared = [], [], []
+    for claim in claims:
+        if claim.verdict != "holds" or not claim.audit:
+            continue
+        if "holds" in claim.audit.values():
+            earned.append(claim.text)
+        elif "inconclusive" in claim.audit.values():
+            undecided.append(claim.text)
+        else:
+            cleared.append(claim.text)
+    audited = len(earned) + len(undecided) + len(cleared)
+    if not audited:
+        return ""
+    words = (
+        f"Of the {audited} that hold and were audited, {len(earned)} hold in a dull model too "
+        "(a few lines of code, such as a counter of word pairs)."
+    )
+    if undecided:
+        words += f" For {len(undecided)} more, a dull model is not ruled out."
+    if cleared:
+        # In a comparison, a claim is named only if no run says otherwise.
+        named = [f"“{text}”" for text in dict.fromkeys(cleared) if text not in earned + undecided]
+        words += f" Every dull model fails the other {len(cleared)}"
+        words += f": {'; '.join(named)}." if 0 < len(named) == len(set(cleared)) <= _MOST_NAMED else "."
+    return words
 
 
 def span(values: Iterable[float]) -> str:

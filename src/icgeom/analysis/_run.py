@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
+from icgeom import dull
 from icgeom._engine.hooks import Studies, as_list, study_name, unclaimed
 from icgeom._engine.store import Manifest, RunFolder, json_text, plain
 from icgeom._errors import InputError
 from icgeom.analysis._families import told_apart
 from icgeom.analysis._format_1 import FirstFormat
+from icgeom.analysis._majority import majority
 from icgeom.analysis._measurements import Measurements
 from icgeom.analysis._summary import with_intervals
 from icgeom.analysis._verdicts import Claim
@@ -49,6 +51,38 @@ class RunResult:
 
     @cached_property
     def claims(self) -> list[Claim]:
+        claims = self._unaudited_claims()
+        if not self.manifest.audit:
+            return claims
+        audit: dict[str, dict[str, str]] = {claim.id: {} for claim in claims}
+        for name, manifest in self.manifest.audit.items():
+            # Tasks with fixed words were recorded again, with other random vectors.
+            repeats = list(manifest.audit.values())
+            repeated_tasks = {task for repeat in repeats for task in repeat.tasks}
+            first, *others = (self._dull_verdicts(name, each) for each in (manifest, *repeats))
+            for claim in claims:
+                if claim.id not in first:
+                    continue
+                verdict = first[claim.id]
+                if claim.task in repeated_tasks:
+                    verdict = majority([verdict, *(other.get(claim.id) for other in others)])
+                audit[claim.id][name] = verdict
+        return [replace(claim, audit=audit[claim.id]) for claim in claims]
+
+    def _dull_verdicts(self, name: str, manifest: Manifest) -> dict[str, str]:
+        """By claim id, in one recording of the dull model of that name."""
+        run = RunResult(self.folder, replace(self.studies, in_audit=True), manifest)
+        verdicts = {}
+        for claim in run._unaudited_claims():
+            # A study that could not record what it wanted may still give a claim, which would say nothing.
+            if study_name(run.authors[claim.task, claim.kind]) not in manifest.failures:
+                verdicts[claim.id] = claim.verdict
+        for study in map(study_name, self.studies.outside):
+            if study in run.studies.failures:
+                self._unasked[study] = f"{name}: {run.studies.failures[study]}"
+        return verdicts
+
+    def _unaudited_claims(self) -> list[Claim]:
         claims: dict[str, Claim] = {}
 
         def collect(study: object, task: Measurements, made: Any) -> None:
@@ -60,18 +94,24 @@ class RunResult:
                 self.authors[named.task, named.kind] = study
 
         self._by_task("claims", collect)
-        audit: dict[str, dict[str, str]] = {}
-        own = [study_name(study) for study in self.studies.outside]
-        for name, manifest in self.manifest.audit.items():
-            run = RunResult(self.folder, replace(self.studies, in_audit=True), manifest)
-            for claim in run.claims:
-                # A study that could not record what it wanted may still give a claim, which would say nothing.
-                if study_name(run.authors[claim.task, claim.kind]) not in manifest.failures:
-                    audit.setdefault(claim.id, {})[name] = claim.verdict
-            self._unasked |= {study: f"{name}: {why}" for study, why in run.studies.failures.items() if study in own}
-        return [
-            replace(each, audit=audit.get(each.id, {}) if self.manifest.audit else None) for each in claims.values()
-        ]
+        return list(claims.values())
+
+    @property
+    def has_whole_audit(self) -> bool:
+        return self.manifest.audit.keys() >= dull.LABELS.keys()
+
+    def _audit_warnings(self) -> list[str]:
+        if self.has_whole_audit:
+            return []
+        remedy = "run `icgeom report DIR --audit` on this folder, or repeat the run with `audit` on"
+        if self.manifest.audit:
+            return [
+                "This audit is from an earlier icgeom. It lacks the two-step counter, which can earn `reach`, and it "
+                f"may name dull models that earn a claim by luck or through an edit. To renew it, {remedy}."
+            ]
+        if self.manifest.config.get("audit"):
+            return [f"The audit was not finished, so no claim was tried on the dull models. To finish it, {remedy}."]
+        return []
 
     @cached_property
     def paper_numbers(self) -> dict[str, int]:
@@ -127,6 +167,7 @@ class RunResult:
         given = [study_name(study) for study in self.studies.outside]
         return [
             *self._cautions,
+            *self._audit_warnings(),
             *(f"The study {name} failed, so its results are incomplete: {why}" for name, why in self.failures.items()),
             *(f"The study {name} could not be put to the dull model {why}" for name, why in self._unasked.items()),
             *(

@@ -153,7 +153,7 @@ def report(
         from icgeom._running import audit_finished
 
         for run in results._sweep.runs.values():
-            if not run.manifest.audit:
+            if not run.has_whole_audit:
                 audit_finished(run.folder)
         results = type(results)(folder)
     for notice in results.write_report():

@@ -77,7 +77,7 @@ class Belief(Gain):
                 f"or from what the model knew already. No gain could reach {MARGIN}, so this process cannot tell"
             )
             rule = (*claim.requirements, beyond)
-            yield replace(claim, requirements=rule, obstacle=no_room if claim.control > 1 - MARGIN else None)
+            yield replace(claim, requirements=rule, obstacle=no_room if claim.control > 1 - MARGIN else claim.obstacle)
 
     def draw(self, canvas: Canvas, task: Measurements, conditions: dict[str, str], shares: Shares) -> tuple[str, str]:
         (truth, groups), layer = _targets(task, 0), shares.layers[-1]

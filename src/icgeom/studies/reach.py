@@ -1,4 +1,4 @@
-"""Does the shape reach beyond each word's neighbours? Only a map relates words with no neighbour in common."""
+"""Does the shape go beyond one step of counting pairs? One step cannot relate words with no neighbour in common."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from icgeom.studies._drawing import BLUE, INK, Figures
 from icgeom.studies.learning import learns
 
 report_rank, left_out = 3.5, shares_words
-terms = {"far gain": "The gain among words three or more edges apart, which counting word pairs cannot relate."}
+terms = {"far gain": "The gain among words three or more edges apart, which one step of counting cannot relate."}
 
 _MOST_NODES_ON_A_WALK = 16
 _SLOW_WALK = 'on a walk round so many nodes, a tally of recent visits can have a far gain: use `sampler = "pairs"`'
@@ -59,7 +59,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
     otherwise = "teaching does little or nothing to place far words as the graph has them"
     yield claim_of(
         "reach",
-        f"The shape of {task.title} reaches beyond each word's neighbours",
+        f"The shape of {task.title} goes beyond one step of counting pairs",
         [Requirement("far gain", Estimate.of(far), geometry.gain_bar(task.graph), otherwise)],
         (ADDED_TO.format("share among far words"), Estimate.of(control).value),
         figure=next(iter(figures(task)), ""),
@@ -67,6 +67,15 @@ def claims(task: Measurements) -> Iterator[Claim]:
         obstacle=obstacle or (_SLOW_WALK if is_slow else None),
         needs=(learns(task),),
     )
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    for claim in claims(task):
+        if claim.verdict == "holds":
+            yield (
+                f"On {task.title}, the shape goes beyond one step of counting pairs: the far gain is {claim.value}. "
+                "That does not show a map, since counting over two steps can give a far gain."
+            )
 
 
 def figures(task: Measurements) -> Figures:
@@ -83,7 +92,8 @@ def reach_chart(task: Measurements) -> Chart:
     panel.add("one sample, held out", x=gains, y=far, mode="markers", marker={"color": INK, "symbol": "circle-open"})
     panel.points([np.nanmean(gains)], np.transpose([Estimate.of(far)]), "their mean", BLUE)
     caption = (
-        "Words three or more hops apart have no neighbour in common, so a bigram counter cannot relate them, and "
-        f"its far gain is 0. A true map's far gain equals its gain, which here is {Estimate.of(gains)}."
+        "Words three or more hops apart have no neighbour in common, so one step of counting pairs cannot relate "
+        "them, and a bigram counter's far gain is 0. Counting over two steps does relate them. A true map's far gain "
+        f"equals its gain, which here is {Estimate.of(gains)}."
     )
     return canvas.chart(f"How far the shape of {task.title} reaches", caption)

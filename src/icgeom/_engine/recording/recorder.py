@@ -4,18 +4,20 @@ import copy
 import json
 import platform
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import metadata
 
 import xarray as xr
 
+from icgeom import dull
 from icgeom._engine.config import Config
 from icgeom._engine.hooks import Studies, study_name
-from icgeom._engine.recording.audit import DullEngine, for_dull_models
+from icgeom._engine.recording.audit import DullEngine, for_dull_models, has_fixed_words
 from icgeom._engine.recording.costs import REPORT_BYTES, require_memory, require_space, stored_bytes, task_cost
 from icgeom._engine.recording.engines import Engine
 from icgeom._engine.recording.lab import Lab
@@ -26,6 +28,8 @@ from icgeom._engine.store import Manifest, ModelEntry, RunFolder, TaskEntry
 from icgeom._engine.tasks import Task, resolve_task
 from icgeom._errors import DamagedUnit
 from icgeom.analysis import Measurements
+from icgeom.analysis._majority import is_settled
+from icgeom.analysis._run import RunResult
 from icgeom.model._devices import choose_device
 from icgeom.model._nnsight import require_nnsight
 
@@ -90,13 +94,49 @@ def record_audit(
     folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, progress: Progress
 ) -> None:
     """Add the audit to the current run of a folder that the caller holds."""
-    tasks, audit = [for_dull_models(task) for task in tasks], {}
+    tasks = [for_dull_models(task) for task in tasks]
+    audit = {}
     for model in studies.dull_models:
         progress.say(f"Audit: {model.__name__}")
-        engine, own = DullEngine(model, tasks[0].model), replace(studies, in_audit=True)
-        audit[model.__name__] = _recorded(folder, config, tasks, own, engine, Progress(quiet=True))
+        audit[model.__name__] = _recorded_by_dull_model(folder, config, tasks, studies, model)
     manifest = folder.manifest()
+    # A user's dull model from an earlier audit of these results still counts.
+    audit = {name: each for name, each in manifest.audit.items() if name not in audit} | audit
     folder.publish(manifest.model_copy(update={"audit": audit, "config": manifest.config | {"audit": True}}))
+
+
+def _recorded_by_dull_model(
+    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, model: dull.DullModel
+) -> Manifest:
+    """Its own `audit` holds the tasks with fixed words again, with further sets of vectors until most sets agree."""
+    studies = replace(studies, in_audit=True)
+
+    def recorded(some: Sequence[Task], asking: Studies, vector_set: int) -> Manifest:
+        engine = DullEngine(model, some[0].model, vector_set, some)
+        # A copy, so that each recording has its own failures.
+        return _recorded(folder, config, some, replace(asking), engine, Progress(quiet=True))
+
+    first = latest = recorded(tasks, studies, vector_set=0)
+    unsettled = [task for task in tasks if has_fixed_words(task)]
+    verdicts: dict[str, list[str]] = defaultdict(list)
+    for vector_set in range(1, dull.VECTOR_SETS):
+        entries = {task.name: latest.tasks[task.name] for task in unsettled}
+        run = RunResult(folder, studies, latest.model_copy(update={"tasks": entries}))
+        for claim in run.claims:
+            verdicts[claim.id].append(claim.verdict)
+        names = {claim.task for claim in run.claims if not is_settled(verdicts[claim.id])}
+        unsettled = [task for task in unsettled if task.name in names]
+        if not unsettled:
+            break
+        latest = recorded(unsettled, _worth_repeating(run), vector_set)
+        first.audit[str(vector_set)] = latest
+    return first
+
+
+def _worth_repeating(run: RunResult) -> Studies:
+    """Without the built-in studies that could judge nothing, such as patches of a model that has learnt nothing."""
+    judging = [run.authors[claim.task, claim.kind] for claim in run.claims if not claim.obstacle]
+    return replace(run.studies, built_in=[study for study in run.studies.built_in if study in judging])
 
 
 def _recorded(
@@ -189,6 +229,7 @@ def _prompt_lines(task: Task, entry: TaskEntry) -> Iterator[str]:
             yield json.dumps(line, ensure_ascii=False) + "\n"
 
 
+@cache
 def _library_versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for library in _LIBRARIES:
