@@ -1,6 +1,7 @@
 """How a prompt's sequence of nodes is drawn."""
 
 import hashlib
+from bisect import bisect_right
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, runtime_checkable
 
@@ -8,7 +9,9 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
+from icgeom._arrays import as_float
 from icgeom._errors import InputError
+from icgeom.files.chances import as_chances
 from icgeom.graphs import Graph
 
 __all__ = ["Balanced", "NonBacktracking", "Pairs", "Sampler", "Walk", "beliefs", "generator"]
@@ -31,21 +34,65 @@ def beliefs(transitions: ArrayLike, emissions: ArrayLike, words: ArrayLike) -> F
     Formula: after the word w, b′ ∝ (b M) ⊙ E[:, w]. The first node is uniformly chosen.
 
     Args:
-        transitions: M [from, to], the chance of each step.
-        emissions: E [node, word], each node's chance of each word.
-        words: [..., place], as columns of `emissions`.
+        transitions: M [from, to], the chance or count of each step. Lists, arrays and tensors all do.
+        emissions: E [node, word], each node's chance or count of each word.
+        words: [..., place], as columns of `emissions`, from 0.
+
+    Raises:
+        ValueError: The shapes do not fit, a table's rows are neither chances nor counts, or a word is no column.
 
     Example:
         >>> mess3 = 0.05 + 0.85 * np.eye(3), 0.075 + 0.775 * np.eye(3)
         >>> beliefs(*mess3, [0, 0, 1]).round(3).tolist()
         [[0.85, 0.075, 0.075], [0.975, 0.013, 0.013], [0.54, 0.423, 0.037]]
     """
-    found, expected = np.array(emissions, dtype=float).T[np.asarray(words)], 1.0
+    steps, emits = _hidden_process(transitions, emissions)
+    found = emits.T[_word_numbers(words, emits)]
+    expected = 1.0
     for belief in np.moveaxis(found, -2, 0):
         belief *= expected + 1e-12  # Shuffled words can be impossible. The filter then starts afresh.
         belief /= belief.sum(axis=-1, keepdims=True)
-        expected = belief @ np.asarray(transitions)
+        expected = belief @ steps
     return found
+
+
+def _hidden_process(
+    transitions: ArrayLike, emissions: ArrayLike
+) -> tuple[Float[np.ndarray, "node node"], Float[np.ndarray, "node word"]]:
+    """Both tables as chances, checked as a file's are."""
+    steps = as_float(transitions, "`transitions`")
+    emits = as_float(emissions, "`emissions`")
+    if emits.ndim != 2 or emits.size == 0 or steps.shape != (len(emits), len(emits)):
+        raise InputError(
+            "`transitions` must have shape [node, node] and `emissions` [node, word], "
+            f"but they have {list(steps.shape)} and {list(emits.shape)}."
+        )
+    return as_chances(steps, "`transitions`"), as_chances(emits, "`emissions`")
+
+
+def _word_numbers(words: ArrayLike, emits: Float[np.ndarray, "node word"]) -> Int[np.ndarray, "*batch place"]:
+    """`words` as columns of `emits`, each of which some node can emit."""
+    numbers = as_float(words, "`words`")
+    if numbers.ndim == 0:
+        raise InputError("`words` must have shape [..., place], and not be a single number.")
+    if numbers.ndim > 1 and numbers.shape[-1] == 1 and numbers.shape[-2] > 1:
+        length = numbers.shape[-2]
+        raise InputError(
+            f"`words` has shape {list(numbers.shape)}, which could be one prompt of {length} words, or {length} "
+            "prompts of one word. Pass `words[..., 0]` for the first, or `words[..., None]` for the second."
+        )
+    n_words = emits.shape[1]
+    strange = numbers[~np.isin(numbers, np.arange(n_words))]
+    if strange.size:
+        raise InputError(
+            f"`words` holds {strange[0]:g}, but the words of `emissions` are 0 to {n_words - 1}. "
+            "Leave out any padding or start token."
+        )
+    columns = numbers.astype(int)
+    never_emitted = columns[~emits.any(axis=0)[columns]]
+    if never_emitted.size:
+        raise InputError(f"`words` holds {never_emitted[0]}, which no node emits.")
+    return columns
 
 
 @runtime_checkable
@@ -108,6 +155,7 @@ class Walk:
     name: ClassVar[str] = "walk"
     in_pairs: ClassVar[bool] = False
     _kind: ClassVar[str] = "a random walk"
+    _memory: ClassVar[int] = 1  # How many of the last nodes `_weights_after` reads.
 
     def __post_init__(self) -> None:
         if not (self.stay >= 0 and self.teleport >= 0 and self.stay + self.teleport < 1):
@@ -151,14 +199,18 @@ class Walk:
     def sample(self, graph: Graph, length: int, rng: np.random.Generator) -> Int[np.ndarray, " word"]:
         """Draw `length` nodes of `graph` with `rng`, as `Sampler.sample` says."""
         transitions = self.transitions(graph)
-        nodes = np.empty(length, dtype=np.int64)
-        for place, chance in enumerate(rng.random(length)):
+        nodes: list[int] = []
+        running_sums = {}  # By the last nodes, on which alone a step depends.
+        for place, chance in enumerate(rng.random(length).tolist()):
             if place == 0 or (self.in_pairs and place % 2 == 0):
-                nodes[place] = int(chance * graph.n_nodes)
-            else:
-                row = self._weights_after(transitions, nodes[:place]).cumsum()
-                nodes[place] = row.searchsorted(chance * row[-1], side="right")
-        return nodes
+                nodes.append(int(chance * graph.n_nodes))
+                continue
+            recent = tuple(nodes[-self._memory :])
+            if recent not in running_sums:
+                running_sums[recent] = self._weights_after(transitions, np.array(recent)).cumsum().data
+            row = running_sums[recent]
+            nodes.append(bisect_right(row, chance * row[-1]))
+        return np.array(nodes, dtype=np.int64)
 
     def _weights_after(
         self, transitions: Float[np.ndarray, "node node"], nodes: Int[np.ndarray, " word"]
@@ -169,7 +221,9 @@ class Walk:
 class Pairs(Walk):
     """A uniformly chosen node and one step from it, over and over: `sampler = "pairs"`."""
 
-    name, _kind, in_pairs = "pairs", "neighbour pairs", True
+    name = "pairs"
+    in_pairs = True
+    _kind = "neighbour pairs"
 
     def visits(self, graph: Graph) -> Float[np.ndarray, " node"]:
         """The same for every node of `graph`."""
@@ -179,11 +233,14 @@ class Pairs(Walk):
 class Balanced(Walk):
     """A walk whose steps are scaled so that it visits all nodes equally: `sampler = "balanced"`."""
 
-    name, _kind, visits = "balanced", "a walk with equal visits", Pairs.visits
+    name = "balanced"
+    visits = Pairs.visits
+    _kind = "a walk with equal visits"
 
     def _steps(self, graph: Graph) -> Float[np.ndarray, "node node"]:
         """Sinkhorn scaling: a doubly stochastic walk visits all nodes equally, and needs no self-loops."""
-        steps, columns = graph.transitions, np.ones(graph.n_nodes)
+        steps = graph.transitions
+        columns = np.ones(graph.n_nodes)
         for _ in range(2000):
             rows = 1 / (steps @ columns)
             arrivals = rows @ steps
@@ -207,7 +264,9 @@ class NonBacktracking(Walk):
         [[0.0, 0.5, 0.0, 0.5], [0.0, 0.0, 1.0, 0.0]]
     """
 
-    name, _kind = "non-backtracking", "a walk that never steps straight back"
+    name = "non-backtracking"
+    _kind = "a walk that never steps straight back"
+    _memory = 2
 
     def __post_init__(self) -> None:
         if self.stay or self.teleport:
@@ -217,7 +276,8 @@ class NonBacktracking(Walk):
         if graph.loops.any():
             raise InputError(f"A `non-backtracking` walk cannot stay, as {graph.name} does. Set `drop_self_loops`.")
         leads = graph.transitions > 0
-        if (is_dead_end := (leads.sum(axis=1) == 1) & (leads & leads.T).any(axis=1)).any():
+        is_dead_end = (leads.sum(axis=1) == 1) & (leads & leads.T).any(axis=1)
+        if is_dead_end.any():
             raise InputError(
                 f"Node {_called(graph, is_dead_end.argmax())} of {graph.name} is a dead end: the only way on is "
                 "back. Use the `walk` sampler, or give it another edge."
@@ -251,7 +311,9 @@ def _require_a_way_back(graph: Graph) -> None:
     from scipy.sparse.csgraph import connected_components
 
     _, parts = connected_components(graph.weights > 0, connection="strong")
-    for start, end in np.argwhere((graph.weights > 0) & (parts[:, None] != parts))[:1]:
+    between_parts = np.argwhere((graph.weights > 0) & (parts[:, None] != parts))
+    if len(between_parts):
+        start, end = between_parts[0]
         raise InputError(
             f"In {graph.name} no path leads back from node {_called(graph, end)} to node {_called(graph, start)}, "
             "so a walk would leave words behind. Add an edge, or use `teleport` or the `pairs` sampler."

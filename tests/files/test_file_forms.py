@@ -27,16 +27,24 @@ def saved(tmp_path):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r", "\r\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_encodings_and_line_ends(saved, encoding, newline):
     text = 'name = "café €"\nlength = 3\n'
     assert read_text(saved(text.replace("\n", newline).encode(encoding))) == text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_other_scripts(saved, encoding):
     words = ["上海", "一月", "月曜日", "яблоко", "사과"]
     assert read_words(saved("\n".join(words).encode(encoding))) == words
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["apple\nbird", "上海\n北京", "яблоко"])
+def test_utf_16_needs_its_byte_order_mark(saved, encoding, text):
+    assert read_text(saved(f"\ufeff{text}".encode(encoding))) == text
+    with pytest.raises(InputError, match="UTF-16 with no byte-order mark"):
+        read_text(saved(text.encode(encoding)))
 
 
 @pytest.mark.parametrize(
@@ -139,6 +147,7 @@ def test_graphs_written_by_libraries(tmp_path, n):
         ("Means, layer 25\n\nx\ty\n0.5\t-1.25\n# note\n2\t.001\n3\t4.5\t", None),
         ("0,1\n0.5,-1.25\n2,1e-3\n3,4.5", None),
         (",0,1\n0,0.5,-1.25\n1,2,1e-3\n2,3,4.5", None),
+        (",0.0,1.0\n0,0.5,-1.25\n1,2,1e-3\n2,3,4.5", None),
         ("word,x,y\nnull,0.5,-1.25\nNA,2,1e-3\nnan,3,4.5", ["null", "NA", "nan"]),
         ("word,0.5,-1.25\nNA,2,1e-3\ntrue,3,4.5", ["word", "NA", "true"]),
         ('"x","y"\n"a",0.5,-1.25\n"b",2,1e-3\n"c",3,4.5', ["a", "b", "c"]),
@@ -158,13 +167,20 @@ def test_a_huge_edge_list_is_refused_before_its_end_is_parsed(saved):
 
 @pytest.mark.parametrize(
     ("text", "as_edge", "as_header"),
-    [("0,1\n1,2\n2,3\n3,1", 4, 3), ("0,1\n0,2\n1,2\n0,1\n2,3", 4, 4), ("4 3\n0 1\n1 2\n2 3", 4, 3)],
+    [("0,1\n1,2\n2,3\n3,1", 4, 3), ("0,1\n0,2\n1,2\n0,1\n2,3", 4, 4)],
 )
 def test_a_first_line_that_could_be_a_header_stays_an_edge_with_a_warning(saved, text, as_edge, as_header):
     with pytest.warns(UserWarning, match="line 1.*`header`"):
         assert len(graphs.parse(saved(text)).edges) == as_edge
     with warnings.catch_warnings(action="error"):
         assert [len(graphs.parse(saved(text), header=h).edges) for h in (False, True)] == [as_edge, as_header]
+
+
+@pytest.mark.parametrize("text", ["4 3\n0 1\n1 2\n2 3", "0,1,2\n1,2,0.5\n2,3,1.0\n3,0,1.5"])
+def test_a_first_line_that_is_likelier_no_edge_is_refused_until_header_says(saved, text):
+    with pytest.raises(InputError, match=r"line 1.*could be an edge, or.*`header`"):
+        graphs.parse(saved(text))
+    assert [len(graphs.parse(saved(text), header=header).edges) for header in (False, True)] == [4, 3]
 
 
 @pytest.mark.parametrize("sizes", ["5", "5 5", "5 5 5", "% sym unweighted\n% 5 5 5"])
@@ -178,8 +194,8 @@ def test_what_may_be_meant_is_read_with_a_warning(saved):
         assert graphs.parse(saved("a b\nb A\nA B\nB a")).labels == ("A", "a", "B", "b")
     with pytest.warns(UserWarning, match="line 1.*read as a header"):
         assert len(graphs.parse(saved("from,to\nto,by\nby,from")).edges) == 2
-    with pytest.warns(UserWarning, match="'count' is ignored"):
-        assert graphs.parse(saved("source,target,count\na,b,3\nb,c,4")).is_plain
+    with pytest.warns(UserWarning, match="'year' is ignored"):
+        assert graphs.parse(saved("source,target,year\na,b,3\nb,c,4")).is_plain
     with pytest.warns(UserWarning, match="line 1.*read as a word"):
         assert read_words(saved("Paris\nfig\nplum\nlime"))[0] == "Paris"
 
@@ -204,6 +220,11 @@ def test_a_short_first_row_that_counts_up_can_be_data(saved):
         (read_text, b"apple\0\nbird\ncar\negg", "not a text file"),
         (read_words, "# nothing\n\n", "empty"),
         (read_words, "word\n", "no words"),
+        (read_words, "word,count\nfig,9\nplum,1\nlime,4\nTOTAL,14", "line 5.*total"),
+        (lambda path: read_words(path, any_number=True), "Fruit\nfig\nplum\nlime", "line 1.*could be a title"),
+        (read_edges, "a;b;1,700\nb;c;20", "line 1.*decimals or thousands"),
+        (read_edges, "a;b;1.700\nb;c;20", "line 1.*decimals or thousands"),
+        (read_matrix, "7;2\n1.234;5", "line 2.*decimals or thousands"),
         (read_words, "\nice cream\napple\nbird", "line 2.*title or an entry"),
         (read_words, "apple\nbird,car\negg\nmilk", "line 2.*several cells"),
         (read_words, 'apple\n"bird\ncar', "line 2.*quotation mark"),

@@ -2,10 +2,12 @@
 
 import io
 import unicodedata
+from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from charset_normalizer import from_bytes
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from reading import read_edges, read_matrix
 from safetensors.numpy import save as save_safetensors
@@ -16,7 +18,7 @@ from icgeom._errors import InputError
 from icgeom._score import score_file
 from icgeom.files import read_text, read_words
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*read as")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|is outsized)")
 seeded = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 PIECES = [
@@ -64,8 +66,11 @@ def saved_tables(draw, rows, header, delimiters=",;\t"):
     for row in draw(st.sampled_from([[], [header]])) + rows:
         lines += draw(st.sampled_from([[], [], [""], ["# a note, with; marks"]]))
         lines.append(delimiter.join(cell.format(value) for value in row))
-    encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]))
-    return draw(st.sampled_from(["\n", "\r\n"])).join(lines).encode(encoding)
+    encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    content = draw(st.sampled_from(["\n", "\r\n"])).join(lines).encode(encoding)
+    # In Windows-1252, a few lines that are mostly accents pass for noise, and are refused.
+    assume(encoding != "cp1252" or from_bytes(content, cp_isolation=["cp1252"]).best() is not None)
+    return content
 
 
 @settings(seeded, max_examples=250)
@@ -113,6 +118,7 @@ def test_matrices_come_back(folder, seed, width, decimal_commas, named, data):
     np.testing.assert_array_equal(read_matrix(folder / "m.csv").values, values)
 
 
+@cache
 def binary_file(suffix):
     means, buffer = np.random.default_rng(0).normal(size=(4, 3)), io.BytesIO()
     if suffix == ".safetensors":

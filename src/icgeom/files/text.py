@@ -7,13 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from charset_normalizer import from_bytes
+
 from icgeom._errors import InputError, did_you_mean
 
 TEXT_LIMIT = 10_000_000
 # Activations run to many more bytes than a graph does. Past this, a binary format is the remedy.
 TABLE_LIMIT = 200_000_000
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_LINE_END = re.compile(r"\r\r?\n|\r")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 
 
@@ -26,18 +29,26 @@ def is_gzipped(path: str | Path) -> bool:
     return str(path).lower().endswith(".gz")
 
 
+def printable(name: str) -> str:
+    """A file's name as text that can be saved. A byte of it that is not UTF-8 is spelt out, as in `caf\\xe9`."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
 def check_bytes(path: str | Path, size: float, limit: int) -> None:
+    """Refuse a file that takes `size` bytes, if that is past the limit."""
     if size > limit:
         raise InputError(f"{path} is too large: the limit for this kind of file is {limit // 10**6:,} MB, unpacked.")
 
 
 def check_file(path: str | Path, limit: int) -> None:
+    """Refuse a folder, a missing file, and one of more than `limit` bytes."""
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder, not a file.")
     if not os.path.exists(path):
-        folder, name = os.path.split(path)
-        hint = did_you_mean(name, os.listdir(folder or ".") if os.path.isdir(folder or ".") else [])
-        raise InputError(f"The file {path} does not exist. {hint if hint.endswith('?') else ''}".strip())
+        folder = Path(path).parent
+        hint = did_you_mean(Path(path).name, os.listdir(folder) if os.path.isdir(folder) else [])
+        is_near_miss = hint.endswith("?")
+        raise InputError(f"The file {path} does not exist." + (f" {hint}" if is_near_miss else ""))
     check_bytes(path, os.path.getsize(path), limit)
 
 
@@ -49,11 +60,13 @@ def reading(path: str | Path, kind: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        reason = str(error).strip().split("\n")[0].split(". ")[0].rstrip(".") or type(error).__name__
-        raise InputError(f"Cannot read {path} as {kind}: {reason}.") from None
+        first_line = str(error).strip().partition("\n")[0]
+        reason = first_line.partition(". ")[0].rstrip(".") or type(error).__name__
+        raise InputError(f"Cannot read {path} as {kind}: {reason:.300}.") from None
 
 
 def read_bytes(path: str | Path, limit: int) -> bytes:
+    """The bytes of a file, unpacked if its name ends in `.gz`."""
     check_file(path, limit)
     with reading(path, "a file"), gzip.open(path) if is_gzipped(path) else open(path, "rb") as file:
         data = file.read(limit + 1)  # Neither a pipe nor a gzipped file tells its size.
@@ -62,14 +75,16 @@ def read_bytes(path: str | Path, limit: int) -> bytes:
 
 
 def read_text(path: str | Path, limit: int = TEXT_LIMIT, other_formats: str = "") -> str:
-    """The text of a file in UTF-8, UTF-16, UTF-32 or Windows-1252, with `\\n` line ends and no BOM."""
-    from charset_normalizer import from_bytes
+    """The text of a file in UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM. Its lines end in `\\n`.
 
-    matches = from_bytes(read_bytes(path, limit), cp_isolation=_ENCODINGS, threshold=10.0)
-    # Valid UTF-8 comes first: the library's own ranking takes a short list with `C♯` or `▁pear` for UTF-16.
-    match = min(matches, key=lambda each: each.encoding != "utf_8" or "\0" in str(each), default=None)
+    `other_formats` is a sentence to add if the file is not text.
+    """
+    match = from_bytes(read_bytes(path, limit), cp_isolation=_ENCODINGS).best()
     # Joined files have a BOM at each seam, and DOS tools end a file with Ctrl-Z.
-    text = re.sub(r"\r\r?\n|\r", "\n", str(match).replace("\ufeff", "").removesuffix("\x1a"))
+    text = str(match).replace("\ufeff", "").removesuffix("\x1a")
     if match is None or _CONTROL.search(text):
-        raise InputError(f"{path} is not a text file. Save it as plain text or CSV, in UTF-8.{other_formats}")
-    return text
+        raise InputError(
+            f"{path} is not a text file, or its encoding is unclear, as that of UTF-16 with no byte-order mark is. "
+            f"Save it as plain text or CSV, in UTF-8.{other_formats}"
+        )
+    return _LINE_END.sub("\n", text)

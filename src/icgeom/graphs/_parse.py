@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import networkx as nx
 import numpy as np
 
-from icgeom._errors import InputError, did_you_mean
+from icgeom._errors import InputError, did_you_mean, shown
 from icgeom.graphs._families import grid, hexagonal, line, ring, torus, tree
 from icgeom.graphs._formats import EdgeOptions, from_file
 from icgeom.graphs._graph import Graph
@@ -16,14 +17,23 @@ from icgeom.graphs._sources import from_adjacency, from_networkx
 
 _NUMBER = r"\d{1,18}"
 _TWO_SIZES = rf"{_NUMBER}[x×]{_NUMBER}"
-# Each family's builder, the pattern of its arguments, and an example.
-_FAMILIES: dict[str, tuple[Callable[..., Graph], str, str]] = {
-    "grid": (grid, _TWO_SIZES, "grid:4x4"),
-    "ring": (ring, rf"{_NUMBER}(:[+-]?{_NUMBER})?", "ring:10, ring:7:3 (a step) or ring:0,2,1,3 (an order)"),
-    "line": (line, _NUMBER, "line:8"),
-    "hex": (hexagonal, _TWO_SIZES, "hex:3x3"),
-    "torus": (torus, _TWO_SIZES, "torus:4x4"),
-    "tree": (tree, _TWO_SIZES, "tree:2x3 (branching, then depth)"),
+
+
+class _Family(NamedTuple):
+    """A built-in kind of graph: its builder, the pattern of its arguments, and how to write it."""
+
+    build: Callable[..., Graph]
+    pattern: str
+    example: str
+
+
+_FAMILIES = {
+    "grid": _Family(grid, _TWO_SIZES, "grid:4x4"),
+    "ring": _Family(ring, rf"{_NUMBER}(:[+-]?{_NUMBER})?", "ring:10, ring:7:3 (a step) or ring:0,2,1,3 (an order)"),
+    "line": _Family(line, _NUMBER, "line:8"),
+    "hex": _Family(hexagonal, _TWO_SIZES, "hex:3x3"),
+    "torus": _Family(torus, _TWO_SIZES, "torus:4x4"),
+    "tree": _Family(tree, _TWO_SIZES, "tree:2x3 (branching, then depth)"),
 }
 
 
@@ -68,13 +78,7 @@ def parse(
     elif header is not None:
         raise InputError("`header` is set, but the graph does not come from a file.")
     elif isinstance(source, Graph):
-        if directed and np.array_equal(source.weights, source.weights.T):
-            raise InputError(f"`directed` is set, but every edge of {source.name} leads both ways.")
-        changes = (ignore_weights and not source.is_plain) or (directed is False and source.directed)
-        changes |= drop_self_loops and bool(source.loops.any())
-        options["directed"] = directed is not False
-        parts = source._matrix, source.positions, source.name, source.labels
-        graph = from_adjacency(*parts, **options) if changes else source
+        graph = _with_options(source, options)
     elif isinstance(source, nx.Graph):
         graph = from_networkx(source, **options)
     else:
@@ -84,25 +88,44 @@ def parse(
     return graph
 
 
+def _with_options(graph: Graph, options: EdgeOptions) -> Graph:
+    """The graph as the options change it, or the very same if they change nothing."""
+    if options["directed"] and np.array_equal(graph.weights, graph.weights.T):
+        raise InputError(f"`directed` is set, but every edge of {graph.name} leads both ways.")
+    keeps_directions = options["directed"] is not False
+    loses_directions = graph.directed and not keeps_directions
+    loses_weights = options["ignore_weights"] and not graph.is_plain
+    loses_loops = options["drop_self_loops"] and graph.loops.any()
+    if not (loses_directions or loses_weights or loses_loops):
+        return graph
+    options = options | {"directed": keeps_directions}
+    return from_adjacency(graph._matrix, graph.positions, graph.name, graph.labels, **options)
+
+
 def _look_up(spec: str, base: Path) -> Graph | Path:
+    """The built-in graph or the file that `spec` names."""
     family, colon, arguments = "".join(spec.lower().split()).partition(":")
-    family = "hex" if family == "hexagonal" else family
+    if family == "hexagonal":
+        family = "hex"
     path = base / os.path.expanduser(spec)
-    if family in _FAMILIES and (colon or not os.path.isfile(path)):
+    is_file = os.path.isfile(path)
+    if family in _FAMILIES and (colon or not is_file):
         return _member(family, arguments, spec)
-    if os.path.isfile(path) or re.search(r"[./\\]", spec):
+    if is_file or re.search(r"[./\\]", spec):
         return path
     raise InputError(
-        f"Unknown graph {spec!r}. {did_you_mean(family, _FAMILIES)} "
+        f"Unknown graph {shown(spec)}. {did_you_mean(family, _FAMILIES)} "
         "Write a family and a size, such as grid:4x4, or the path of an edge list."
     )
 
 
-def _member(family: str, arguments: str, spec: str) -> Graph:
-    build, pattern, example = _FAMILIES[family]
-    if family == "ring" and re.fullmatch(rf"{_NUMBER}(,{_NUMBER})+", arguments):
+def _member(name: str, arguments: str, spec: str) -> Graph:
+    """The graph of this family that `arguments` describe."""
+    if name == "ring" and re.fullmatch(rf"{_NUMBER}(,{_NUMBER})+", arguments):
         order = [int(node) for node in arguments.split(",")]
         return ring(len(order), order=order)
-    if not re.fullmatch(pattern, arguments):
-        raise InputError(f"Cannot read the graph {spec!r}. Write it like {example}.")
-    return build(*(int(number) for number in re.split("[x×:]", arguments)))
+    family = _FAMILIES[name]
+    if not re.fullmatch(family.pattern, arguments):
+        raise InputError(f"Cannot read the graph {shown(spec)}. Write it like {family.example}.")
+    sizes = [int(number) for number in re.split("[x×:]", arguments)]
+    return family.build(*sizes)

@@ -12,7 +12,10 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom._errors import InputError, did_you_mean
+from icgeom.files.chances import refuse_transposed
 from icgeom.graphs._graph import Graph, check_size, square_matrix
+
+_NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][-+]\d{1,3})?")
 
 
 def from_adjacency(
@@ -42,19 +45,15 @@ def from_adjacency(
         The graph, with nodes in the order of the rows.
 
     Raises:
-        ValueError: As `Graph` does.
+        ValueError: As `Graph` does, or if the matrix holds chances whose columns add up to 1 and whose rows do not.
 
     >>> from_adjacency([[0, 1, 0], [0, 0, 1], [0, 0, 0]], directed=False).degrees.tolist()
     [1, 2, 1]
     """
     weights = square_matrix(matrix, labels)
-    into, out_of = (np.allclose(weights.sum(axis), 1, atol=0.02) for axis in (0, 1))
-    if into and not out_of:
-        warnings.warn(
-            f"The columns of {name} sum to 1 and its rows do not, but each row is read as the steps from its node. "
-            "If the columns hold those, transpose it, or swap an edge list's source and target.",
-            stacklevel=2,
-        )
+    keeps_only_edges = ignore_weights and directed is False
+    if not keeps_only_edges:
+        refuse_transposed(weights, name)
     if ignore_weights:
         weights = (weights != 0).astype(np.float64)
     if drop_self_loops:
@@ -106,6 +105,7 @@ def from_networkx(
     check_size(len(graph))
     if graph.number_of_edges() == 0:
         raise InputError("The graph has no edges.")
+
     nodes = in_natural_order(graph) if order == "sorted" else list(graph)
     if order is None and all(isinstance(node, Integral) for node in nodes) and nodes != sorted(nodes):
         warnings.warn(
@@ -113,34 +113,46 @@ def from_networkx(
             'them in that order. Pass order="sorted" to sort them, or order="given" to keep it.',
             stacklevel=2,
         )
-    if positions is None and len(stored := nx.get_node_attributes(graph, "pos")) == len(nodes):
-        positions = stored
-    if isinstance(positions, dict):
-        if missing := [node for node in nodes if node not in positions]:
-            raise InputError(f"Node {missing[0]!r} has no position.")
-        positions = [positions[node] for node in nodes]
     try:
         weights = nx.to_numpy_array(graph, nodelist=nodes, multigraph_weight=max)
     except (TypeError, ValueError) as error:
         raise InputError(f"The edges' `weight` attributes must be numbers ({error}).") from None
+    only_count_up = nodes == list(range(len(nodes)))
     return from_adjacency(
         weights,
-        positions,
+        _positions_in_order(graph, nodes, positions),
         name or graph.name or "graph",
-        None if nodes == list(range(len(nodes))) else [str(node) for node in nodes],
+        labels=None if only_count_up else [str(node) for node in nodes],
         directed=graph.is_directed() if directed is None else directed,
         ignore_weights=ignore_weights,
         drop_self_loops=drop_self_loops,
     )
 
 
+def _positions_in_order(graph: nx.Graph, nodes: list[Any], positions: Any) -> Any:
+    """The positions that were given, or else those that all the nodes hold, or else None."""
+    if positions is None:
+        stored = nx.get_node_attributes(graph, "pos")
+        positions = stored if len(stored) == len(nodes) else None
+    if not isinstance(positions, dict):
+        return positions
+    for node in nodes:
+        if node not in positions:
+            raise InputError(f"Node {node!r} has no position.")
+    return [positions[node] for node in nodes]
+
+
 def in_natural_order(nodes: Iterable[Any]) -> list[Any]:
     """Numbers by their value. Other names ignoring case, and with n2 before n10."""
     nodes = list(nodes)
-    if all(re.fullmatch(r"-?\d+(\.\d+)?([eE][-+]\d{1,3})?", str(node)) for node in nodes):
-        return sorted(nodes, key=lambda node: (Decimal(str(node)), str(node)))
-    return sorted(nodes, key=lambda node: _natural_order(str(node)))
+    are_numbers = all(_NUMBER.fullmatch(str(node)) for node in nodes)
+    return sorted(nodes, key=_by_value if are_numbers else _by_name)
 
 
-def _natural_order(name: str) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name.casefold()), name
+def _by_value(node: Any) -> tuple[Any, str]:
+    return Decimal(str(node)), str(node)
+
+
+def _by_name(node: Any) -> tuple[Any, str]:
+    padded = re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(node).casefold())
+    return padded, str(node)

@@ -170,11 +170,15 @@ def recorded_layers(layers: Any, n_layers: int) -> tuple[int, ...]:
 
 def graphs_read(tasks: Iterable[Task]) -> list[str]:
     """What each graph's file was found to hold, so that a misreading shows before a model runs."""
-    read = [task.graph for task in tasks if os.path.isfile(os.path.expanduser(str(task.options.graph)))]
-    sentences = (
-        f"Read {graph.n_nodes:,} nodes and {len(graph.edges):,} edges from {graph.name}"
-        + ("." if graph.is_plain else ", with directions." if graph.directed else ", with weights.")
-        + " Its diagonal gives the chances of repeating a word." * bool(graph.loops.any())
-        for graph in read
-    )
+    sentences = []
+    for task in tasks:
+        if not os.path.isfile(os.path.expanduser(str(task.options.graph))):
+            continue
+        graph = task.graph
+        sentence = f"Read {graph.n_nodes:,} nodes and {len(graph.edges):,} edges from {graph.name}"
+        if not graph.is_plain:
+            sentence += ", with directions" if graph.directed else ", with weights"
+        if graph.loops.any():
+            sentence += ". Its diagonal gives the chances of repeating a word"
+        sentences.append(sentence + ".")
     return list(dict.fromkeys(sentences))
