@@ -33,9 +33,19 @@ def applied(edit, x=X):
 @pytest.mark.parametrize("strength", [1, -0.3])
 def test_each_edit_equals_its_formula_scaled_by_the_strength(name, strength):
     make, expected = EDITS[name]
-    edit = make(layers=0, strength=strength)
+    edit = make(layers=0, strength=strength, at="all")
     np.testing.assert_allclose(applied(edit), X + strength * (expected - X), atol=1e-12)
     np.testing.assert_allclose(applied(edit, X[0, 0]), applied(edit)[0, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize("name", EDITS)
+def test_an_edit_at_the_probe_changes_only_the_last_position(name):
+    make, everywhere = EDITS[name]
+    edit, expected = make(layers=0, at="probe"), X.copy()
+    expected[:, -1] = everywhere[:, -1]
+    np.testing.assert_allclose(applied(edit), expected, atol=1e-12)
+    np.testing.assert_allclose(applied(edit, X[0]), expected[0], atol=1e-12)
+    np.testing.assert_allclose(applied(edit, X[0, -1]), expected[0, -1], atol=1e-12)
 
 
 @pytest.mark.parametrize("name", EDITS)
@@ -48,7 +58,7 @@ def test_edits_are_pure_keep_the_dtype_and_do_nothing_at_strength_zero(name, dty
 
 @pytest.mark.parametrize("name", ["swap", "interchange", "ablate", "rotate"])
 def test_the_complement_is_untouched_and_a_placebo_matches_the_norm_elsewhere(name):
-    edit = EDITS[name][0](layers=0, strength=0.7)
+    edit = EDITS[name][0](layers=0, strength=0.7, at="all")
     change, sham = applied(edit) - X, applied(causal.placebo(edit, OTHER)) - X
     np.testing.assert_allclose(change @ PROJECTOR, change, atol=1e-12)
     np.testing.assert_allclose(sham @ OTHER.basis.T @ OTHER.basis, sham, atol=1e-12)
@@ -58,7 +68,7 @@ def test_the_complement_is_untouched_and_a_placebo_matches_the_norm_elsewhere(na
 def test_a_quarter_turn_takes_the_first_direction_to_the_second():
     first, second = CENTER + PLANE.basis
     np.testing.assert_allclose(applied(causal.rotate(PLANE, np.pi / 2, layers=0), first), second)
-    np.testing.assert_allclose(applied(causal.rotate(PLANE, 2 * np.pi, layers=0)), X)
+    np.testing.assert_allclose(applied(causal.rotate(PLANE, 2 * np.pi, layers=0, at="all")), X)
 
 
 def test_a_full_rank_interchange_is_replacement_and_a_zero_shift_is_nothing():

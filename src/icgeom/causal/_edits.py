@@ -66,10 +66,12 @@ class Edit:
         return digest.hexdigest()
 
     def apply(self, activations: Float[torch.Tensor, "*batch d"]) -> Float[torch.Tensor, "*batch d"]:
-        """Edit every vector given. `layers`, `at` and `site` matter only inside a model.
+        """Edit activations as a model would: only the last position if `at` is "probe", and else all of them.
+
+        `layers` and `site` only say where in a model that happens.
 
         Args:
-            activations: [..., d_model].
+            activations: [..., position, d_model], or one vector [d_model].
 
         Returns:
             An edited copy, of the same shape, type and device.
@@ -84,7 +86,11 @@ class Edit:
         read, anchor = (None if term is None else torch.tensor(term) for term in (self._read, self._anchor))
         offset, write = torch.tensor(self._offset), torch.tensor(self._write)
         strength = torch.tensor(self.strength, dtype=torch.float64)
-        return apply_affine(activations, read, offset, write, anchor, strength)
+        terms = (read, offset, write, anchor, strength)
+        if self.at == "all" or activations.ndim == 1:
+            return apply_affine(activations, *terms)
+        earlier, last = activations[..., :-1, :], activations[..., -1:, :]
+        return torch.cat([earlier, apply_affine(last, *terms)], dim=-2)
 
 
 @dataclass(frozen=True)
@@ -265,6 +271,9 @@ def shift(
 def placebo(edit: Edit, subspace: Subspace) -> Edit:
     """The same change of coordinates, written into another subspace, so of equal norm at every position.
 
+    It shows what an edit of that size does anywhere. To ask whether a subspace of the words is special, make the same
+    edit in `Subspace.random_in_span` or `Subspace.scrambled` instead.
+
     Args:
         edit: Any edit but one from `keep_only`.
         subspace: Of the edit's rank and width, such as one from `Subspace.random`.
@@ -280,8 +289,8 @@ def placebo(edit: Edit, subspace: Subspace) -> Edit:
     """
     if not isinstance(edit, Edit) or edit._anchor is not None:
         raise InputError(
-            "keep_only and ablate_heads have no placebo. Their control is the same edit on a random "
-            "subspace, or on random heads."
+            "keep_only and ablate_heads have no placebo. Their control is the same edit in "
+            "`Subspace.random_in_span`, or on random heads."
         )
     if subspace.basis.shape != edit._write.shape:
         raise InputError(
