@@ -10,6 +10,7 @@ from jaxtyping import Int
 from icgeom._engine.config import TaskOptions, sampler_name
 from icgeom._engine.tasks.emissions import Emissions
 from icgeom._engine.tasks.formats import Format
+from icgeom._engine.tasks.placing import on_the_words
 from icgeom._engine.tasks.sampling import averaged_words, drawn_nodes
 from icgeom._engine.tasks.vocabulary import Vocabulary
 from icgeom.graphs import Graph, ring
@@ -134,13 +135,16 @@ class Task:
         Args:
             name: The new condition's name.
             controlled: Whether to add its shuffled control, as `<name>-control`.
-            **changes: Fields of `Condition`, such as `sampler` or `graph`.
+            **changes: Fields of `Condition`, such as `sampler` or `graph`. A graph whose nodes are named after the
+                words is placed on them by name.
 
         Returns:
             Conditions by name. They have the task's word draws, so their samples pair with the task's.
         """
         main = self.conditions["task"]
         made = replace(main, **{"windows": main.windows[-1:], "role": "variant", "crossed": False, **changes})
+        if "graph" in changes:
+            made = replace(made, graph=on_the_words(made.graph, made.words))
         return {name: made, f"{name}-control": made.control(name)} if controlled else {name: made}
 
     @property

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from icgeom import graphs
 from icgeom.analysis import Condition, Estimate, Measurements, Task
 from icgeom.studies import InputError, Lab, Options, option
 from icgeom.studies._common import EARLIEST, UNIT_RANGE, number
@@ -22,7 +21,7 @@ from icgeom.studies.priors._measures import (
     spectrum,
     taught_orders,
 )
-from icgeom.studies.priors._orders import irregular_rings
+from icgeom.studies.priors._orders import irregular_rings, other_order
 
 # Read with no task, each word ends these sentences (Figure 8).
 NEUTRAL_SENTENCES = ("The word is", "She wrote down", "I was thinking about", "Here is one more:")
@@ -37,7 +36,7 @@ terms = {
 
 
 class PriorOptions(Options):
-    other_orders: list[str] = option([], "With a prior: further graphs to teach on the same words.")
+    other_orders: list[str] = option([], "With a prior: further graphs to teach on the same words.", paths=True)
     irregular_orders: int | None = option(
         None,
         "With a prior: random rings that are no harmonic of it. Unset: 2 if the task overrides it.",
@@ -72,7 +71,7 @@ def conditions(task: Task) -> dict[str, Condition]:
         made |= task.variant("random-orders", role="placements", places=True, prompts=prompts, crossed=main.crossed)
     order = partial(task.variant, controlled=False, role="order", windows=task.conditions["task"].windows[EARLIEST:])
     for place, spec in enumerate(task.options.other_orders, 1):
-        made |= order(f"order{place}", graph=graphs.parse(spec))
+        made |= order(f"order{place}", graph=other_order(task, spec))
     usual = 2 if task.overrides_prior and task.options.sequences is None else 0
     rings = irregular_rings(task.prior, usual if asked is None else asked, task.seed)
     if len(rings) < (asked or 0):
