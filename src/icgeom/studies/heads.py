@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from icgeom.analysis import Estimate, Measurements, Task
 from icgeom.plots import Canvas, Chart
@@ -20,11 +20,14 @@ if TYPE_CHECKING:
 HEAD_KINDS = ("previous", "induction")
 _SEQUENCES = 8
 _PERIOD = 50
+_USUAL_COUNTS = (4, 16)
 _HEAD_LABELS = {"previous": "previous-token heads", "induction": "induction heads", "random": "random heads"}
 
 
 class MechanismOptions(Options):
-    heads: list[PositiveInt] = option([4, 16], "How many heads of each kind to ablate.", min_length=1)
+    heads: Annotated[list[PositiveInt], Field(min_length=1)] | None = option(
+        None, "How many heads of each kind to ablate. Unset: 4 and 16, up to a third of the model's.", [8]
+    )
 
 
 class HeadOptions(Options):
@@ -39,18 +42,24 @@ def check_config(config: Any) -> None:
         raise InputError(f"The {config.model.backend} back end cannot score or ablate heads. Remove `mechanism`.")
 
 
+def _counts(task: Task) -> list[int]:
+    """How many heads are ablated at a time. The three kinds share no head, so each can have a third."""
+    most = max(1, task.model.n_layers * task.model.n_heads // 3)
+    return sorted(set(task.options.mechanism.heads or (min(count, most) for count in _USUAL_COUNTS)))
+
+
 def conditions(task: Task) -> None:
-    mechanism, n_heads = task.options.mechanism, task.model.n_layers * task.model.n_heads
-    if mechanism and 3 * max(mechanism.heads) > n_heads:
+    n_heads = task.model.n_layers * task.model.n_heads
+    if task.options.mechanism and 3 * max(_counts(task)) > n_heads:
         raise InputError(
-            f"The model has {n_heads} heads, too few for three separate sets of {max(mechanism.heads)}. "
+            f"The model has {n_heads} heads, too few for three separate sets of {max(_counts(task))}. "
             "Lower `mechanism.heads`."
         )
 
 
 def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
     if task.options.mechanism:
-        repeats = 3 * len(task.options.mechanism.heads) * task.options.prompts
+        repeats = 3 * len(_counts(task)) * task.options.prompts
         yield repeats, repeats, 0
 
 
@@ -78,7 +87,8 @@ def interventions(lab: Lab) -> None:
     """Ablating `count` heads of a kind is the condition `<kind>-<count>`."""
     if not (task := lab.task).options.mechanism:
         return
-    lab.note("mechanism", {"counts": (counts := sorted(set(task.options.mechanism.heads)))})
+    counts = _counts(task)
+    lab.note("mechanism", {"counts": counts})
     lab.record("head scores", scoring_requests(task))
     scores = head_scores(lab.measurements)
     for count in counts:
