@@ -20,15 +20,15 @@ PANELS = {
     "Patching: effect over control": {
         "the grid's transplant − placebo": "causal_context.grid+objects+0",
         "the weekdays' transplant − placebo": "causal_context.weekdays+weekdays+0",
+        "the grid's PC1–2 − placebo": "causal_placebo.grid+objects+0",
+        "the weekdays' PC3–4 − placebo": "causal_placebo.weekdays+weekdays+0",
         "the grid's PC1–2 − lookup": "causal_lookup.grid+objects+0",
         "the weekdays' PC3–4 − lookup": "causal_lookup.weekdays+weekdays+0",
     },
 }
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
-# Other models have other depths, so they are patched at their own best layer alone.
-own_models = {"sweep.models": sys.argv[1:], "tasks.grid.causal.layers": [], "tasks.weekdays.causal.layers": []}
-sweep = icgeom.sweep("sizes", overrides=own_models if sys.argv[1:] else None)
+sweep = icgeom.sweep("sizes", overrides={"sweep.models": sys.argv[1:]} if sys.argv[1:] else None)
 models = [str(model) for model in sweep.table.model.values]
 claims = [sweep.results(model).claims for model in models]
 
@@ -47,5 +47,5 @@ for column, lines in enumerate(PANELS.values(), 1):
     figure.update_layout({legend: {"x": figure.get_subplot(1, column).xaxis.domain[0], "y": -0.12, "yanchor": "top"}})
 figure.update_xaxes(tickvals=list(range(len(models))), ticktext=[model.rpartition("/")[2] for model in models])
 figure.update_yaxes(rangemode="tozero")
-figure.update_layout(template="simple_white", width=1150, height=470, margin={"l": 45, "r": 15, "t": 40})
+figure.update_layout(template="simple_white", width=1150, height=510, margin={"l": 45, "r": 15, "t": 40})
 figure.write_html(sweep.path / "sizes.html")

@@ -69,6 +69,28 @@ def test_random_subspaces_are_seeded_and_can_lie_within_another():
     assert np.array_equal(inside.center, span.center)
 
 
+def test_a_placebo_lies_in_the_span_of_the_centred_means_and_favours_no_direction():
+    span = PCA(6).fit(MEANS).components_
+    assert_same_span(Subspace.span_of(MEANS), span)
+    drawn = [Subspace.random_in_span(MEANS, 2, seed, model="m@1") for seed in range(200)]
+    projectors = [each.basis.T @ each.basis for each in drawn]
+    np.testing.assert_allclose(projectors[0] @ span.T @ span, projectors[0], atol=1e-12)
+    np.testing.assert_allclose(span @ np.mean(projectors, axis=0) @ span.T, np.eye(6) / 3, atol=0.06)
+    np.testing.assert_allclose(drawn[0].center, MEANS.mean(axis=0))
+    assert drawn[0].model == "m@1"
+
+
+def test_a_scrambled_graph_has_the_plane_of_another_placement_and_never_its_own():
+    ring, means = graphs.ring(4), MEANS[:4]
+    # Four words can stand on a ring in three ways.
+    own, *others = (Subspace.from_positions(means[order], ring) for order in ([0, 1, 2, 3], [0, 2, 1, 3], [0, 1, 3, 2]))
+    for seed in range(12):
+        drawn = Subspace.scrambled(means, ring, seed)
+        angles = [subspace_angles(drawn.basis.T, each.basis.T).max() for each in (own, *others)]
+        assert angles[0] > 0.1
+        assert min(angles) < 1e-6
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -86,6 +108,9 @@ def test_random_subspaces_are_seeded_and_can_lie_within_another():
         (lambda: Subspace([["a"]]), "numbers"),
         (lambda: Subspace(MEANS, center=[1, 2]), "width 2.*width 12"),
         (lambda: Subspace.random(12, 3, 0, within=Subspace(MEANS[:2])), "rank 1 to 2"),
+        (lambda: Subspace.random_in_span(MEANS, 6, 0), "span only 6 dimensions"),
+        (lambda: Subspace.span_of(MEANS[[0, 0, 0]]), "all the same"),
+        (lambda: Subspace.scrambled(MEANS, graphs.ring(8), 0), "7 word means.*8 nodes"),
         (lambda: Subspace.random(8, 1, 0, within=Subspace(MEANS)), "width 12"),
     ],
 )

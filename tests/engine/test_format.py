@@ -36,6 +36,9 @@ def without_corrections(claim):
     is_corrected = "samples_needed" not in claim and claim["id"].startswith(CORRECTED)
     # Only samples with a value count, and none would settle a claim that needs a new recording.
     left_out = ["requirements"] * is_corrected + ["samples", "samples_needed"] * (claim["verdict"] == "inconclusive")
+    if claim["id"].startswith("causal_placebo"):
+        # Its control is now `span`, as tests/causal checks. The effects themselves stay, under `causal`.
+        left_out += ["control", "requirements", "samples_needed"]
     return {key: value for key, value in claim.items() if key not in left_out}
 
 

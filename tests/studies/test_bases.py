@@ -7,13 +7,13 @@ from icgeom.studies import patching
 from icgeom.studies.patching._bases import read_bases
 from icgeom.studies.patching._work import Fitted
 
-READ, UNREAD = np.eye(WIDTH)[-6:], np.eye(WIDTH)[:2]
+READ, UNREAD = np.eye(WIDTH)[:2], np.eye(WIDTH)[-2:]
 
 
 def test_a_basis_is_causal_only_if_the_model_reads_it(tiny_info, tmp_path):
     torch.save({"read": torch.tensor(READ.T), "<b>unread": torch.tensor(3 * UNREAD)}, tmp_path / "das.pt")
     causal = {"bases": str(tmp_path / "das.pt"), "bases_layer": 0, "layers": [], "ablation_prompts": 0, "pairs": 12}
-    world = World(tiny_info, read=slice(-6, None), noise=0.01)
+    world = World(tiny_info, read=slice(0, 2), noise=0.01)
     run = world.record(tmp_path / "run", graph="ring:6", draws=1, prompts=6, context_alone=False, causal=causal)
     task = run.tasks["it"]
     found = patching.run_numbers([task])["causal"]["it"]["bases"]
@@ -36,14 +36,16 @@ def test_what_a_rotation_is_computed_from_is_not_taken_for_it(tiny_info, tmp_pat
     np.testing.assert_allclose(basis, layer.weight.detach().numpy().T)
 
 
-def test_the_placebo_has_the_rank_and_the_norm_of_the_basis(tiny_info):
+def test_the_placebo_is_the_same_swap_in_as_many_directions_of_the_words(tiny_info):
     rng, graph = np.random.default_rng(0), resolved(tiny_info, graph="ring:6").graph
     means = rng.normal(size=(6, WIDTH))
     edits = Fitted(means, graph, (1, 2), 0, "mlp_out", {"mine": READ}).swaps(0, 1, rng)
     own, placebo = (edits[name].apply(torch.zeros(WIDTH).double()).numpy() for name in ("basis:mine", "placebo:mine"))
     assert own == pytest.approx((means[1] - means[0]) @ READ.T @ READ)
-    assert np.linalg.norm(placebo) == pytest.approx(np.linalg.norm(own))
-    assert edits["placebo:mine"]._write.shape == READ.shape
+    drawn, centred = edits["placebo:mine"]._write, means - means.mean(axis=0)
+    assert drawn.shape == READ.shape
+    assert drawn @ np.linalg.pinv(centred, rtol=1e-9) @ centred == pytest.approx(drawn)
+    assert placebo == pytest.approx((means[1] - means[0]) @ drawn.T @ drawn)
     assert not np.allclose(own, placebo)
     assert {edit.site for edit in edits.values()} == {"mlp_out"}
 
@@ -54,7 +56,7 @@ def test_the_placebo_has_the_rank_and_the_norm_of_the_basis(tiny_info):
         (np.ones((2, 7)), None, r"shape \[2, 7\]"),
         (np.ones((2, WIDTH)), None, "independent"),
         (READ * np.nan, None, "finite"),
-        (READ, 9, "one of the recorded `layers`"),
+        (READ, 9, "no layer 9"),
     ],
 )
 def test_a_bad_basis_is_refused(tiny_info, tmp_path, array, layer, message):

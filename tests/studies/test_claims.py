@@ -146,7 +146,7 @@ def test_semantic_accuracy(verdicts, until, until_shuffled, expected):
     ("read", "effect", "expected"),
     [
         (slice(2, 4), 1, ("holds", "holds")),
-        (slice(0, 6), 0.31, ("holds", "fails")),
+        (slice(0, 6), 0.31, ("fails", "fails")),
         (slice(0, 2), 0, ("fails", "fails")),
     ],
 )

@@ -109,16 +109,91 @@ class Subspace:
             ValueError: If the rows do not match the nodes or are not finite, or the means do not vary along some
                 axis.
         """
-        points = finite_array(means, "word means", ("word", "d_model"))
+        points = _one_mean_for_each_node(means, graph)
         positions = finite_array(graph.positions, "graph's positions", ("node", "axis"))
-        if len(points) != len(positions):
-            raise InputError(f"There are {len(points)} word means for a graph of {len(positions)} nodes.")
         center = points.mean(axis=0)
         positions = positions - positions.mean(axis=0)
         slopes, _, rank, _ = np.linalg.lstsq(positions, points - center, rcond=_DEPENDENT)
         if 0 < rank < len(slopes):  # Nodes on a line have one direction, not a plane.
             slopes = np.linalg.svd(slopes, full_matrices=False).Vh[:rank]
         return cls(slopes, center, model)
+
+    @classmethod
+    def span_of(cls, means: Numbers, model: str | None = None) -> "Subspace":
+        """All the directions in which the words differ: every principal component of their means.
+
+        Args:
+            means: [word, d_model].
+            model: The `ModelInfo.identity` of the model that the means come from.
+
+        Returns:
+            The subspace, centred on the mean of the means.
+
+        Raises:
+            ValueError: If the means are not finite, or are all the same.
+        """
+        points = finite_array(means, "word means", ("word", "d_model"))
+        if not np.ptp(points, axis=0).any():
+            raise InputError("The word means are all the same, so they span nothing.")
+        fitted = geometry.pca(points)
+        varies = fitted.scores.any(axis=0)
+        return cls(np.asarray(fitted.directions)[varies], fitted.mean, model)
+
+    @classmethod
+    def random_in_span(cls, means: Numbers, rank: int, seed: int, model: str | None = None) -> "Subspace":
+        """A random subspace of the words: the placebo for principal components, or for a basis of your own.
+
+        Make the same edit in it as in the subspace under test, and average over many seeds.
+
+        Args:
+            means: [word, d_model].
+            rank: The number of directions, which should be that of the subspace under test.
+            seed: The same seed gives the same subspace.
+            model: The `ModelInfo.identity` of the model that the means come from.
+
+        Returns:
+            A subspace drawn uniformly within `span_of(means)`, centred on the mean of the means.
+
+        Raises:
+            ValueError: If `rank` is not below that of the span, or as `span_of` does.
+
+        >>> Subspace.random_in_span(np.random.default_rng(0).normal(size=(7, 64)), rank=2, seed=0)
+        Subspace(rank=2, d_model=64, model=None)
+        """
+        span = cls.span_of(means, model)
+        if rank >= span.rank:
+            raise InputError(
+                f"The means span only {span.rank} dimensions, so there is no choice of {rank} among them. "
+                "Use more words, or a lower rank."
+            )
+        return cls.random(span.d_model, rank, seed, within=span)
+
+    @classmethod
+    def scrambled(cls, means: Numbers, graph: Graph, seed: int, model: str | None = None) -> "Subspace":
+        """The graph's plane with the words on the wrong nodes: the placebo for `from_positions`.
+
+        Args:
+            means: [node, d_model].
+            graph: The graph whose node i is row i.
+            seed: The same seed gives the same subspace.
+            model: The `ModelInfo.identity` of the model that the means come from.
+
+        Returns:
+            `from_positions` of the rows in a random order, which is no mere turn or reflection of the true one.
+
+        Raises:
+            ValueError: As `from_positions` does.
+        """
+        points = _one_mean_for_each_node(means, graph)
+        positions = graph.positions - graph.positions.mean(axis=0)
+        projector = positions @ np.linalg.pinv(positions, rtol=_DEPENDENT)
+        # Positions that fill every dimension, or none, look the same in any order.
+        can_differ = 0 < round(np.trace(projector)) < graph.n_nodes - 1
+        rng = np.random.default_rng(seed)
+        order = rng.permutation(graph.n_nodes)
+        while can_differ and np.allclose(projector[np.ix_(order, order)], projector):
+            order = rng.permutation(graph.n_nodes)
+        return cls.from_positions(points[order], graph, model)
 
     @classmethod
     def random(
@@ -129,7 +204,9 @@ class Subspace:
         within: "Subspace | None" = None,
         center: Numbers | None = None,
     ) -> "Subspace":
-        """A uniformly random subspace, for a placebo.
+        """A uniformly random subspace of the whole stream, or of `within`.
+
+        Nearly any subspace of the words beats one of the whole stream, so take a placebo from `random_in_span`.
 
         Args:
             d_model: The width of the activations.
@@ -153,6 +230,13 @@ class Subspace:
         if within is None:
             return cls(draws, center)
         return cls(draws @ within.basis, within.center if center is None else center, within.model)
+
+
+def _one_mean_for_each_node(means: Numbers, graph: Graph) -> Float[np.ndarray, "node d"]:
+    points = finite_array(means, "word means", ("word", "d_model"))
+    if len(points) != graph.n_nodes:
+        raise InputError(f"There are {len(points)} word means for a graph of {graph.n_nodes} nodes.")
+    return points
 
 
 def _orthonormal(rows: Float[np.ndarray, "rank d"]) -> Float[np.ndarray, "rank d"]:

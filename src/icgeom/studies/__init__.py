@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from icgeom import dull
+from icgeom._engine.config.layers import Layer, layer_numbers
 from icgeom._engine.config.options import Options, option
 from icgeom._engine.hooks import Studies, study_name
 from icgeom._engine.recording.lab import Lab
@@ -19,7 +20,18 @@ from icgeom.files.arrays import read_arrays
 from icgeom.plots import Chart
 from icgeom.studies.learning import learns
 
-__all__ = ["WORD_SETS", "InputError", "Lab", "Options", "Study", "learns", "option", "read_arrays"]
+__all__ = [
+    "WORD_SETS",
+    "InputError",
+    "Lab",
+    "Layer",
+    "Options",
+    "Study",
+    "layer_numbers",
+    "learns",
+    "option",
+    "read_arrays",
+]
 
 # In the order of the report's sections.
 _BUILT_IN = (

@@ -5,25 +5,31 @@ from typing import Self
 from pydantic import NonNegativeInt, PositiveInt
 
 from icgeom.analysis import Measurements, Task
-from icgeom.studies import Options, option
+from icgeom.studies import InputError, Layer, Options, layer_numbers, option
 from icgeom.studies._drawing import spaced
 from icgeom.studies.priors._orders import is_irregular
 
-LIKE_A_PLACEBO = "a random edit of the same size does about as much, or more"
+# Part of every `edits_key`. Raise it whenever the same inputs come to give other edits, or the same in another order.
+EDITS_VERSION = 2
+# Why a folder of format 3 or older leaves some claims open.
+WEAK_PLACEBO = (
+    "this folder's placebo was drawn from the whole stream, which nearly any edit of the words beats. "
+    "Repeat the run to record one among the words"
+)
 
 
 class CausalOptions(Options):
     prompts: int = option(6, "Prompts to patch. Each half is patched with the other's subspaces.", ge=2)
-    layers: list[NonNegativeInt] | None = option(
-        None, "Layers to patch beside the task's own. Unset: four, spread over the depth.", [4, 12, 20]
+    layers: list[Layer] | None = option(
+        None,
+        "Layers to patch beside the task's own, by number or percentage of the depth. Unset: four, spread over it.",
+        ["50%", "80%"],
     )
     pairs: PositiveInt = option(42, "Ordered word pairs per prompt. A graph with more is sampled.")
     ablation_prompts: NonNegativeInt = option(4, "Of those prompts, how many to run with each subspace ablated.")
     placements: NonNegativeInt = option(6, "Pairs of placements for the context transplant.")
     bases: str | None = option(None, "A file of your own subspaces, to patch beside placebos.", "das.pt", paths=True)
-    bases_layer: NonNegativeInt | None = option(
-        None, "The layer at which `bases` are judged. Unset: the task's own.", 20
-    )
+    bases_layer: Layer | None = option(None, "The layer at which `bases` are judged. Unset: the task's own.", 20)
 
 
 class PatchingOptions(Options):
@@ -60,9 +66,29 @@ def patchable(task: Task) -> list[int]:
     return [layer for layer in task.layers if layer < task.model.n_layers - 1] or list(task.layers)
 
 
+def recorded_layer(task: Task, layer: int | str, option: str) -> int:
+    """The number of a layer that `option` asks for. A percentage gives the nearest recorded layer."""
+    (number,) = layer_numbers([layer], task.model.n_layers, option)
+    if isinstance(layer, str):
+        return min(task.layers, key=lambda recorded: abs(recorded - number))
+    if number not in task.layers:
+        raise InputError(
+            f"`{option}` has layer {number}, which is not one of the recorded `layers`. "
+            "Subspaces are fitted on what is recorded, so add it there."
+        )
+    return number
+
+
+def bases_layer(task: Task) -> int | None:
+    """Where the user's bases are judged, if not at the task's own layer."""
+    layer = task.options.causal.bases_layer
+    return None if layer is None else recorded_layer(task, layer, "causal.bases_layer")
+
+
 def patched_layers(task: Task, own_layer: int) -> list[int]:
-    if task.options.causal.layers is not None:
-        return sorted({*task.options.causal.layers, own_layer})
+    asked = task.options.causal.layers
+    if asked is not None:
+        return sorted({own_layer, *(recorded_layer(task, layer, "causal.layers") for layer in asked)})
     layers = patchable(task)
     return [layers[place] for place in spaced(len(layers), layers.index(own_layer))]
 

@@ -20,6 +20,7 @@ from pydantic import (
     model_validator,
 )
 
+from icgeom._engine.config.layers import Layer
 from icgeom._errors import InputError
 from icgeom._word_sets import LABELS, UNRELATED
 from icgeom.graphs import Graph
@@ -139,8 +140,8 @@ class TaskOptions(Options):
     contexts: list[Annotated[int, Field(ge=2)]] | None = option(
         None, "Where windows end, in words. The prompt's end is always one. Unset: five.", [200, 500]
     )
-    layers: Annotated[list[Index], Field(min_length=1)] | None = option(
-        None, "Layers to record, counted from 0. Unset: all.", [0, 10, 20]
+    layers: Annotated[list[Layer], Field(min_length=1)] | None = option(
+        None, "Layers to record, counted from 0 or as percentages of the depth. Unset: all.", [0, "50%", "100%"]
     )
     components: Annotated[list[Positive], Field(min_length=2)] | None = option(
         None, "Where to look for the graph. Unset: the first, or those after PC2 against a prior.", [1, 2]

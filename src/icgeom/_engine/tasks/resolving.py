@@ -9,6 +9,7 @@ import numpy as np
 
 from icgeom import graphs
 from icgeom._engine.config import TaskOptions, sampler_name
+from icgeom._engine.config.layers import layer_numbers
 from icgeom._engine.hooks import Studies
 from icgeom._engine.tasks.emissions import emissions_of
 from icgeom._engine.tasks.formats import prompt_format
@@ -121,7 +122,7 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any, start_token
         usable=usable,
         prior=prior,
         components=_components(options, graph, overrides(graph, prior)),
-        layers=recorded_layers(options.layers or range(model.n_layers), model.n_layers),
+        layers=layer_numbers(options.layers or range(model.n_layers), model.n_layers, "layers"),
         length=length,
         contexts=contexts,
         conditions={},
@@ -160,12 +161,6 @@ def _components(options: TaskOptions, graph: Graph, overrides_prior: bool) -> tu
     if len(set(options.components)) < len(options.components):
         raise InputError(f"`components` repeats a component: {options.components}.")
     return tuple(sorted(options.components))
-
-
-def recorded_layers(layers: Any, n_layers: int) -> tuple[int, ...]:
-    if max(layers) >= n_layers:
-        raise InputError(f"The model has layers 0 to {n_layers - 1}, so there is no layer {max(layers)}.")
-    return tuple(sorted(set(layers)))
 
 
 def graphs_read(tasks: Iterable[Task]) -> list[str]:

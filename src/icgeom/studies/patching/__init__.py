@@ -5,22 +5,23 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from icgeom.analysis import Claim, Measurements, Task
+from icgeom.analysis import Claim, Estimate, Measurements, Task
 from icgeom.studies import InputError, Lab
 from icgeom.studies._causal import (
-    LIKE_A_PLACEBO,
     CausalOptions,
     PatchingOptions,
+    bases_layer,
     patchable,
     patched_layers,
     patched_prompts,
 )
 from icgeom.studies._common import is_complete
 from icgeom.studies._drawing import Figures
+from icgeom.studies._remedies import samples_to_ask_for, set_flags
 from icgeom.studies.patching import _bases, _charts
 from icgeom.studies.patching._effects import Patching, patchings
 
-_SUBSPACES = 8
+_SUBSPACES = 9
 
 options = PatchingOptions
 report_rank = 6
@@ -31,7 +32,7 @@ terms = {
 
 
 def conditions(task: Task) -> None:
-    if not (causal := task.options.causal):
+    if not task.options.causal:
         return
     if task.emissions is not None:
         raise InputError("`causal` takes each word for a node, so it cannot go with `emissions`.")
@@ -39,19 +40,33 @@ def conditions(task: Task) -> None:
         raise InputError(f"`causal` sets neighbours against other words, and {task.graph.name} has only neighbours.")
     if task.format.between.ids:
         raise InputError("`causal` patches a word where it predicts the next, so it cannot go with `between`.")
-    if missing := set(causal.layers or ()) - set(task.layers):
-        raise InputError(f"Subspaces are fitted on recorded `layers`, and there is no layer {max(missing)} among them.")
+    # Each of these refuses what cannot be patched, before a model runs.
+    patched_layers(task, patchable(task)[-1])
     bases = _bases.read_bases(task)
-    if causal.bases_layer is not None and not (bases and causal.bases_layer in task.layers):
-        raise InputError("`causal.bases_layer` needs `causal.bases`, and must be one of the recorded `layers`.")
+    if bases_layer(task) is not None and not bases:
+        raise InputError("`causal.bases_layer` needs `causal.bases`.")
+
+
+def _prompts_option(condition: str) -> str:
+    """The option that says how many prompts a patched condition has."""
+    return "example_prompts" if condition == "example" else "prompts"
 
 
 def ignored_options(task: Task) -> Iterator[str]:
-    for name, counts in list(patched_prompts(task).items())[:1]:
-        limits = ("example_prompts" if name == "example" else "prompts", "causal.prompts")
-        for key, count, limit in zip(("prompts", "ablation_prompts"), counts, limits, strict=True):
-            if count < (asked := getattr(task.options.causal, key)) != getattr(CausalOptions(), key):
-                yield f"`causal.{key}` is {asked}, but there are only {count} such prompts. Raise `{limit}` too."
+    causal, usual = task.options.causal, CausalOptions()
+    if not causal:
+        return
+    condition, (patched, ablated) = next(iter(patched_prompts(task).items()))
+    limits = {_prompts_option(condition): task.conditions[condition].prompts, "causal.prompts": causal.prompts}
+    for key, count in (("prompts", patched), ("ablation_prompts", ablated)):
+        asked = getattr(causal, key)
+        if count < asked and asked != getattr(usual, key):
+            too_low = {option: asked for option, limit in limits.items() if limit < asked}
+            names = " and ".join(f"`{option}`" for option in too_low)
+            yield (
+                f"`causal.{key}` is {asked}, but there are only {count} such prompts. "
+                f"Raise {names} too: {set_flags(task.name, too_low)}."
+            )
 
 
 def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
@@ -90,6 +105,7 @@ def _numbers(study: Patching) -> dict[str, Any]:
         "undefined": study.undefined,
         "effects": {name: effect.value for name, effect in effects.items()},
         "intervals": {name: effect.interval for name, effect in effects.items()},
+        "beyond_placebo": {name: _beyond_placebo(study, name) for name in study.placebos},
         "lookup": {name: study.lookup(name)[0] for name in subspaces},
         "top_word_moves": {name: study.top_word_moves(name) for name in subspaces},
         "successor_share": study.successor_shares(),
@@ -101,16 +117,36 @@ def _numbers(study: Patching) -> dict[str, Any]:
     }
 
 
+def _beyond_placebo(study: Patching, subspace: str) -> dict[str, Any]:
+    placebo, layer = study.placebos[subspace], _bases.layer_of(study, subspace)
+    difference = study.effects(subspace, layer) - study.effects(placebo, layer)
+    found = {"placebo": placebo, "effect": Estimate.jackknife(difference)}
+    if study.ablated:
+        found["accuracy_lost"] = study.accuracy_lost_beyond_placebo(subspace)
+    return found
+
+
 def claims(task: Measurements) -> list[Claim]:
-    made = [claim for study in task.once(patchings) for claim in (*_claims(study), *_bases.claims(study))]
-    return [replace(claim, more_samples="raise `causal.prompts`") for claim in made]
+    made = []
+    for study in task.once(patchings):
+        for claim in (*_claims(study), *_bases.claims(study)):
+            made.append(replace(claim, more_samples=_more_prompts(study, samples_to_ask_for(claim))))
+    return made
+
+
+def _more_prompts(study: Patching, count: int) -> str:
+    """How to patch `count` prompts. Only recorded prompts can be patched, so there may have to be more of those."""
+    task, values = study.task, {"causal.prompts": count}
+    if count <= len(task.conditions[study.condition].units):
+        return f"add {set_flags(task.name, values)}"
+    values[_prompts_option(study.condition)] = count
+    first = f"give {count} `sequences`, and " if task.entry.sampler == "sequences" else ""
+    return f"{first}add {set_flags(task.name, values)}"
 
 
 def _claims(study: Patching) -> Iterator[Claim]:
+    yield study.placebo_claim(f"causal_placebo{study.part}", study.plane, study.entry.layer)
     swap, figure = f"Swapping {study.label(study.plane)} between words of {study.subject}", f"patching{study.part}"
-    placebo = study.beside(study.effects(study.plane), study.effects("random"), "with a placebo", study.entry.layer)
-    text = f"{swap} changes the prediction more than a placebo does"
-    yield placebo.claim(f"causal_placebo{study.part}", text, "patch effect", figure=figure, otherwise=LIKE_A_PLACEBO)
     lookup = study.beside(study.relative, study.lookup(study.plane), "in a lookup model", study.entry.layer)
     text, measure = f"{swap} does more than change which word is looked up", "effect relative to a whole swap's"
     otherwise = "a model that only looks up the word's neighbours would be moved about as much, or more"
@@ -144,4 +180,4 @@ def warnings(task: Measurements) -> Iterator[str]:
 
 def sweep_columns(task: Measurements) -> dict[str, float | None]:
     effects = {name: study.effect(name).value for study in task.once(patchings)[:1] for name in study.entry.subspaces}
-    return {f"effect_{name}": effects.get(name) for name in ("pc12", "pc34", "pc56", "full", "random")}
+    return {f"effect_{name}": effects.get(name) for name in ("pc12", "pc34", "pc56", "full", "random", "span")}

@@ -1,4 +1,4 @@
-"""The user's own subspaces, patched beside a placebo of equal rank and norm."""
+"""The user's own subspaces, patched beside a random subspace of the words of equal rank."""
 
 import os
 from collections.abc import Iterator
@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from icgeom.analysis import Claim, Comparison, Task
+from icgeom.analysis import Claim, Task
 from icgeom.studies import InputError, read_arrays
-from icgeom.studies._causal import LIKE_A_PLACEBO
-from icgeom.studies._common import number
-from icgeom.studies.patching._effects import BASIS, PLACEBO, Patching
+from icgeom.studies.patching._effects import BASIS, Patching
 
 _MOST_BASES = 8
 _PYVENE = 'From pyvene, save `torch.save(intervention.rotate_layer.weight.detach(), "das.pt")`.'
@@ -44,38 +42,35 @@ def read_bases(task: Task) -> dict[str, Float[np.ndarray, "rank d_model"]]:
     return bases
 
 
-def _names(study: Patching) -> list[str]:
-    return [name.removeprefix(BASIS) for name in study.entry.subspaces if name.startswith(BASIS)]
+def _subspaces(study: Patching) -> list[str]:
+    return [name for name in study.entry.subspaces if name.startswith(BASIS)]
 
 
-def _layer(study: Patching) -> int:
-    return study.entry.layer if study.entry.bases_layer is None else study.entry.bases_layer
-
-
-def _compared(study: Patching) -> dict[str, Comparison]:
-    layer, found = _layer(study), {}
-    for name in _names(study):
-        own, placebo = study.effects(BASIS + name, layer), study.effects(PLACEBO + name, layer)
-        found[name] = study.beside(own, placebo, "with a placebo", layer)
-    return found
+def layer_of(study: Patching, subspace: str) -> int:
+    """Where a subspace is judged. Only the user's bases may have a layer of their own."""
+    if subspace.startswith(BASIS) and study.entry.bases_layer is not None:
+        return study.entry.bases_layer
+    return study.entry.layer
 
 
 def numbers(study: Patching) -> dict[str, Any]:
-    compared = _compared(study).items()
-    found = {name: {"layer": _layer(study), "effect": each.value, "placebo": each.control} for name, each in compared}
-    return {"bases": found} if found else {}
+    bases = {}
+    for subspace in _subspaces(study):
+        layer = layer_of(study, subspace)
+        found = study.beside_placebo(subspace, layer)
+        bases[subspace.removeprefix(BASIS)] = {
+            "layer": layer,
+            "effect": found.value,
+            "placebo": found.control,
+            "placebo_kind": found.control_label.removeprefix("in "),
+        }
+    return {"bases": bases} if bases else {}
 
 
 def claims(study: Patching) -> Iterator[Claim]:
-    for place, (name, found) in enumerate(_compared(study).items(), 1):
-        text = f"Swapping “{name}” between words of {study.subject} changes the prediction more than a placebo does"
-        kind, figure = f"causal_basis{study.part}.{place}", f"patching{study.part}"
-        yield found.claim(kind, text, "patch effect", figure=figure, otherwise=LIKE_A_PLACEBO)
+    for place, subspace in enumerate(_subspaces(study), 1):
+        yield study.placebo_claim(f"causal_basis{study.part}.{place}", subspace, layer_of(study, subspace))
 
 
-def findings(study: Patching) -> Iterator[str]:
-    for name, found in _compared(study).items():
-        yield (
-            f"On {study.subject}, swapping “{name}” at layer {_layer(study)} moves the prediction {found.value} of the "
-            f"way to the other word's, and a placebo moves it {number(found.control.value)}."
-        )
+def findings(study: Patching) -> list[str]:
+    return [study.placebo_sentence(subspace, layer_of(study, subspace)) for subspace in _subspaces(study)]

@@ -1,6 +1,7 @@
 """Patch effects, rotations and ablations, from the stored probabilities."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -8,9 +9,9 @@ from einops import rearrange
 from jaxtyping import Float
 from pydantic import BaseModel
 
-from icgeom.analysis import Comparison, Estimate, Measurements, plane_label
+from icgeom.analysis import Claim, Comparison, Estimate, Measurements, plane_label
 from icgeom.graphs import Graph
-from icgeom.studies._causal import after_the_last_block
+from icgeom.studies._causal import WEAK_PLACEBO, after_the_last_block
 from icgeom.studies._common import Replicates, mean_replicates, number
 from icgeom.studies.priors._measures import order_label
 
@@ -31,6 +32,9 @@ class CausalEntry(BaseModel):
     rotated_words: int
     angles: list[float]
     bases_layer: int | None = None
+    basis_ranks: dict[str, int] = {}
+    # Up to format 3, the placebos of rotations and of the user's bases were drawn from the whole stream.
+    placebos_among_words: bool = False
 
 
 def plane_name(components: Sequence[int]) -> str:
@@ -55,12 +59,20 @@ def lookup_effect(
     return (weights @ table * contrast).sum(axis=(-2, -1)) / (whole or np.inf)
 
 
+def _ratio(numerator: Replicates, denominator: Replicates) -> Replicates:
+    """NaN where a prompt that is left out takes the whole denominator with it. There is then no interval."""
+    return numerator / np.where(denominator == 0, np.nan, denominator)
+
+
 class Patching:
+    """The word swap of one condition, as it was recorded."""
+
     def __init__(self, task: Measurements, condition: str) -> None:
         self.task, self.condition = task, condition
         self.entry = entry = CausalEntry(**task.notes["causal"][condition])
         self.graph = task.taught(condition)
         self.plane = plane_name(task.components)
+        self.noun = "plane" if len(task.components) == 2 else "subspace"
         self.part = f".{condition}" if task.conditions[condition].role == "order" else ""
         self.name = task.name + self.part
         self.subject = task.title + (f" (in the order “{order_label(task, condition)}”)" if self.part else "")
@@ -84,18 +96,36 @@ class Patching:
         return len(set(self.task.conditions[self.condition].units[: len(self.entry.pairs)]))
 
     def label(self, subspace: str) -> str:
-        if subspace.startswith((BASIS, PLACEBO)):
-            return "placebo of " * subspace.startswith(PLACEBO) + f"“{subspace.partition(':')[2]}”"
+        if subspace.startswith(BASIS):
+            return f"“{subspace.removeprefix(BASIS)}”"
+        if subspace.startswith(PLACEBO):
+            role = "placebo of" if self.entry.placebos_among_words else "a random edit as large as"
+            return f"{role} “{subspace.removeprefix(PLACEBO)}”"
         own = plane_label(self.task.components)
         labels = {
             self.plane: own,
             "graph": "the graph's own plane",
             "full": "whole difference",
             "rest": f"all but {own}",
-            "random": "placebo",
-            "span": "a random plane of the words",
+            "random": f"a random {self.noun} of the stream",
+            "span": f"a random {self.noun} of the words",
+            "scrambled": "a scrambled graph's plane",
         }
         return labels.get(subspace) or plane_label([int(digit) for digit in subspace[2:]])
+
+    @cached_property
+    def placebos(self) -> dict[str, str]:
+        """For each subspace that has one, its placebo: another subspace of the words, of equal rank."""
+        found = {}
+        for name in self.entry.subspaces:
+            # Beside the task's own components there are only planes, which `span` matches if it is one too.
+            if name == self.plane or (name.startswith("pc") and self.noun == "plane"):
+                found[name] = "span"
+            elif name == "graph" and "scrambled" in self.entry.subspaces:
+                found[name] = "scrambled"
+            elif name.startswith(BASIS) and self.entry.placebos_among_words:
+                found[name] = PLACEBO + name.removeprefix(BASIS)
+        return found
 
     def _margin(self, probabilities: Float[np.ndarray, "prompt pair node"]) -> Replicates:
         contrast = np.sign(self.graph.weights[self._targets]) - np.sign(self.graph.weights[self._sources])
@@ -121,7 +151,7 @@ class Patching:
 
     def effects(self, subspace: str, layer: int | None = None) -> Replicates:
         moved = self._margin(self._patched(subspace, layer)) - self._margin(self._at_source)
-        return moved * np.nan if self.undefined else moved / self._denominator
+        return moved * np.nan if self.undefined else _ratio(moved, self._denominator)
 
     def effect(self, subspace: str, layer: int | None = None) -> Estimate:
         return Estimate.jackknife(self.effects(subspace, layer))
@@ -134,7 +164,7 @@ class Patching:
     def relative(self) -> Replicates:
         """The task plane's effect as a share of the whole difference's: what the lookup table predicts."""
         whole = self.effects("full")
-        return self.effects(self.plane) / (whole if whole[0] >= LEAST_DENOMINATOR else np.nan)
+        return _ratio(self.effects(self.plane), whole) if whole[0] >= LEAST_DENOMINATOR else whole * np.nan
 
     def beside(self, own: Replicates, control: Replicates, label: str, layer: int) -> Comparison:
         obstacle = self.undefined or after_the_last_block(self.task, layer)
@@ -142,6 +172,58 @@ class Patching:
             obstacle = "swapping the whole difference has no effect to compare it with"
         value, other, difference = map(Estimate.jackknife, (own, control, own - control))
         return Comparison(value, other, difference, label, self.n_prompts, obstacle)
+
+    def beside_placebo(self, subspace: str, layer: int) -> Comparison:
+        """The swap in the task's plane or in a user's basis, beside the same swap in its placebo."""
+        name = subspace.removeprefix(BASIS)
+        if subspace == self.plane:
+            placebo, label, rank = "span", self.label("span"), len(self.task.components)
+        elif self.entry.placebos_among_words:
+            placebo, label, rank = PLACEBO + name, "a random subspace of the words", self.entry.basis_ranks[name]
+        else:
+            placebo, label, rank = PLACEBO + name, "a random subspace of the whole stream", None
+        found = self.beside(self.effects(subspace, layer), self.effects(placebo, layer), f"in {label}", layer)
+        return replace(found, obstacle=self._no_fair_placebo(rank) or found.obstacle)
+
+    def _no_fair_placebo(self, rank: int | None) -> str | None:
+        room = self.graph.n_nodes - 1
+        if rank is None:
+            return WEAK_PLACEBO
+        if rank >= room:
+            return (
+                f"it has rank {rank}, and the words span only {room} dimensions, so no other subspace of them can "
+                "be its placebo. Use a lower rank, or a graph with more nodes"
+            )
+        return None
+
+    def placebo_claim(self, kind: str, subspace: str, layer: int) -> Claim:
+        noun = self.noun if subspace == self.plane else "subspace"
+        text = (
+            f"Swapping {self.label(subspace)} between words of {self.subject} changes the prediction more than "
+            f"a random {noun} of the words does"
+        )
+        otherwise = f"the same swap in a random {noun} of the words does about as much, or more"
+        found = self.beside_placebo(subspace, layer)
+        return found.claim(kind, text, "patch effect", figure=f"patching{self.part}", otherwise=otherwise)
+
+    def placebo_sentence(self, subspace: str, layer: int) -> str:
+        """What the swap does beside its placebo, in the words that its verdict allows."""
+        found = self.beside_placebo(subspace, layer)
+        verdict = self.placebo_claim("", subspace, layer).verdict
+        opening = f"On {self.subject}, swapping {self.label(subspace)} between words at layer {layer}"
+        moves = f"moves the prediction {found.value} of the way to the other word's"
+        if found.obstacle:
+            return f"{opening} {moves}. That is not judged, because {found.obstacle}."
+        if verdict == "holds":
+            outcome = "does more than"
+        elif verdict == "fails":
+            outcome = "does less than" if found.difference.high < 0 else "does no more than"
+        else:
+            outcome = "is not shown to do more than"
+        return (
+            f"{opening} {outcome} a placebo, the same swap {found.control_label}. It {moves}, and the placebo "
+            f"{number(found.control.value)}: a difference of {found.difference}."
+        )
 
     def top_word_moves(self, subspace: str) -> float:
         """Among pairs whose top word was no neighbour of the target, the share where it becomes one."""
@@ -181,17 +263,19 @@ class Patching:
             rows.append(np.sum([prompt.probabilities[prompt.late], *cases], axis=-1, where=is_neighbour).mean(axis=-1))
         return dict(zip(["none", *subspaces], np.transpose(rows), strict=False))
 
+    def accuracy_lost_beyond_placebo(self, subspace: str) -> Estimate:
+        """How much more accuracy its ablation costs than its placebo's does, paired by prompt."""
+        return Estimate.of(self.ablated[self.placebos[subspace]] - self.ablated[subspace], (-1.0, 1.0))
+
     @property
     def sentence(self) -> str:
-        plane, layer = self.label(self.plane), self.entry.layer
+        plane = self.label(self.plane)
         if self.undefined:
             return f"The effect of {plane} is undefined, because {self.undefined}."
         return (
-            f"On {self.subject}, giving a word another word's place in {plane} at layer {layer} moves the prediction "
-            f"{self.effect(self.plane)} of the way to that word's. A placebo moves it "
-            f"{number(self.effect('random').value)}, and the whole difference between the two words "
-            f"{number(self.effect('full').value)}. So {plane} does {number(self.relative[0])} of what the whole does, "
-            f"where it would do {number(self.lookup(self.plane)[0])} in a lookup model."
+            f"{self.placebo_sentence(self.plane, self.entry.layer)} The whole difference between the two words moves "
+            f"it {number(self.effect('full').value)}. So {plane} does {number(self.relative[0])} of what the whole "
+            f"does, where it would do {number(self.lookup(self.plane)[0])} in a lookup model."
         )
 
 

@@ -17,7 +17,7 @@ from icgeom.graphs import Graph
 from icgeom.model import Cut, Probe, Request
 from icgeom.samplers import generator
 from icgeom.studies import Lab
-from icgeom.studies._causal import CausalOptions, patched_layers, patched_prompts
+from icgeom.studies._causal import EDITS_VERSION, CausalOptions, bases_layer, patched_layers, patched_prompts
 from icgeom.studies.patching._bases import read_bases
 from icgeom.studies.patching._effects import BASIS, PLACEBO, CausalEntry, lookup_effect, plane_name
 
@@ -26,7 +26,11 @@ _MOST_ROTATED_WORDS = 16
 
 
 def rank_of(means: Float[np.ndarray, "node d_model"]) -> int:
-    return int(geometry.pca(means).scores.any(axis=0).sum()) if np.ptp(means, axis=0).any() else 0
+    return Subspace.span_of(means).rank if np.ptp(means, axis=0).any() else 0
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
 
 
 @dataclass(frozen=True)
@@ -42,9 +46,9 @@ class Fitted:
     # The components that every patched layer has, so that all have the same planes.
     common_rank: int = 6
 
-    @cached_property
+    @property
     def rank(self) -> int:
-        return rank_of(self.means)
+        return self.span.rank
 
     def _components(self, components: tuple[int, ...]) -> Subspace:
         return Subspace.from_means(self.means, components=components)
@@ -57,7 +61,7 @@ class Fitted:
 
     @cached_property
     def span(self) -> Subspace:
-        return self._components(tuple(range(1, self.rank + 1)))
+        return Subspace.span_of(self.means)
 
     @cached_property
     def others(self) -> tuple[int, ...]:
@@ -67,16 +71,25 @@ class Fitted:
     def plane(self) -> Subspace:
         return self.planes[plane_name(self.components)]
 
-    def random(self, rng: np.random.Generator, within: Subspace | None = None) -> Subspace:
-        seed, (_, width) = int(rng.integers(2**31)), self.means.shape
-        return Subspace.random(width, len(self.components), seed, within=within, center=self.plane.center)
+    @cached_property
+    def own_subspaces(self) -> dict[str, Subspace]:
+        return {name: Subspace(basis, self.plane.center) for name, basis in self.bases.items()}
 
-    def _own(self, edit: Callable[[Subspace], Edit], rng: np.random.Generator) -> dict[str, Edit]:
-        edits = {}
-        for name, basis in self.bases.items():
-            edits[BASIS + name] = own = edit(Subspace(basis, self.plane.center))
-            elsewhere = Subspace.random(basis.shape[1], len(basis), int(rng.integers(2**31)))
-            edits[PLACEBO + name] = causal.placebo(own, elsewhere)
+    def among_the_words(self, rank: int, rng: np.random.Generator) -> Subspace:
+        """A random subspace of the means' span. A rank that fills the span gives all of it, and is not judged."""
+        return Subspace.random(self.span.d_model, min(rank, self.rank), _seed(rng), within=self.span)
+
+    def _placebos_and_bases(self, edit: Callable[[Subspace], Edit], rng: np.random.Generator) -> dict[str, Edit]:
+        """The same `edit` in the subspaces that are drawn at random, and in the user's own."""
+        anywhere = Subspace.random(self.plane.d_model, self.plane.rank, _seed(rng))
+        edits = {
+            "random": causal.placebo(edit(self.plane), anywhere),
+            "span": edit(self.among_the_words(self.plane.rank, rng)),
+            "scrambled": edit(Subspace.scrambled(self.means, self.graph, _seed(rng))),
+        }
+        for name, subspace in self.own_subspaces.items():
+            edits[BASIS + name] = edit(subspace)
+            edits[PLACEBO + name] = edit(self.among_the_words(subspace.rank, rng))
         return edits
 
     def swaps(self, source: int, target: int, rng: np.random.Generator) -> dict[str, Edit]:
@@ -93,9 +106,7 @@ class Fitted:
         return {name: swap(plane) for name, plane in self.planes.items()} | {
             "full": shift(difference),
             "rest": shift(outside),
-            "random": causal.placebo(swap(self.plane), self.random(rng)),
-            "span": swap(self.random(rng, self.span)),
-            **self._own(swap, rng),
+            **self._placebos_and_bases(swap, rng),
         }
 
     def ablations(self, rng: np.random.Generator) -> dict[str, Edit]:
@@ -104,18 +115,19 @@ class Fitted:
             "full": ablate(self.span),
             # With no other component there is nothing to take away.
             "rest": ablate(self._components(self.others)) if self.others else ablate(self.span, strength=0),
-            "random": causal.placebo(ablate(self.plane), self.random(rng)),
-            "span": ablate(self.random(rng, self.span)),
-            **self._own(ablate, rng),
+            **self._placebos_and_bases(ablate, rng),
         }
 
     def turns(self, rng: np.random.Generator) -> list[list[Edit]]:
-        """Rotations, and their placebos. Angles run the graph's way round, whichever way PCA's signs fell."""
+        """Rotations of the task's plane, and of a random plane of the words.
+
+        Angles run the graph's way round, whichever way PCA's signs fell.
+        """
         layout = geometry.pca(self.means).layout(*self.components)
         direction = 1 if np.linalg.det(layout.T @ self.graph.positions[:, :2]) >= 0 else -1
-        turns = [causal.rotate(self.plane, direction * angle, layers=self.layer, site=self.site) for angle in _ANGLES]
-        elsewhere = self.random(rng)
-        return [turns, [causal.placebo(turn, elsewhere) for turn in turns]]
+        rotate = partial(causal.rotate, layers=self.layer, site=self.site)
+        planes = (self.plane, self.among_the_words(2, rng))
+        return [[rotate(plane, direction * angle) for angle in _ANGLES] for plane in planes]
 
 
 @dataclass(frozen=True)
@@ -185,7 +197,10 @@ def record_patching(lab: Lab, name: str, layer: int) -> CausalEntry | str:
     if np.isnan(means).any():
         return "a word is missing from the last window of half its prompts. Longer windows would have it"
     bases = read_bases(task)
-    layers = sorted({*patched_layers(task, layer), options.bases_layer} - {None})
+    layers = patched_layers(task, layer)
+    layer_of_bases = bases_layer(task)
+    if layer_of_bases is not None:
+        layers = sorted({*layers, layer_of_bases})
     rank, poorest = min((rank_of(half[task.layers.index(each)]), each) for half in means for each in layers)
     if rank < max(*task.components, np.linalg.matrix_rank(condition.graph.positions)):
         return f"its word means span only {rank} dimensions at layer {poorest}. Choose others with `causal.layers`"
@@ -202,11 +217,14 @@ def record_patching(lab: Lab, name: str, layer: int) -> CausalEntry | str:
         pairs=[study.pairs(index) for index in indices],
         lookup=[[study.lookup(index, each, swaps[index][each]) for each in layers] for index in indices],
         rotated_words=study.rotated_words,
-        bases_layer=options.bases_layer,
+        bases_layer=layer_of_bases,
+        basis_ranks={name: len(basis) for name, basis in bases.items()},
+        placebos_among_words=True,
         angles=_ANGLES.tolist(),
     )
     graph = condition.graph
-    made_from = [units, task.seed, task.components, layer, rank, graph.edges, graph.positions.round(6) + 0.0, bases]
+    positions = graph.positions.round(6) + 0.0
+    made_from = [EDITS_VERSION, units, task.seed, task.components, layer, rank, graph.edges, positions, bases]
     probing = [study.probing(index, swaps[index].values()) for index in indices]
     lab.record(f"patch {name}", probing, edits_key=[made_from, layers, entry.pairs])
     ablating = []

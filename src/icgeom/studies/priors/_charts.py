@@ -51,7 +51,8 @@ def no_task_chart(task: Measurements) -> Chart:
     canvas = layer_grid(task, {"no task": (lambda layer: View.of(grams[layer], view.graph, (1, 2)), task.words())})
     caption = (
         f"Each word read at the end of {len(task.entry.recordings['no task'])} neutral sentences, averaged. The "
-        f"prior's ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, {task.layer}."
+        f"prior's ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, "
+        f"{task.entry.layers[task.layer_index]}."
     )
     if task.overrides_prior:
         untaught = View.of(grams[task.layer_index], task.graph, task.components).fit
@@ -125,7 +126,8 @@ def eigenspaces_chart(task: Measurements) -> Chart:
             by_layer.line(task.entry.layers, every_layer, name, colour, width=2)
             firsts.append((variance[0, 0], share[0, 0]))
         (own, own_share), (control, control_share) = firsts
-        changes.append(f"{label}: ×{own / control:.1f}, {number(control_share)} → {number(own_share)}")
+        factor = f"×{own / control:.1f}" if own >= 0 and control > 0 else "no ratio"
+        changes.append(f"{label}: {factor}, {number(control_share)} → {number(own_share)}")
     caption = (
         "The variance between the words in each eigenspace of the taught order, held out. The first is the ring's own "
         f"shape. Teaching changes its variance, and its fraction of the whole, so: {'; '.join(changes)}. The "

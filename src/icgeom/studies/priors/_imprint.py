@@ -1,6 +1,7 @@
 """What a fresh random order in each prompt leaves, in whichever eigenspace. The prior then averages out."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, chosen_earlier
 from icgeom.plots import COLOURS, Canvas, Chart
 from icgeom.studies._common import ADDED_TO, claim_of
+from icgeom.studies._remedies import samples_to_ask_for, set_flags
 from icgeom.studies.structure import gain_panel
 
 
@@ -34,15 +36,10 @@ def claims(task: Measurements) -> Iterator[Claim]:
         (ADDED_TO.format("fraction of variance"), shares.control.value),
         task.shares(task.judged).obstacle,
     )
-    yield claim_of(
-        "imprint",
-        text,
-        [rule],
-        control,
-        n_samples=shares.n_samples,
-        obstacle=obstacle,
-        more_samples="raise `random_orders`",
-    )
+    claim = claim_of("imprint", text, [rule], control, n_samples=shares.n_samples, obstacle=obstacle)
+    # The first prompt only chooses, so it takes one prompt more than samples.
+    flags = set_flags(task.name, {"random_orders": samples_to_ask_for(claim) + 1})
+    yield replace(claim, more_samples=f"add {flags}")
 
 
 def numbers(task: Measurements) -> dict[str, Any]:

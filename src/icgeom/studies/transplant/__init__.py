@@ -12,13 +12,14 @@ from icgeom.studies import Lab
 from icgeom.studies._causal import PatchingOptions, patchable, patched_layers
 from icgeom.studies._common import number
 from icgeom.studies._drawing import BLUE, GREY, ORANGE, Figures
+from icgeom.studies._remedies import samples_to_ask_for, set_flags
 from icgeom.studies.learning import learns
 from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, transplant_of
 
 options = PatchingOptions
 report_rank = 5
 terms = {
-    "placebo": "An edit of the same size in a random direction.",
+    "placebo": "The same edit, made in another subspace of the words or taken from another word.",
     "placement": "One way to put the same words on the graph's nodes.",
 }
 
@@ -60,21 +61,42 @@ def numbers(task: Measurements) -> dict[str, Any]:
         }
         for part in study.parts
     }
-    layers = {"layers": study.layers, "held_out_layers": np.take(study.layers, study.chosen)}
-    return {"transplant": layers | {"prediction_change": study.change, "undefined": study.obstacle, "parts": parts}}
+    found = {
+        "layers": study.layers,
+        "held_out_layers": np.take(study.layers, study.chosen),
+        "prediction_change": study.change,
+        "undefined": study.obstacle,
+        "placebo_kind": study.placebo_kind,
+        "parts": parts,
+    }
+    return {"transplant": found}
 
 
 def claims(task: Measurements) -> list[Claim]:
-    return [replace(task.once(transplant_of).claim(task.title), needs=(learns(task),))]
+    claim = task.once(transplant_of).claim(task.title)
+    flags = set_flags(task.name, {"causal.placements": samples_to_ask_for(claim)})
+    return [replace(claim, needs=(learns(task),), more_samples=f"add {flags}")]
 
 
 def findings(task: Measurements) -> Iterator[str]:
-    if (study := task.once(transplant_of)).obstacle:
+    study = task.once(transplant_of)
+    if study.obstacle:
         return
+    claim = study.claim(task.title)
+    outcomes = {
+        "holds": "so what counts is what the prompt adds to that very word",
+        "fails": "so the word's own difference does no more than another's",
+        "inconclusive": "and the word's own difference is not shown to do more",
+    }
+    if claim.obstacle:
+        beside = f"That is not judged, because {claim.obstacle}."
+    else:
+        beside = (
+            f"Another word's difference, of equal norm, moves it {number(claim.control)}, {outcomes[claim.verdict]}."
+        )
     yield (
         f"Put the same words on {task.title} in two placements, and transplant into a word what the other placement "
-        f"does to its activation. The prediction then moves {study.held_out('full')} of the way to the other "
-        f"placement's. A placebo moves it {number(study.held_out('full', placebo=True).value)}."
+        f"does to its activation. The prediction then moves {claim.value} of the way to the other placement's. {beside}"
     )
 
 
@@ -84,7 +106,7 @@ def figures(task: Measurements) -> Figures:
 
 def transplant_chart(task: Measurements) -> Chart:
     study = task.once(transplant_of)
-    canvas, whole = Canvas(1, len(study.parts), size=(190, 220), gap=(42, 0), right=200), study.by_layer("full")[0]
+    canvas, whole = Canvas(1, len(study.parts), size=(190, 220), gap=(42, 0), right=215), study.by_layer("full")[0]
     seen = np.nan_to_num([study.by_layer(part, placebo) for part in study.parts for placebo in (False, True)])
     limits = (max(-0.5, min(0, seen.min()) - 0.05), min(1.5, max(1, seen.max()) + 0.05))
     for column, part in enumerate(study.parts):
@@ -93,11 +115,12 @@ def transplant_chart(task: Measurements) -> Chart:
         if part != "full":
             share = study.norm_shares(part).mean(axis=0)
             panel.line(study.layers, share * whole, "expected from its size", ORANGE, "dash", 2)
-        panel.points(study.layers, study.by_layer(part, placebo=True), "placebo", GREY, joined=True, size=6)
+        panel.points(study.layers, study.by_layer(part, placebo=True), study.placebo_kind, GREY, joined=True, size=6)
         panel.points(study.layers, study.by_layer(part), "transplant", BLUE, joined=True, size=6)
     caption = (
         f"The same words get two placements, {len(study.chosen)} times over. After a prompt of one, a probe is given "
         "all or part of the difference between its activations in the two. An effect of 1 gives the other "
-        "placement's prediction. The dashed line is the whole effect times the part's fraction of the squared norm."
+        f"placement's prediction. In grey, the probe is given {study.placebo_kind} instead, at the same norm. The "
+        "dashed line is the whole effect times the part's fraction of the squared norm."
     )
     return canvas.chart(f"Transplanting the context on {task.title}", caption)

@@ -1,6 +1,6 @@
 """The transplant's effects, from the stored probabilities."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from pydantic import BaseModel
 
 from icgeom.analysis import Claim, Comparison, Estimate, Measurements, chosen_earlier
-from icgeom.studies._causal import LIKE_A_PLACEBO, after_the_last_block
+from icgeom.studies._causal import WEAK_PLACEBO, after_the_last_block
 from icgeom.studies._common import MARGIN, mean_replicates
 
 PARTS = {"full": "the whole difference", "pc12": "PC1–2", "pc34": "PC3–4", "graph": "the graph's planes"}
@@ -30,6 +30,8 @@ class TransplantEntry(BaseModel):
     layers: list[int]
     parts: list[str]
     pairs: list[PairEntry]
+    # Up to format 3, the placebo was a random direction of the whole stream.
+    placebos_among_words: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Transplant:
     shares: Float[np.ndarray, "pair layer part"]
     # For each layer, why nothing can be judged there, or None.
     unfit: list[str | None]
+    placebos_among_words: bool = True
+
+    @property
+    def placebo_kind(self) -> str:
+        return "another word's difference" if self.placebos_among_words else "a random direction"
 
     @cached_property
     def chosen(self) -> Int[np.ndarray, " pair"]:
@@ -79,15 +86,19 @@ class Transplant:
     def held_out_norm_share(self, part: str) -> float:
         return float(self._at_chosen(self.shares, part).mean())
 
+    @property
+    def beyond_placebo(self) -> Estimate:
+        """The whole difference's effect less its placebo's, paired by placement."""
+        own, placebo = self._at_chosen(self.moved, "full").T
+        return self._effect(own - placebo)
+
     def claim(self, task: str) -> Claim:
-        beyond = self._effect(np.subtract(*self._at_chosen(self.moved, "full").T))
         own, placebo = self.held_out("full"), self.held_out("full", placebo=True)
+        obstacle = self.obstacle if self.placebos_among_words else WEAK_PLACEBO
+        found = Comparison(own, placebo, self.beyond_placebo, f"with {self.placebo_kind}", len(self.needed), obstacle)
         text = f"What the prompt on {task} adds to a word's activation drives the prediction"
-        found = Comparison(own, placebo, beyond, "with a placebo", len(self.needed), self.obstacle)
-        claim = found.claim(
-            "causal_context", text, "transplant's effect", figure="transplant", otherwise=LIKE_A_PLACEBO
-        )
-        return replace(claim, more_samples="raise `causal.placements`")
+        otherwise = "what it adds to another word does about as much, or more"
+        return found.claim("causal_context", text, "transplant's effect", figure="transplant", otherwise=otherwise)
 
 
 def transplant_of(task: Measurements) -> Transplant:
@@ -107,4 +118,6 @@ def transplant_of(task: Measurements) -> Transplant:
         needed.append(at_b - at_a)
     shares = np.array([pair.norm_shares for pair in entry.pairs])
     unfit = [after_the_last_block(task, layer) for layer in entry.layers]
-    return Transplant(entry.layers, entry.parts, np.array(moved), np.array(needed), shares, unfit)
+    return Transplant(
+        entry.layers, entry.parts, np.array(moved), np.array(needed), shares, unfit, entry.placebos_among_words
+    )

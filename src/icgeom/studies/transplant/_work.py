@@ -15,6 +15,7 @@ from icgeom.graphs import Graph
 from icgeom.model import Cut, Probe, Request
 from icgeom.samplers import generator
 from icgeom.studies import Lab
+from icgeom.studies._causal import EDITS_VERSION
 from icgeom.studies.transplant._effects import MOST_WORDS, PARTS, PairEntry, TransplantEntry
 
 
@@ -24,6 +25,14 @@ def planes_of(
     """The directions of one placement's PC1–2, PC3–4 and graph, as rows."""
     components = np.linalg.svd(centred, full_matrices=False)[2][: len(centred) - 1]
     return [components[:2], components[2:4], graph.shape_basis[nodes].T @ centred]
+
+
+def as_long_as(
+    vectors: Float[np.ndarray, "word d_model"], models: Float[np.ndarray, "word d_model"]
+) -> Float[np.ndarray, "word d_model"]:
+    """Each vector, scaled to the norm of its row of `models`. A zero vector stays zero."""
+    norms = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.where(norms > 0, norms, 1) * np.linalg.norm(models, axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -87,14 +96,17 @@ class Pair:
         return np.array(by_layer)
 
     def patching(self, differences: Iterable[Float[np.ndarray, "part word d_model"]]) -> Request:
-        pairs, rng = [self.crossed[row] for row in self.rows], self._rng("placebo")
+        """Each probe word gets its own difference, and then, as a placebo, another word's at the same norm."""
+        pairs = [self.crossed[row] for row in self.rows]
+        words = np.array([word for _, word in pairs])
+        n_words = len(self.words)
+        others = (words + self._rng("placebo").integers(1, n_words, size=len(words))) % n_words
         probes: list[tuple[tuple[int, int], tuple]] = [(pair, ()) for pair in pairs]
         for layer, parts in zip(self.layers, differences, strict=False):
             shift = partial(causal.shift, layers=layer, site=self.task.options.site)
-            for moves in parts[:, [word for _, word in pairs]]:
-                random = rng.normal(size=moves.shape)
-                random *= (np.linalg.norm(moves, axis=1) / np.linalg.norm(random, axis=1))[:, None]
-                probes += [(pair, (shift(move),)) for pair, move in zip(pairs * 2, [*moves, *random], strict=True)]
+            for part in parts:
+                moves = [*part[words], *as_long_as(part[others], part[words])]
+                probes += [(pair, (shift(move),)) for pair, move in zip(pairs * 2, moves, strict=True)]
         return self._branching("a", 2 * self.index + 1, probes, False)
 
 
@@ -120,6 +132,6 @@ def record_transplant(lab: Lab, layers: list[int]) -> TransplantEntry:
     lab.record(
         "transplant patches",
         requests,
-        edits_key=[units, task.seed, task.graph.edges, task.graph.positions.round(6) + 0.0],
+        edits_key=[EDITS_VERSION, units, task.seed, task.graph.edges, task.graph.positions.round(6) + 0.0],
     )
-    return TransplantEntry(layers=layers, parts=list(PARTS), pairs=entries)
+    return TransplantEntry(layers=layers, parts=list(PARTS), pairs=entries, placebos_among_words=True)
