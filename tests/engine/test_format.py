@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,16 @@ def with_new_verdicts(summary, verdicts):
     return summary
 
 
+def range_of(measure):
+    """Stored intervals could reach past these ends, and are now cut to them."""
+    ranges = {
+        r"share$|switch.*[._](old|new)$|by_id\.switch\.[^.]+$": (0, 1),
+        r"share_(gain|lost)$": (-1, 1),
+        r"dirichlet_energy$": (0, np.inf),
+    }
+    return next((ends for names, ends in ranges.items() if re.search(names, measure)), (-np.inf, np.inf))
+
+
 def assert_holds(now, then, where="summary"):
     """Later releases may add keys and claims, and reword sentences, but every number and verdict stays."""
     if isinstance(then, dict):
@@ -59,8 +70,12 @@ def assert_holds(now, then, where="summary"):
         then = [without_corrections(claim) for claim in then]
         assert_holds(*({claim["id"]: claim for claim in claims} for claims in (now, then)), f"{where}.by_id")
     elif isinstance(then, list):
+        if where.endswith("interval") and None not in then:
+            then = np.clip(then, *range_of(where[: -len("_interval")])).tolist()
         for place, (one, other) in enumerate(zip(now, then, strict=True)):
             assert_holds(one, other, f"{where}[{place}]")
+    elif "interval[" in where and then is not None and abs(then) > 1 and now == np.sign(then):
+        pass  # A gain's interval is now cut at ±1, in whichever claim it stands.
     else:
         assert now == (pytest.approx(then, rel=1e-4, abs=1e-6) if isinstance(then, float) else then), where
 
@@ -91,6 +106,8 @@ def test_a_stored_sweep_opens_whole(number, reported):
     frozen = DATA / f"format-{number}-sweep"
     swept = reported(frozen.name)
     then = xr.load_dataset(frozen / "table.nc")
+    for name in [name for name in then if name.endswith(("_low", "_high"))]:
+        then[name] = then[name].clip(*range_of(name.rpartition("_")[0]))
     xr.testing.assert_allclose(swept.table[list(then)], then, rtol=1e-4)
     assert claims(frozen).items() <= claims(swept.path).items()
     assert list(swept.failures) == ["./absent"]

@@ -88,5 +88,5 @@ def test_runs_on_the_same_prompts_are_paired_and_others_are_told_apart(tiny_info
     assert re.search("the 6-node ring .*a random walk.* the 2×3 grid .*neighbour pairs", page)
     assert re.search(r"The runs differ in .*it\.graph.*it\.sampler", page)
     assert f"[{interval.low:.2f}, {interval.high:.2f}]".replace("-", "−") in page
-    assert re.findall(r'data-column="run">(\w)', page) == ["b"] * 3
+    assert re.findall(r'data-column="run">(\w)', page) == ["b"] * 2
     assert f"c. The fit is {c.claims['shape.it'].value.value:.2f}" in Path("all/claims.tex").read_text(encoding="utf-8")

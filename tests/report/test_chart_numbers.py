@@ -44,7 +44,7 @@ def test_layouts_have_the_fits_that_they_state(results, task, kind):
         assert min(abs(fit - stated) for fit in fits) < 0.006
     stated_fits = [stated for _, stated in found]
     if kind == "growth":
-        assert round(float(measured.view(layer_index=measured.layer_index, whole=True).fit), 2) in stated_fits
+        assert round(float(measured.view(layer_index=measured.layer_index).fit), 2) in stated_fits
     elif kind != "no_task":
         assert round(float(measured.view().fit), 2) in stated_fits
 
@@ -98,7 +98,7 @@ def test_a_sweeps_charts(reported):
     figures = {name: swept.figure(name) for name in swept.figure_names}
     table, tiny = swept.table.sel(task="ring"), swept.results("tiny")
     assert np.concatenate(plotted(figures["word_sets"], "verbs"))[:2] == near(
-        table["procrustes_fit"].sel(word_set="verbs").values.ravel()
+        table["share_gain"].sel(word_set="verbs").values.ravel()
     )
     gains = [task.shares().gains_by_layer.mean(axis=0) for task in tiny._run.tasks.values()]
     assert plotted(figures["gain_by_depth"], "tiny")[0] == near(np.mean(gains, axis=0))

@@ -16,6 +16,12 @@ TRANSPLANT = {"placements": 6, "prompts": 2, "pairs": 2, "ablation_prompts": 0}
 slow = pytest.mark.slow
 
 
+def fit_of_whole_windows(task):
+    means = np.stack([task.means(sample=sample, layer=task.layer) for sample in range(task.pool().n_samples)])
+    gram = geometry.pooled_gram(geometry.squared_distances(means))
+    return geometry.procrustes_fit(geometry.pca_from_gram(gram).layout(1, 2), task.graph)
+
+
 def verdicts(claims):
     return {claim.id.split(".")[0]: claim.verdict for claim in claims}
 
@@ -33,7 +39,7 @@ def test_word_and_position_embeddings_alone_earn_nothing(tiny_info, tmp_path, gr
     assert (found["structure"], found["beyond_mixing"]) == ("fails", "fails")
     assert "holds" not in found.values()
     if (graph, length) == ("ring:10", 200):
-        assert run.tasks["it"].view(whole=True).fit > 0.8, "whole windows do draw the ring"
+        assert fit_of_whole_windows(run.tasks["it"]) > 0.8, "whole windows do draw the ring"
 
 
 @slow
@@ -48,7 +54,7 @@ def test_a_gpt2_whose_blocks_write_nothing_earns_nothing(tiny_info, tmp_path):
     options = {"graph": "ring:10", "length": 200, "overrides": {"figures.formats": []}}
     results = icgeom.run(model=tmp_path / "model", out=tmp_path / "run", **options)
     found = verdicts(results.claims.values())
-    assert results._run.tasks["ring"].view(whole=True).fit > 0.8
+    assert fit_of_whole_windows(results._run.tasks["ring"]) > 0.8
     assert found["structure"] == "fails"
     assert "holds" not in found.values()
 

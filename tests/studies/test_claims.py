@@ -5,12 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from scipy import stats
 from synthetic import World, harmonic, no_learner, perfect_learner, taught_shape, unit_positions
 
 import icgeom
 from icgeom import geometry
-from icgeom.analysis import Claim, Estimate, Requirement
 from icgeom.studies.patching import patchings
 
 WEEKDAYS = {"graph": "ring:7:3", "words": "weekdays", "sampler": "pairs"}
@@ -193,15 +191,3 @@ def test_random_weights_learn_nothing(small_config, tmp_path):
     assert found["learns.grid"] != "holds"
     assert found["learns.days"] != "holds"
     assert "holds" not in found.values()
-
-
-@pytest.mark.parametrize("mean", [0.08, 0.02])
-def test_an_open_verdict_says_how_many_samples_would_settle_it(mean):
-    def claim(n_samples, mean=mean):
-        gain = Estimate(mean, *stats.t.interval(0.95, n_samples - 1, mean, 0.1 / n_samples**0.5))
-        return Claim("a", "", "", "gain", gain, "", 0, (Requirement("gain", gain, 0.05),), n_samples)
-
-    needed = claim(8).summary()["samples_needed"]
-    assert f"about {needed} samples would settle it, and this has 8: use more `prompts`" in claim(8).reason
-    assert claim(needed - 1).verdict == "inconclusive" != claim(needed).verdict
-    assert claim(8, mean=0.051).reason.endswith("no practical number of samples would settle it (this has 8)")

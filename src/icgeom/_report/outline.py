@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 
 from icgeom._engine.hooks import Studies, as_list, study_name
 from icgeom._report.rulings import Ruling, dull_words, paper_rulings, rulings_of
+from icgeom._report.sweeps import compared
 from icgeom.analysis import Claim
 from icgeom.analysis._sweep import SweepResult
 from icgeom.analysis._verdicts import LEAST_SAMPLES
 
 _LEAST_LEADING, _MOST_LEADING = 3, 5
+# After the questions that the user asked, and before the built-in ones.
+_COMPARISON_RANK = 0.5
 
 
 @dataclass
@@ -107,7 +110,9 @@ def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task
 def outline_of(sweep: SweepResult, figures: Sequence[str] = ()) -> Outline:
     """`figures` are a sweep's, which belong to no study."""
     rulings, paper, run = rulings_of(sweep), paper_rulings(sweep), sweep.single
-    sections = [Section("How do the runs compare?", figures=list(figures))] if figures and not run else []
+    sections = []
+    if not run and sweep.runs:
+        sections.append(Section("How do the runs compare?", _COMPARISON_RANK, compared(sweep), figures=list(figures)))
     for studies in [cell.run.studies for cell in sweep.cells[:1]]:
         for study in (*studies.outside, *studies.built_in):
             section = _section(study, studies)

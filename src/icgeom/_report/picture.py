@@ -17,13 +17,13 @@ _SIDE, _FONT_SIZE = 220, 12
 def picture(task: Measurements, subject: str) -> dict[str, Any]:
     pool, plane = task.pool(), plane_label(task.components)
     dots = f"a node, pooled over {pool.n_samples} draws" if pool.over_draws else "a word"
-    where = "" if task.layer is None else f", {task.where}"
+    caption = f"Mean activations on {subject}, in {plane}, {task.where}. A dot is {dots}, and a line is an edge."
     panels = (("the task", "task"), ("shuffled", task.control_of("task")))
     return {
         "side": _SIDE,
         "font_size": _FONT_SIZE,
         "panels": [_panel(title, task.view(condition), task.words(condition)) for title, condition in panels],
-        "caption": f"Mean activations on {subject}, in {plane}{where}. A dot is {dots}, and a line is an edge.",
+        "caption": f"{caption} {task.clearer_picture}".strip(),
     }
 
 

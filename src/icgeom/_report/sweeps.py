@@ -8,7 +8,7 @@ from textwrap import fill
 import numpy as np
 
 from icgeom import geometry
-from icgeom._report.canvas import COLOURS, DASHES, GREY, Canvas, Chart, Panel
+from icgeom._report.canvas import COLOURS, DASHES, Canvas, Chart, Panel
 from icgeom._report.rulings import span
 from icgeom.analysis import Measurements
 from icgeom.analysis._behaviour import log_binned
@@ -21,12 +21,36 @@ _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "cross")
 
 def sweep_figures(sweep: SweepResult) -> dict[str, Callable[[], Chart]]:
     charts = {
-        "fit_by_depth": _depth_chart,
         "gain_by_depth": _gain_chart,
+        "fit_by_depth": _depth_chart,
         "accuracy_by_context": _accuracy_chart,
         "word_sets": _word_set_chart,
     }
     return {name: partial(draw, sweep) for name, draw in charts.items() if sweep.runs}
+
+
+def compared(sweep: SweepResult) -> list[list[str]]:
+    """For each task that several runs have: a sentence on their gains, and then one on each run's picture."""
+    findings = []
+    for task in sweep.task_names:
+        by_run = {name: variants for label, name, _ in _models(sweep) if (variants := sweep.variants(label, task))}
+        if len(by_run) < 2:
+            continue
+        gains = "; ".join(f"{_gain_in_words(variants)} in {name}" for name, variants in by_run.items())
+        sentences = [f"Runs are compared by the gain. On {sweep.title_of(task)} it is {gains}."]
+        for name, variants in by_run.items():
+            if len(variants) == 1:  # Word sets and seeds each have layers of their own.
+                only = variants[0]
+                sentences.append(f"In {name}, {only.where}, the fit is {only.fit()}. {only.clearer_picture}".strip())
+        findings.append(sentences)
+    return findings
+
+
+def _gain_in_words(variants: list[Measurements]) -> str:
+    """With its interval, or else its range over word sets and seeds."""
+    shares = [each.shares(each.judged) for each in variants]
+    gains = [Estimate(np.nan) if each.obstacle else each.gain for each in shares]
+    return str(gains[0]) if len(gains) == 1 else span(gain.value for gain in gains)
 
 
 def _canvas(sweep: SweepResult, bottom: int = 55) -> tuple[Canvas, dict[str, Panel]]:
@@ -67,10 +91,12 @@ def _depth_chart(sweep: SweepResult) -> Chart:
         for variants, depth, name, colour in _by_depth(sweep, task):
             own, control = (np.array([each.view(c, slice(None)).fit for each in variants]) for c in ("task", "control"))
             panel.band(depth, [own.mean(axis=0), own.min(axis=0), own.max(axis=0)], name, colour)
+            panel.canvas.traces[-1]["hovertext"] = [f"layer {layer}" for layer in variants[0].entry.layers]
             panel.line(depth, control.mean(axis=0), f"{name}, shuffled", colour, "dot", 1.2)
     caption = (
-        "The fit in each task's plane, on all prompts. A line is the mean over word sets and seeds, and its band "
-        f"their range. The task's layer lies at a depth of {_ranges(sweep, 'relative_depth')}."
+        "The fit at every layer, in each task's plane and on all prompts. A line is the mean over word sets and seeds, "
+        "and its band their range. A fit jumps when two components change places, so runs are compared by the gain. "
+        f"The layer with the best gain lies at a depth of {_ranges(sweep, 'relative_depth')}."
     )
     return canvas.chart("Fit against relative depth", caption)
 
@@ -122,28 +148,19 @@ def _word_set_chart(sweep: SweepResult) -> Chart:
     canvas, panels = _canvas(sweep, bottom=100)
     word_sets = list(dict.fromkeys(row["word_set"] for row in sweep.rows))
     for task, panel in panels.items():
-        panel.axes(y="held-out Procrustes fit", y_range=(0, 1.02))
+        panel.axes(y="held-out gain").level([-0.5, len(sweep.runs) - 0.5], 0, "no gain")
         panel.categories("x", [name for _, name, _ in _models(sweep)], tickangle=-30)
         for place, label in enumerate(sweep.runs):
-            rows = [row for row in sweep.rows if (row["model"], row["task"]) == (label, task)]
-            for row, x in zip(rows, place + np.linspace(-0.4, 0.4, len(rows) + 2)[1:-1], strict=True):
-                kind = word_sets.index(row["word_set"])
-                fit = [[row[f"procrustes_fit{end}"]] for end in ("", "_low", "_high")]
+            cells = [cell for cell in sweep.cells if (cell.model, cell.task) == (label, task)]
+            for cell, x in zip(cells, place + np.linspace(-0.4, 0.4, len(cells) + 2)[1:-1], strict=True):
+                kind = word_sets.index(cell.word_set)
+                gain = cell.measured.shares(cell.measured.judged).gain
                 panel.points(
                     [x],
-                    fit,
-                    row["word_set"],
+                    np.transpose([gain]),
+                    cell.word_set,
                     COLOURS[kind % len(COLOURS)],
                     symbol=_SYMBOLS[kind % len(_SYMBOLS)],
                 )
-                control = [[row["control_procrustes_fit"]], [None], [None]]
-                panel.points(
-                    [x],
-                    control,
-                    "shuffled control",
-                    GREY,
-                    symbol="x-thin",
-                    line={"width": 1.5, "color": GREY},
-                )
-    caption = f"One point per word set and seed. The fit is {_ranges(sweep, 'procrustes_fit')}."
+    caption = f"One point per word set and seed. The gain is {_ranges(sweep, 'share_gain')}."
     return canvas.chart("The spread over word sets", caption)

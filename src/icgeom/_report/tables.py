@@ -10,6 +10,7 @@ import numpy as np
 
 from icgeom._engine.store import plain
 from icgeom._report.rulings import Ruling, counted, shown, verdict_words
+from icgeom.analysis import Claim
 from icgeom.analysis._differences import paired_differences, settings
 from icgeom.analysis._estimates import number
 from icgeom.analysis._measures import plane_label
@@ -22,7 +23,8 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "−": "$-$", "≥": r"$\geq$", "≤": r"$\leq$"}
     | {"\n": " ", "/": r"/\allowbreak{}", "×": r"$\times$"}
 )
-_MEASURES = {"share_gain": "gain", "procrustes_fit": "fit"}
+# What runs are compared by. A fit is not: it is one layer's picture, and jumps when two components change places.
+_COMPARED = {"accuracy": "accuracy", "share_gain": "gain"}
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,10 @@ def paired_table(sweep: SweepResult) -> Table:
     rows, runs = [], list(sweep.runs.items())
     for model, run in runs[1:]:
         for row in paired_differences(run, runs[0][1]):
+            if row["measure"] not in _COMPARED:
+                continue
             numbers = (number(row["value"]), number(row["other"]), str(row["difference"]))
-            rows.append([model, row["task"], _MEASURES.get(row["measure"], row["measure"]), *numbers])
+            rows.append([model, row["task"], _COMPARED[row["measure"]], *numbers])
     return Table(["run", "task", "measure", "in this run", "in the first", "difference"], rows)
 
 
@@ -96,13 +100,27 @@ def audit_table(rulings: Sequence[Ruling]) -> Table | None:
     return Table(["claim", "real model", *names], rows) if names else None
 
 
+def _effect_columns(claim: Claim) -> dict[str, str | float | None]:
+    """The number that decided the verdict. They are empty if none did."""
+    return {
+        "effect_measure": claim.deciding.measure if claim.deciding else None,
+        "effect": claim.effect.value,
+        "effect_low": claim.effect.low,
+        "effect_high": claim.effect.high,
+        "effect_bar": claim.deciding.bar if claim.deciding else None,
+    }
+
+
 def claim_rows(sweep: SweepResult) -> list[dict[str, Any]]:
     return [
         ({} if sweep.single else cell.place)
-        | {"id": claim.id, "claim": claim.text, "verdict": claim.verdict, "measure": claim.measure}
+        | {"id": claim.id, "claim": claim.text, "verdict": claim.verdict}
+        | _effect_columns(claim)
+        | {"measure": claim.measure}
         | claim.value._asdict()
         | {"control_name": claim.control_label, "control": claim.control, "rule": claim.rule, "reason": claim.reason}
         | {"samples": claim.n_samples, "samples_needed": claim.samples_needed, "p_value": claim.p_value}
+        | {"note": claim.note}
         | ({} if claim.audit is None else {"earned_by": " ".join(claim.earned_by or ()) if claim.audit else "not put"})
         for cell in sweep.cells
         for claim in cell.claims

@@ -1,6 +1,6 @@
 """Numbers with 95% intervals. Here, unlike in `geometry`, what cannot be known is NaN and not an error."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -15,6 +15,12 @@ Replicates = Float[np.ndarray, " replicate"]
 Bounds = tuple[float, float] | None
 
 UNIT_RANGE = (0.0, 1.0)
+
+
+def _reaching(bounds: Bounds, value: Any) -> tuple[Any, Any]:
+    """Rounding, or noise across halves, can put a value just outside its range. Its interval must still hold it."""
+    lowest, highest = bounds or (-np.inf, np.inf)
+    return np.fmin(lowest, value), np.fmax(highest, value)
 
 
 class Estimate(NamedTuple):
@@ -54,14 +60,14 @@ class Estimate(NamedTuple):
             middle = np.sum(values, axis=0, where=known) / count
             variance = np.sum((values - middle) ** 2, axis=0, where=known) / (count - 1)
             reach = stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
-        return np.stack([middle, *np.clip([middle - reach, middle + reach], *bounds or (-np.inf, np.inf))])
+        return np.stack([middle, *np.clip([middle - reach, middle + reach], *_reaching(bounds, middle))])
 
     @classmethod
     def jackknife(cls, replicates: Replicates, bounds: Bounds = None) -> "Estimate":
         """From `replicates`: a statistic of all samples, and then with each left out. It lies within `bounds`."""
         if len(replicates) < 3 or not np.isfinite(replicates).all():
             return cls(float(replicates[0]))
-        interval = geometry.jackknife_interval(replicates[0], replicates[1:], bounds=bounds)
+        interval = geometry.jackknife_interval(replicates[0], replicates[1:], bounds=_reaching(bounds, replicates[0]))
         return cls(float(replicates[0]), float(interval.low), float(interval.high))
 
 

@@ -36,6 +36,8 @@ _PROMPTS = Rule(lambda totals: (*totals, np.ones(1)), lambda sums, counts, _: _g
 
 
 class FirstFormat(Measurements):
+    clearer_picture = ""  # Its pictures are taken where the fit is best.
+
     def _new_pool(self, own: ConditionEntry) -> Pool:
         return replace(super()._new_pool(own), rule=_DRAWS if len(own.draws) > 1 else _PROMPTS)
 
@@ -55,9 +57,8 @@ class FirstFormat(Measurements):
     def _picture_layers(self, condition: str, window: Window) -> Layers:
         return np.resize(self.held_out_layers()[:2], self.pool(condition).n_samples)
 
-    @property
-    def where(self) -> str:
-        return f"layer {self.layer}, on all prompts and so not held out"
+    def describe_layers(self, layers: Layers) -> str:
+        return f"at layer {self.entry.layers[self.layer_index]}, on all prompts and so not held out"
 
     def view(self, condition: str = "task", layer_index: int | slice | None = None, *more: Any, **named: Any) -> View:
         return super().view(condition, self.layer_index if layer_index is None else layer_index, *more, **named)

@@ -16,6 +16,8 @@ from icgeom._engine.tasks import Role, overrides
 from icgeom._errors import InputError, did_you_mean
 from icgeom._recordings import Recording
 from icgeom.analysis._behaviour import Behaviour, Curves, behaviour_of, log_binned
+from icgeom.analysis._clearer import clearer_picture
+from icgeom.analysis._coverage import untaught_edges
 from icgeom.analysis._estimates import UNIT_RANGE, Estimate, Replicates
 from icgeom.analysis._families import family_and_rows, title_of
 from icgeom.analysis._measures import (
@@ -29,6 +31,7 @@ from icgeom.analysis._measures import (
     scores_of,
     where_defined,
 )
+from icgeom.analysis._metrics import Metric, MetricOnGraph, range_of, range_of_differences
 from icgeom.analysis._pooling import (
     CROSSED,
     Cache,
@@ -46,7 +49,6 @@ from icgeom.analysis._summary import recording_warnings, task_numbers
 from icgeom.analysis._verdicts import Comparison
 from icgeom.graphs import Graph
 
-Metric = Callable[[Float[np.ndarray, "node dimension"], Graph], float]
 LayerChoice = Layers | int | Literal["own"] | None
 
 COMPONENTS_SEARCHED = 6
@@ -62,7 +64,8 @@ class Measurements:
     the short ways to a held-out, paired, controlled estimate, and `means` and `recorded` give the arrays themselves.
 
     A `window` is −1 for the last one, `"crossed"` for context alone, 1, 2, … for those that end at the task's
-    `contexts`, or 0 for one at the prompt's end that is as narrow as the first of these.
+    `contexts`, or 0 for one at the prompt's end that is as narrow as the first of these. A condition that was not
+    recorded in that window raises `ValueError`: a variant has only the last, and the control the first and the last.
 
     Attributes:
         name: The task's name.
@@ -204,7 +207,7 @@ class Measurements:
             [node, d_model], with NaN for a word that the window lacks.
 
         Raises:
-            ValueError: There is no such condition, sample or layer, or the samples have different words.
+            ValueError: There is no such condition, sample, layer or window, or the samples have different words.
         """
         pool, samples, layers = self.pool(condition), np.atleast_1d(sample).tolist(), self.entry.layers
         if not samples or any(each not in range(pool.n_samples) for each in samples):
@@ -231,12 +234,22 @@ class Measurements:
         return [recording for key in names[name] for recording in stored_recordings(self.folder.read(key))]
 
     def _own_window(self, condition: str, window: Window) -> Window:
-        """A condition that lacks one of the task's windows gives its last."""
+        """Where one of the task's windows stands among those of `condition`."""
         if window == CROSSED and not self._recorded(condition).crossed:
             raise InputError(f"{condition!r} of {self.name} was not recorded from context alone. See `context_alone`.")
         if window in (-1, CROSSED):
             return window
-        own, wanted = self._recorded(condition).windows, self.conditions["task"].windows[int(window)]
+        windows = self.conditions["task"].windows
+        if window not in range(-len(windows), len(windows)):
+            raise InputError(f'{self.name} has windows 0 to {len(windows) - 1} and "crossed", and no {window!r}.')
+        own = self._recorded(condition).windows
+        start, end = wanted = windows[int(window)]
+        if wanted not in own:
+            recorded = ", ".join(dict.fromkeys(f"{first + 1:,}–{last:,}" for first, last in own))
+            raise InputError(
+                f"{condition!r} of {self.name} was not recorded over words {start + 1:,}–{end:,} (window {window}), "
+                f"only over {recorded}."
+            )
         return own.index(wanted) if wanted in own[:-1] else -1
 
     @property
@@ -321,7 +334,17 @@ class Measurements:
             return found
         found = replace(found, given_layers=self._layers_meant(layers, condition, window))
         cause, is_decisive = lost_samples(found, self.taught(condition), self._more_words)
-        return replace(found, obstacle=cause if is_decisive else None)
+        return replace(found, obstacle=self._other_graph(condition) or (cause if is_decisive else None))
+
+    def _other_graph(self, condition: str) -> str | None:
+        """Why `condition` says nothing of the whole graph's shape, if the task's prompts leave out some of it."""
+        # A study's variant may leave out edges on purpose.
+        return None if self._recorded(condition).role == "variant" else self.untaught_edges
+
+    @cached_property
+    def untaught_edges(self) -> str | None:
+        """The `obstacle` of a claim on the whole graph's shape, if the prompts never take an edge that they should."""
+        return untaught_edges(self)
 
     def _shares(self, condition: str, window: Window, other: str, by_eigenspace: bool) -> Shares:
         def gain(sample: int, layers: slice) -> geometry.ShareGain:
@@ -337,7 +360,7 @@ class Measurements:
             own, control = (np.concatenate([getattr(each, side) for each in gains]) for side in ("task", "control"))
             rows.append((possible(own), possible(control), gains[-1].kept.mean()))
         own, control, kept = map(np.array, zip(*rows, strict=True))
-        return Shares(own, control, kept)
+        return Shares(own, control, kept, bounds=UNIT_RANGE)
 
     def _layers_meant(self, layers: LayerChoice, condition: str, window: Window) -> Layers | None:
         if layers is None:
@@ -402,11 +425,19 @@ class Measurements:
     @property
     def where(self) -> str:
         """The layers at which the task is pooled, for a caption."""
-        layers = self.held_out_layers()
+        return self.describe_layers(self.held_out_layers())
+
+    def describe_layers(self, layers: Layers) -> str:
+        """Where a picture is pooled, for a caption, from `layers`: an index for each sample."""
         if np.ptp(layers) == 0:
             return f"at layer {self.entry.layers[layers[0]]}"
         sample, commonest = "draw" if self.pool().over_draws else "prompt", np.bincount(layers).argmax()
-        return f"each {sample} at the layer that earlier ones chose (most often {self.entry.layers[commonest]})"
+        return f"with each {sample} at the layer that earlier ones chose (most often {self.entry.layers[commonest]})"
+
+    @cached_property
+    def clearer_picture(self) -> str:
+        """A sentence for a caption, if other samples would choose a layer with a clearer picture. Or else ""."""
+        return clearer_picture(self)
 
     def compare(
         self,
@@ -427,7 +458,8 @@ class Measurements:
             layers: As in `shares`. Default: the task's `held_out_layers`.
 
         Returns:
-            Both values and their paired difference, each with a 95% interval.
+            Both values and their paired difference, each with a 95% interval. For the metrics of `geometry`, it is
+            cut to their range.
 
         Raises:
             ValueError: The two conditions have different numbers of samples, or `layers` were not recorded.
@@ -439,7 +471,8 @@ class Measurements:
                 raise InputError('`compare` takes a function of means and a graph, or "accuracy" with no `layers`.')
             gains = self.accuracies(condition) - self.accuracies(other)
             n_samples = int(np.isfinite(gains).sum())
-            return Comparison(self.accuracy(condition), self.accuracy(other), Estimate.of(gains), label, n_samples)
+            gain = Estimate.of(gains, range_of_differences(UNIT_RANGE))
+            return Comparison(self.accuracy(condition), self.accuracy(other), gain, label, n_samples)
         shares = self.shares(condition, against=other, layers=layers)
         if metric is geometry.share:
             return Comparison(shares.task, shares.control, shares.gain, label, shares.n_samples, shares.obstacle)
@@ -448,9 +481,16 @@ class Measurements:
             return where_defined(lambda some: np.array([metric(means, graph) for means in some]), scores_of(grams))
 
         own, control = (self.held_out(statistic, name, layers=shares.layers) for name in (condition, other))
-        value, beside, difference = map(Estimate.jackknife, (own, control, own - control))
-        n_samples = min(self._n_pooled(name, shares.layers) for name in (condition, other))
-        return Comparison(value, beside, difference, label, n_samples)
+        bounds = range_of(metric)
+        return Comparison(
+            value=Estimate.jackknife(own, bounds),
+            control=Estimate.jackknife(control, bounds),
+            difference=Estimate.jackknife(own - control, range_of_differences(bounds)),
+            control_label=label,
+            n_samples=min(self._n_pooled(name, shares.layers) for name in (condition, other)),
+            obstacle=self._other_graph(condition),
+            _scored_by=MetricOnGraph(metric, graph),
+        )
 
     # Pooled pictures, and their scores
 
@@ -490,23 +530,25 @@ class Measurements:
         count = self._count(components)
         key = ("replicates", condition, window, count, None if layers is None else tuple(layers))
         leading = self._cache.get(key, lambda: Leading.of(self._replicates(condition, window, layers), count))
-        return View(leading, graph or self.graph, components or self.components)
+        return View(leading, graph or self.taught(condition), components or self.components)
 
     def fits(self, condition: str = "task", window: Window = -1, **choices: Any) -> Replicates:
         """`held_out` for the fit of `condition` in `window`. `choices` are `layers`, `graph` and `components`."""
         return self._replicate_view(condition, window, **choices).fit.mean(axis=1)
 
     def fit(self, condition: str = "task", window: Window = -1) -> Estimate:
-        """The held-out Procrustes fit of `condition` in `window` to the task's graph."""
+        """The held-out Procrustes fit of `condition` in `window` to the graph that it teaches."""
         return Estimate.jackknife(self.fits(condition, window), UNIT_RANGE)
 
     def correlation(self, condition: str = "task", window: Window = -1) -> Estimate:
-        """The held-out correlation of the distances of `condition` in `window` with those on the graph."""
-        return Estimate.jackknife(self._replicate_view(condition, window).correlation.mean(axis=1), (-1, 1))
+        """The held-out correlation of the distances of `condition` in `window` with those on its graph."""
+        correlations = self._replicate_view(condition, window).correlation.mean(axis=1)
+        return Estimate.jackknife(correlations, range_of(geometry.neighbor_distance_correlation))
 
     def energy(self, condition: str = "task", window: Window = -1) -> Estimate:
         """The held-out Dirichlet energy of `condition` in `window`: low where neighbours lie close."""
-        return Estimate.jackknife(self.held_out(partial(dirichlet_energy, graph=self.graph), condition, window))
+        energies = self.held_out(partial(dirichlet_energy, graph=self.taught(condition)), condition, window)
+        return Estimate.jackknife(energies, range_of(geometry.dirichlet_energy))
 
     def scores(self, condition: str = "task") -> dict[str, Estimate]:
         """The accuracy and held-out geometry of `condition`, as the summary gives them."""
@@ -522,7 +564,7 @@ class Measurements:
         pool, layers = self.pool(condition), self._picture_layers(condition, -1)
         each = (pool.grams(-1, layers, slice(sample, sample + 1)) for sample in range(pool.n_samples))
         leading = self._cache.get(("single", condition), partial(Leading.of, each, max(self.components)))
-        return View(leading, self.graph, self.components).fit
+        return View(leading, self.taught(condition), self.components).fit
 
     def view(
         self,
@@ -533,7 +575,6 @@ class Measurements:
         components: Sequence[int] | None = None,
         *,
         sample: int | None = None,
-        whole: bool = False,
     ) -> View:
         """A condition's pooled principal components, for drawing.
 
@@ -544,14 +585,13 @@ class Measurements:
             graph: What to look for. Default: the graph that the condition teaches.
             components: Where to look, counted from 1. Default: the task's.
             sample: Show only this one.
-            whole: Use whole windows, which are less noisy than halves but keep drift with position.
 
         Returns:
             Its `fit`, `aligned` layout and `explained` variance, with a leading axis for each slice.
         """
 
         def leading(one: Window) -> Leading:
-            choices = (condition, self._own_window(condition, one), self._count(components), sample, whole)
+            choices = (condition, self._own_window(condition, one), self._count(components), sample)
             found = self.once(Measurements._leading, *choices, layer_index is None)
             return found.at(0 if layer_index is None else layer_index)
 
@@ -562,12 +602,8 @@ class Measurements:
             found = leading(window)
         return View(found, graph or self.taught(condition), components or self.components)
 
-    def _leading(
-        self, condition: str, window: Window, count: int, sample: int | None, whole: bool, is_held_out: bool
-    ) -> Leading:
+    def _leading(self, condition: str, window: Window, count: int, sample: int | None, is_held_out: bool) -> Leading:
         pool, samples = self.pool(condition), slice(None) if sample is None else slice(sample, sample + 1)
-        if whole:
-            pool = replace(pool, totals=lambda *where: self.pool(condition)._turned(*where).whole, _cache=Cache())
         batches: Sequence[Layers | slice] = self._layer_batches
         batches = [self._picture_layers(condition, window)] if is_held_out else batches
         return Leading.of((pool.grams(window, layers, samples) for layers in batches), count)

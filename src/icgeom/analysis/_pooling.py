@@ -29,6 +29,18 @@ Result = TypeVar("Result")
 LEAST_AGREEMENT = 0.25
 
 
+def where_halves_agree(
+    means: Float[np.ndarray, "layer half node d_model"],
+) -> Float[np.ndarray, "layer half node d_model"]:
+    """The means, but zero at each layer whose halves barely agree, so that no share is taken there."""
+    kept = np.isfinite(means[..., 0]).all(axis=(0, 1))
+    centred = means[:, :, kept]
+    centred -= centred.sum(axis=2, keepdims=True) / max(1, kept.sum())
+    (first, common), (_, second) = np.einsum("lhnd,lgnd->hgl", centred, centred)
+    agrees = common >= LEAST_AGREEMENT * np.sqrt(first * second)
+    return means * agrees[:, None, None, None]
+
+
 class Totals(NamedTuple):
     """One window's sums and counts. A single "half" is the whole window."""
 
@@ -47,14 +59,9 @@ class Totals(NamedTuple):
     @property
     def points(self) -> tuple[np.ndarray, bool]:
         """The means as `geometry` takes them, and its `halves`. Halves that barely agree are given no variance."""
-        means, kept = self.means, self.counts.all(axis=0)
         if len(self.counts) == 1:
-            return means[:, 0], False
-        centred = means[:, :, kept]
-        centred -= centred.sum(axis=2, keepdims=True) / max(1, kept.sum())
-        (first, common), (_, second) = np.einsum("lhnd,lgnd->hgl", centred, centred)
-        means[common < LEAST_AGREEMENT * np.sqrt(first * second)] *= 0
-        return means, True
+            return self.means[:, 0], False
+        return where_halves_agree(self.means), True
 
 
 def _added(one: Parts, other: Parts) -> Parts:
@@ -202,6 +209,13 @@ class Pool:
         With a slice of `layers` there is one for each. With an index for each sample, there is one in all.
         """
         return self.rule.gram(*self._sum(window, layers, samples))
+
+    def _grams_without_each_group(self, window: Window, layers: slice, n_groups: int) -> Iterator[Grams]:
+        """The samples are dealt in turn to groups. For each group, the others' Gram matrices [layer, node, node]."""
+        sums = [self._sum(window, layers, slice(group, None, n_groups)) for group in range(n_groups)]
+        whole = reduce(_added, sums)
+        for own in sums:
+            yield self.rule.gram(*map(np.subtract, whole, own))
 
     def replicates(self, window: Window, layers: Layers) -> Iterator[Float[np.ndarray, "replicate group node node"]]:
         """In batches: the Gram matrix in `window` of all samples, each at its one of `layers`, then of all but each."""

@@ -64,7 +64,10 @@ class RecordedPrompt:
 
     @property
     def averaged(self) -> list[Int[np.ndarray, " averaged"]]:
-        """The places of the words that are averaged in each half of the last window."""
+        """The places of the words that are averaged in each half of the last window.
+
+        The few that a run drops as outsized are among them, since only their number is stored.
+        """
         start, end = self._condition.windows[-1]
         start, end = max(0, start - max(0, end - len(self.nodes))), min(end, len(self.nodes))
         places = np.flatnonzero(averaged_words(self._task.average, len(self.nodes)))

@@ -1,13 +1,16 @@
 """Each sample's share beside its control's, at a layer that it had no part in choosing."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom import geometry
-from icgeom.analysis._estimates import Estimate
+from icgeom.analysis._estimates import UNIT_RANGE, Bounds, Estimate
+from icgeom.analysis._metrics import range_of_differences
+from icgeom.analysis._pooling import where_halves_agree
 from icgeom.analysis._verdicts import LEAST_SAMPLES
 from icgeom.graphs import Graph
 
@@ -51,6 +54,7 @@ class Shares:
         kept: The fraction of the nodes that each sample has in both halves of both.
         given_layers: Each sample's layer, as an index. None lets these gains choose.
         obstacle: Why no claim can rest on the gain, if so.
+        bounds: The range to which the intervals of `task` and `control` are cut, if the measure has one.
     """
 
     task_by_layer: Float[np.ndarray, "sample layer ..."]
@@ -58,6 +62,31 @@ class Shares:
     kept: Float[np.ndarray, " sample"]
     given_layers: Int[np.ndarray, " sample"] | None = None
     obstacle: str | None = None
+    bounds: Bounds = None
+
+    @classmethod
+    def from_halves(
+        cls,
+        means: Iterable[Float[np.ndarray, "layer half node d_model"]],
+        control: Iterable[Float[np.ndarray, "layer half node d_model"]],
+        graph: Graph,
+        remedy: str = "average more words",
+    ) -> "Shares":
+        """The shares of `graph` in each sample's `means` and `control`, both [layer, half, node, d_model].
+
+        As in `Measurements.shares`, halves that barely agree give no share. If that leaves too little to judge, the
+        `obstacle` says so, and ends in the `remedy`.
+        """
+        own_shares, control_shares, kept = [], [], []
+        for own, shuffled in zip(means, control, strict=True):
+            points = where_halves_agree(own), where_halves_agree(shuffled)
+            gain = geometry.share_gain(*points, graph, halves=True, strict=False)
+            own_shares.append(gain.task)
+            control_shares.append(gain.control)
+            kept.append(gain.kept.mean())
+        found = cls(possible(np.array(own_shares)), possible(np.array(control_shares)), np.array(kept))
+        cause, is_decisive = lost_samples(found, graph, remedy)
+        return replace(found, obstacle=cause if is_decisive else None, bounds=UNIT_RANGE)
 
     @property
     def gains_by_layer(self) -> Float[np.ndarray, "sample layer ..."]:
@@ -86,17 +115,17 @@ class Shares:
     @property
     def gain(self) -> Estimate:
         """The held-out gain."""
-        return Estimate.of(self.gains)
+        return Estimate.of(self.gains, range_of_differences(self.bounds))
 
     @property
     def task(self) -> Estimate:
         """The condition's held-out share."""
-        return Estimate.of(np.where(np.isfinite(self.gains), self.at(self.task_by_layer), np.nan))
+        return Estimate.of(np.where(np.isfinite(self.gains), self.at(self.task_by_layer), np.nan), self.bounds)
 
     @property
     def control(self) -> Estimate:
         """The control's share, at the same layers."""
-        return Estimate.of(np.where(np.isfinite(self.gains), self.at(self.control_by_layer), np.nan))
+        return Estimate.of(np.where(np.isfinite(self.gains), self.at(self.control_by_layer), np.nan), self.bounds)
 
 
 def lost_samples(shares: Shares, graph: Graph, advice: str) -> tuple[str, bool]:
@@ -108,7 +137,7 @@ def lost_samples(shares: Shares, graph: Graph, advice: str) -> tuple[str, bool]:
     causes = [
         f"in {count} of {len(lost)} samples {cause}"
         for count, cause in (
-            (disagreeing, "the word means of the window's two halves barely agree"),
+            (disagreeing, "the two halves of the word means barely agree"),
             (lacking, "too many words are missing from the window"),
         )
         if count

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from icgeom._errors import listed
 from icgeom.analysis._estimates import Estimate
 from icgeom.analysis._shares import lost_samples
 
@@ -59,10 +60,12 @@ def recording_warnings(task: "Measurements") -> Iterator[str]:
         yield f"{reason}. These studies are left out: {names}."
     if entry.split_words:
         yield (
-            f"these words take several tokens: {', '.join(map(repr, entry.split_words))}. "
+            f"these words take several tokens: {listed(map(repr, entry.split_words))}. "
             "Activations are read at a word's last token, and its probability at the first that tells it apart. "
             "So words that end alike may lie close for that reason alone."
         )
+    if task.untaught_edges:
+        yield f"{task.untaught_edges}."
     yield from _missing_words(task)
     yield from _lost_evidence(task)
     units = [task.folder.read(key, "outsized", "counts") for key in task.conditions["task"].units]

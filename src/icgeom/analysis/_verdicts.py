@@ -8,17 +8,29 @@ from scipy.special import stdtrit
 
 from icgeom._engine.hooks import as_list
 from icgeom.analysis._estimates import Estimate
+from icgeom.analysis._metrics import MetricOnGraph
 
 # The least difference worth the name. Without it, no effect could ever be shown to be absent.
 MARGIN = 0.05
 # With fewer samples, even a perfect sign-flip test stays above p = 0.05.
 LEAST_SAMPLES = 5
-# A value that would take more to decide lies at the bar.
-_MOST_TIMES_THE_SAMPLES = 20
+# A value that would take more to decide lies within about one standard error of its bar. Its distance from the bar is
+# then mostly noise, and so is any count that is worked out from it.
+_MOST_TIMES_THE_SAMPLES = 3
+_WHICH_WAY = (
+    "its metric is lower on the graph's own shape than on a scrambled one, so say which way is better: "
+    "give `claim` the argument `higher_is_better`"
+)
 
 
 def _t_margin(n_samples: Any) -> Any:
     return stdtrit(n_samples - 1, 0.975) / np.sqrt(n_samples)
+
+
+def _rounded_up(count: float) -> int:
+    """To the next of 10, 20, 50, 100, 200 and so on."""
+    power = 10 ** int(np.log10(count))
+    return next(step * power for step in (1, 2, 5, 10) if step * power >= count)
 
 
 @dataclass(frozen=True)
@@ -41,9 +53,12 @@ class Requirement:
         return f"the {self.measure} exceeds {self.bar:.2g}"
 
     def _samples_needed(self, n_samples: int) -> float:
-        """For the interval to clear the bar, if the value and the samples' spread stay as they are."""
+        """For the interval to clear the bar, if the value and the samples' spread stay as they are.
+
+        Infinite where the value lies too near the bar for an estimate.
+        """
         value, low, high = self.estimate
-        counts = np.arange(n_samples + 1, _MOST_TIMES_THE_SAMPLES * n_samples)
+        counts = np.arange(n_samples + 1, _MOST_TIMES_THE_SAMPLES * n_samples + 1)
         spread = (value - low if value > self.bar else high - value) / _t_margin(n_samples)
         enough = counts[spread * _t_margin(counts) < abs(value - self.bar)]
         return enough[0] if len(enough) else np.inf
@@ -65,7 +80,7 @@ class Claim:
         text: What is claimed, in one sentence.
         figure: The kind of figure that shows it, or `""`. A run turns it into the figure's name.
         measure: What `value` is, in words.
-        value: The number that is reported.
+        value: The number that is reported. The one that is judged is `effect`.
         control_label: What `control` is, in words.
         control: The number that stands beside it. Of an `Estimate`, the value is taken.
         requirements: All that must be shown.
@@ -74,13 +89,14 @@ class Claim:
         obstacle: Why the claim cannot be judged, if so.
         needs: Other claims, without which this one cannot hold.
         more_samples: How to get more samples, for the `reason` of a claim that has too few.
+        note: What a reader must know beside its numbers, in whole sentences, such as the layer of its picture.
         kind: The `id` that its study gave it. A run sets this.
         task: The name of the task that it is about. A run sets this.
         audit: Its verdict in each dull model that it could be put to, or None without an audit. A run sets this.
         verdict: `"holds"`, `"fails"` or `"inconclusive"`. It follows from the rest, as the next three do.
         reason: Why it does not hold and what would settle it, or `""`.
         deciding: The requirement that fails or is open, or else the nearest to its bar. None if no number decides.
-        samples_needed: About how many samples would settle an inconclusive claim, if any number would.
+        samples_needed: Roughly how many samples may settle an inconclusive claim, where that can be estimated.
 
     Example:
         >>> gain = Estimate(0.3, 0.2, 0.4)
@@ -101,6 +117,7 @@ class Claim:
     obstacle: str | None = None
     needs: tuple["Claim", ...] = ()
     more_samples: str = field(default="use more `prompts`, and `draws` if it is set", kw_only=True)
+    note: str = field(default="", kw_only=True)
     kind: str = field(default="", kw_only=True)
     task: str = field(default="", kw_only=True)
     audit: dict[str, str] | None = field(default=None, kw_only=True, hash=False)
@@ -118,6 +135,11 @@ class Claim:
             needs=tuple(as_list(self.needs)),
         )
         vars(self).update(self._judgement()._asdict())
+
+    @property
+    def effect(self) -> Estimate:
+        """The number that decides the verdict, which is the estimate of `deciding`. NaN if no number does."""
+        return self.deciding.estimate if self.deciding else Estimate(np.nan)
 
     @property
     def rule(self) -> str:
@@ -149,7 +171,8 @@ class Claim:
         if self.p_value is not None and np.isnan(self.p_value):
             return _Judgement("inconclusive", "its p-value is undefined")
         if self.p_value is not None and self.p_value >= 0.05:
-            return self._ask_for(2 * self.n_samples, f"the sign-flip test gives p = {self.p_value:.2g}")
+            reason = f"the sign-flip test gives p = {self.p_value:.2g} on {self.n_samples} samples"
+            return _Judgement("inconclusive", f"{reason}: {self.more_samples}")
         return _Judgement("holds", "", min(self.requirements, key=lambda each: each.estimate.low - each.bar))
 
     def _what_would_settle(self, undecided: list[Requirement]) -> _Judgement:
@@ -163,13 +186,13 @@ class Claim:
         decisive = min(short, key=needed.__getitem__) if short else max(undecided, key=needed.__getitem__)
         found = f"the {decisive.measure} is {decisive.estimate}, too near the bar of {decisive.bar:.2g} to tell"
         if np.isinf(needed[decisive]):
-            reason = f"{found}; no practical number of samples would settle it (this has {self.n_samples})"
-            return _Judgement("inconclusive", reason, decisive)
-        return self._ask_for(int(needed[decisive]), found)._replace(deciding=decisive)
-
-    def _ask_for(self, needed: int, found: str) -> _Judgement:
-        counts = f"about {needed} samples would settle it, and this has {self.n_samples}"
-        return _Judgement("inconclusive", f"{found}; {counts}: {self.more_samples}", None, needed)
+            count = None
+            outlook = "it may take many more samples to settle"
+        else:
+            count = _rounded_up(needed[decisive])
+            outlook = f"roughly {count:,} samples may settle it"
+        reason = f"{found}; {outlook}, and this has {self.n_samples}: {self.more_samples}"
+        return _Judgement("inconclusive", reason, decisive, count)
 
     @property
     def earned_by(self) -> list[str] | None:
@@ -190,10 +213,15 @@ class Claim:
             "claim": self.text,
             "verdict": self.verdict,
             "reason": self.reason,
+            "effect_measure": self.deciding.measure if self.deciding else None,
+            "effect": self.effect.value,
+            "effect_interval": self.effect.interval,
+            "effect_bar": self.deciding.bar if self.deciding else None,
             "measure": self.measure,
             "value": self.value.value,
             "interval": self.value.interval,
             "control": {"name": self.control_label, "value": self.control},
+            "note": self.note,
             "rule": self.rule,
             "requirements": [
                 {
@@ -231,14 +259,33 @@ class Comparison:
     control_label: str
     n_samples: int
     obstacle: str | None = None
+    _scored_by: MetricOnGraph | None = field(default=None, repr=False, compare=False)
 
     def claim(
-        self, id: str, text: str, measure: str, *, bar: float = MARGIN, figure: str = "", otherwise: str = ""
+        self,
+        id: str,
+        text: str,
+        measure: str,
+        *,
+        bar: float = MARGIN,
+        figure: str = "",
+        otherwise: str = "",
+        higher_is_better: bool | None = None,
     ) -> Claim:
-        """The `Claim` that the difference exceeds `bar`. `id`, `text`, `measure` and `figure` are its fields.
+        """The `Claim` that the value is better than its control's by more than `bar`.
 
-        `otherwise` says what it means if the claim fails.
+        `id`, `text`, `measure` and `figure` are its fields, and `otherwise` says what it means if the claim fails.
+
+        `higher_is_better` is known for the metrics of `geometry`. For your own it is taken to be true, unless the
+        metric is lower on the graph's own shape than on a scrambled one. The claim is then open until you say.
         """
-        rule = Requirement(f"{measure} minus its control's", self.difference, bar, otherwise)
+        if higher_is_better is None:
+            higher_is_better = self._scored_by.higher_is_better() if self._scored_by else True
+        obstacle = self.obstacle or (_WHICH_WAY if higher_is_better is None else None)
+        if higher_is_better:
+            rule = Requirement(f"{measure} minus its control's", self.difference, bar, otherwise)
+        else:
+            fall = Estimate(-self.difference.value, -self.difference.high, -self.difference.low)
+            rule = Requirement(f"fall in {measure} from its control's", fall, bar, otherwise)
         shown = (measure, self.value, self.control_label, self.control.value)
-        return Claim(id, text, figure, *shown, (rule,), self.n_samples, obstacle=self.obstacle)
+        return Claim(id, text, figure, *shown, (rule,), self.n_samples, obstacle=obstacle)

@@ -14,6 +14,11 @@ GREY = "#777777"
 _SPACED = 5
 
 
+def picture_note(task: Measurements) -> str:
+    """For a claim on the task's picture: its layer, and a clearer one if other samples would choose it."""
+    return f"The picture is taken {task.where}. {task.clearer_picture}".strip()
+
+
 def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate]) -> None:
     """Side by side, each with its interval."""
     panel.axes(y=measure).categories("x", list(estimates), tickangle=-30 if len(estimates) > 4 else 0)

@@ -20,7 +20,7 @@ class Gain:
     text: str  # The claim, with {} for the task.
     effect: str  # What teaching does if the claim holds.
     otherwise: str
-    by_layer: Callable[[Measurements, str], Float[np.ndarray, "sample layer"]]  # The measure of a condition.
+    by_layer: Callable[[Measurements, str], Float[np.ndarray, "sample layer"]]  # A condition's measure, for `shares`.
     draw: Callable[..., tuple[str, str]]  # Fills all panels but the last, and gives a title and a caption.
     bar = staticmethod(lambda graph: MARGIN)
     measure, key, panels, report_rank = "share", "share", (1, 3), -0.5
@@ -41,9 +41,13 @@ class Gain:
         found, text = task.once(self.shares), self.text.format(task.title)
         rule = Requirement(f"gain in {self.measure}", found.gain, self.bar(task.graph), self.otherwise)
         control = ADDED_TO.format(self.measure), found.control.value
-        yield claim_of(self.name, text, [rule], control, n_samples=found.n_samples, needs=(learns(task),))
+        yield claim_of(
+            self.name, text, [rule], control, n_samples=found.n_samples, obstacle=found.obstacle, needs=(learns(task),)
+        )
 
     def findings(self, task: Measurements) -> Iterator[str]:
+        if task.once(self.shares).obstacle:
+            return  # Its claim says why there is nothing to report.
         for claim in self.claims(task):
             does = {"holds": "does", "fails": "does not"}.get(claim.verdict, "is not shown to")
             rivals = "".join(f", {number(one.mean())} from the {name}" for name, one in task.once(self.rivals).items())

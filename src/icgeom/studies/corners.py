@@ -14,7 +14,7 @@ from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.samplers import Balanced
 from icgeom.studies import InputError, Options, option
 from icgeom.studies._common import MARGIN, Replicates, above, appears, number
-from icgeom.studies._drawing import BLUE, VERMILION, Figures
+from icgeom.studies._drawing import BLUE, VERMILION, Figures, picture_note
 from icgeom.studies.structure import has_structure, resting_on_the_gain
 
 terms = {"collapse": "How far the corners fall short of their places, beside the other nodes. A true grid has 0."}
@@ -96,7 +96,8 @@ def claims(task: Measurements) -> Iterator[Claim]:
     text, rule = f"The corners of {task.title} collapse inwards", (has_structure(task), appears(task.fits()), inwards)
     control = "in the graph's smoothest layout", spectral
     claim = Claim("corners", text, "visits", "collapse", inwards.estimate, *control, rule, task.n_samples)
-    yield (claim := resting_on_the_gain(task, claim))
+    claim = replace(resting_on_the_gain(task, claim), note=picture_note(task))
+    yield claim
     if "balanced" in task.conditions:
         equal = collapses(task, "balanced")
         yield replace(
@@ -134,6 +135,6 @@ def visits_chart(task: Measurements) -> Chart:
     caption = (
         f"A corner is visited {counts[corner].mean():.0f} times a prompt, and another node "
         f"{counts[~corner].mean():.0f} times. The graph's smoothest layout, which keeps neighbours closest and knows "
-        "nothing of visits, is the control for the collapse."
+        f"nothing of visits, is the control for the collapse. {picture_note(task)}"
     )
     return canvas.chart(f"Visits and corners of {task.title}", caption)

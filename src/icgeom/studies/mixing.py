@@ -67,6 +67,8 @@ def context_alone_chart(task: Measurements) -> Chart:
     panel.band(task.entry.layers, Estimate.band(alone.gains_by_layer), "context alone", VERMILION)
     caption = (
         "In a walk, the word before is always a neighbour, and mixing with it can draw the graph. From context alone, "
-        "every word is read after the same words, so any shape that is left comes from earlier in the prompt."
+        "every word is read after the same words, so any shape that is left comes from earlier in the prompt. "
+        f"The first picture is taken {task.describe_layers(read.layers)}, and those from context alone "
+        f"{task.describe_layers(alone.layers)}."
     )
     return canvas.chart(f"The shape of {task.title} from context alone", caption)

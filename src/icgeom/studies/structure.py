@@ -11,7 +11,7 @@ from jaxtyping import Float
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task, chosen_earlier
 from icgeom.plots import Canvas, Chart, Panel
-from icgeom.studies._common import ADDED_TO, claim_of, has_no_shape, is_complete, number
+from icgeom.studies._common import ADDED_TO, UNIT_RANGE, claim_of, has_no_shape, is_complete, number
 from icgeom.studies._drawing import BLUE, GREY, Figures
 
 report_rank = 2
@@ -141,8 +141,8 @@ def share_chart(task: Measurements) -> Chart:
     canvas = Canvas(1, 2, size=(330, 260), gap=(80, 0), right=175, top=12)
     left = canvas.panel(0, 0).axes("layer", "share of the variance")
     left.y["rangemode"] = "tozero"
-    left.band(layers, Estimate.band(shares.task_by_layer), "taught", BLUE)
-    left.band(layers, Estimate.band(shares.control_by_layer), "shuffled control", GREY)
+    left.band(layers, Estimate.band(shares.task_by_layer, UNIT_RANGE), "taught", BLUE)
+    left.band(layers, Estimate.band(shares.control_by_layer, UNIT_RANGE), "shuffled control", GREY)
     left.level(layers, geometry.chance_share(task.graph), "chance", "dashdot")
     right = gain_panel(canvas.panel(0, 1), task)
     right.band(layers, Estimate.band(shares.gains_by_layer), "taught", BLUE)

@@ -1,6 +1,7 @@
 """The task's words in ordinary text."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Float
@@ -72,8 +73,11 @@ class Travels(Gain):
     def left_out(self, task: Measurements) -> bool:
         return f"sentences {task.judged}" not in task.entry.recordings
 
-    def by_layer(self, task: Measurements, condition: str) -> Float[np.ndarray, "sample layer"]:
-        return geometry.share(_means(task, condition), task.graph, halves=True, strict=False)
+    def shares(self, task: Measurements) -> Shares:
+        own = _means(task, task.judged)
+        control = _means(task, task.control_of(task.judged))
+        found = Shares.from_halves(own, control, task.graph, "give more `sentences`")
+        return replace(found, obstacle=task.untaught_edges or found.obstacle)
 
     def draw(self, canvas: Canvas, task: Measurements, conditions: dict[str, str], shares: Shares) -> tuple[str, str]:
         for column, (title, name) in enumerate(conditions.items()):
@@ -81,8 +85,9 @@ class Travels(Gain):
             view = View.of(pool.grams(-1, shares.layers)[0], task.graph, (1, 2))
             draw_view(canvas, 0, column, title, view, task.words(name))
         return f"The shape of {task.title} in a new sentence", (
-            "After the prompt, each word is read at the end of new sentences. The pictures are pooled, which shows a "
-            f"faint shape as clearly as a strong one. Within the prompt, the gain is {task.shares(task.judged).gain}."
+            "After the prompt, each word is read at the end of new sentences. The pictures are taken "
+            f"{task.describe_layers(shares.layers)}. They are pooled, which shows a faint shape as clearly as a strong "
+            f"one. Within the prompt, the gain is {task.shares(task.judged).gain}."
         )
 
 

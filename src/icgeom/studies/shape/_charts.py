@@ -27,6 +27,8 @@ def layout_chart(task: Measurements) -> Chart:
         f"{task.protocol}, in {plane}, {task.where}. A line is an edge of the graph. The held-out fit is "
         f"{task.fit()}, against {task.fit('control')} with shuffled words."
     )
+    if task.clearer_picture:
+        caption += f" {task.clearer_picture}"
     if pool.over_draws:
         _draw_spread(canvas.panel(*divmod(len(panels), columns), "single draws, each alone"), task)
         caption += " Pooled pictures number their nodes, since each draw has other words."
@@ -57,19 +59,19 @@ def _shown_condition(task: Measurements) -> str:
 def growth_chart(task: Measurements) -> Chart:
     entry, contexts, rows = task.entry, spaced(len(task.entry.contexts), -1), {}
     for context in contexts:
-        view_at = partial(task.view, "task", window=EARLIEST + context, whole=True)
+        view_at = partial(task.view, "task", window=EARLIEST + context)
         rows[f"{entry.contexts[context]:,} words"] = view_at, task.words()
     places = {(layer, EARLIEST + context): None for layer, context in ((0, 0), (task.layer_index, contexts[-1]))}
     fits = (
-        f"{number(float(task.view('task', layer, window, whole=True).fit))} at layer {entry.layers[layer]} after "
+        f"{number(float(task.view('task', layer, window).fit))} at layer {entry.layers[layer]} after "
         f"{entry.contexts[window - EARLIEST]:,} words"
         for layer, window in places
     )
-    control = number(float(task.view("control", task.layer_index, whole=True).fit))
+    control = number(float(task.view("control", task.layer_index).fit))
     caption = (
-        f"{plane_label(task.components)}, {_shown_condition(task)}. Each picture averages a whole window. That is "
-        "less noisy than comparing its halves, as the claims do, but mere position in the prompt can add to it. The "
-        f"fit is {', and '.join(fits)}. With shuffled words (not drawn) it ends at {control}."
+        f"{plane_label(task.components)}, {_shown_condition(task)}. Each picture shows what the two halves of a "
+        f"window have in common. The fit is {', and '.join(fits)}. With shuffled words (not drawn) it ends at "
+        f"{control}."
     )
     return layer_grid(task, rows).chart(f"The shape of {task.title} by context and layer", caption)
 
@@ -102,8 +104,11 @@ def heatmap_chart(task: Measurements) -> Chart:
     plane = plane_label(task.components)
     caption = (
         "Each cell is the fit on all prompts, in the window that ends after so many words. A blank one misses too many "
-        f"words. The best layer's fit has p = {task.once(best_layer_p_value):.4f} in a permutation test over layers."
+        "words."
     )
+    p_value = task.once(best_layer_p_value)
+    if not np.isnan(p_value):
+        caption += f" The best layer's fit has p = {p_value:.4f} in a permutation test over layers."
     if len(entry.contexts) > 1 and not task.overrides_prior:
         caption += " The claim on context compares windows of equal width, so its fit can differ from the top row's."
     return canvas.chart(f"The fit of {task.title} in {plane}", caption)

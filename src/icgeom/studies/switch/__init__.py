@@ -12,7 +12,7 @@ from icgeom import graphs
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import InputError, Lab, Options, option
-from icgeom.studies._common import MARGIN, number, with_loops
+from icgeom.studies._common import MARGIN, UNIT_RANGE, number, with_loops
 from icgeom.studies._drawing import BLUE, INK, VERMILION, Figures
 from icgeom.studies.learning import needs_context_alone
 from icgeom.studies.switch._sampling import Switching, choose_places
@@ -100,7 +100,8 @@ def numbers(task: Measurements) -> dict[str, Any]:
     for name, track in _tracks(task).items():
         found[name] = {"crosses_after": task.once(_crossings)[name]}
         for when, points in (("before", track.before), ("end", track.end)):
-            found[name][when] = dict(zip(("old", "new"), map(Estimate.of, track.level(points).T), strict=True))
+            old, new = track.level(points).T
+            found[name][when] = {"old": Estimate.of(old, UNIT_RANGE), "new": Estimate.of(new, UNIT_RANGE)}
     return {"switch": found}
 
 
@@ -118,7 +119,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
         text=f"When {task.title} is changed in mid-prompt, the model follows the new graph",
         figure="switch",
         measure=measure,
-        value=Estimate.of(new),
+        value=Estimate.of(new, UNIT_RANGE),
         control_label="of the old graph's",
         control=Estimate.of(old).value,
         requirements=(

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from icgeom import geometry
-from icgeom.analysis import Estimate, Measurements
+from icgeom.analysis import Estimate, Measurements, Shares
 from icgeom.graphs import Graph
 from icgeom.samplers import generator
+from icgeom.studies._common import UNIT_RANGE
 from icgeom.studies.switch._sampling import own_steps, placed
 
 _BINS = 40
@@ -45,7 +45,7 @@ class Track:
         return Estimate(value, *np.percentile(others, [2.5, 97.5]))
 
     def bands(self, shuffled: bool = False) -> Float[np.ndarray, "graph 3 point"]:
-        return Estimate.band(self.shuffled if shuffled else self.own).swapaxes(0, 1)
+        return Estimate.band(self.shuffled if shuffled else self.own, UNIT_RANGE).swapaxes(0, 1)
 
 
 def _zero(middles: Float[np.ndarray, " point"], lead: Float[np.ndarray, " point"]) -> float:
@@ -92,15 +92,17 @@ def from_context_alone(task: Measurements, condition: str) -> Float[np.ndarray, 
 def share_track(task: Measurements) -> Track:
     """At the layers that the task without a switch holds out. A window stands at its middle."""
     windows, layers = task.conditions["switch"].windows, task.held_out_layers()
+    # [prompt, taught or shuffled, graph, window]
     shares = np.empty((len(task.conditions["switch"].units), 2, 2, len(windows)))
     prompts = zip(task.once(second_graphs), task.prompts("switch"), task.prompts("switch-control"), strict=True)
     for index, (second, *pair) in enumerate(prompts):
-        for window in range(len(windows)):
-            own, control = (prompt.means(window, layers[index % len(layers)]) for prompt in pair)
-            for side, graph in enumerate((task.graph, second)):
-                gain = geometry.share_gain(own, control, graph, halves=True, strict=False)
-                shares[index, :, side, window] = gain.task, gain.control
-    shares[np.abs(shares - 0.5) > 0.6] = np.nan  # Only halves that barely agree give such a value.
+        layer = layers[index % len(layers)]
+        # Each window has its own missing words, so it goes in as a sample with one layer.
+        own, control = ([prompt.means(window, layer)[None] for window in range(len(windows))] for prompt in pair)
+        for side, graph in enumerate((task.graph, second)):
+            found = Shares.from_halves(own, control, graph)
+            by_window = np.array([found.task_by_layer[:, 0], found.control_by_layer[:, 0]])
+            shares[index, :, side] = np.where(np.isfinite(found.gains), by_window, np.nan)
     last = [end for _, end in windows].index(task.notes["switch"]["at"])
-    own, control = task.by_sample(shares, "switch").swapaxes(0, 1)
-    return Track(np.mean(windows, axis=1), own, control, slice(last, last + 1), slice(-1, None))
+    taught, shuffled = task.by_sample(shares, "switch").swapaxes(0, 1)
+    return Track(np.mean(windows, axis=1), taught, shuffled, slice(last, last + 1), slice(-1, None))
