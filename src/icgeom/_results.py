@@ -23,7 +23,7 @@ from icgeom._report.report import Drawn, Report, finished
 from icgeom._report.sweeps import sweep_figures
 from icgeom._report.tables import csv_text
 from icgeom.analysis import Claim, Comparison
-from icgeom.analysis._differences import SAME_PROMPTS, paired_differences
+from icgeom.analysis._differences import paired_differences, unpaired_tasks
 from icgeom.analysis._measurements import Metric
 from icgeom.analysis._run import RunResult
 from icgeom.analysis._search import metric_arrays
@@ -210,11 +210,13 @@ class Results(_Opened):
         if not isinstance(other, Results):
             raise InputError(f"`against` takes a run's `Results`, such as `icgeom.Results(path)`, not {other!r}.")
         rows = paired_differences(self._run, other._run)
-        if unpaired := [name for name in self._run.tasks if all(row["task"] != name for row in rows)]:
-            cause = f"{other.path} has no task with the name and the prompts of {', '.join(unpaired)}. {SAME_PROMPTS}"
+        unpaired = unpaired_tasks(self._run, other._run)
+        if unpaired:
+            causes = " ".join(f"{name}: {why}" for name, why in unpaired.items())
+            message = f"{other.path} has no task with the name and the prompts of {', '.join(unpaired)}. {causes}"
             if not rows:
-                raise InputError(cause)
-            warnings.warn(cause, stacklevel=2)
+                raise InputError(message)
+            warnings.warn(message, stacklevel=2)
         return pd.DataFrame(
             row | dict(zip(("difference", "low", "high"), row["difference"], strict=True)) for row in rows
         )
@@ -232,7 +234,10 @@ class Results(_Opened):
                 "samples.csv": csv_text(self.table().round(6).to_dict("records")),
                 **{f"analysis/{name}.nc": bytes(netcdf_bytes(self.metrics(name))) for name in self._run.tasks},
             }
-            return _write(self._run.folder.outputs(), files, images)
+            notices = []
+            if self._run.folder.would_lose_results(self.summary):
+                notices.append(_set_aside(self._run.folder))
+            return notices + _write(self._run.folder.outputs(), files, images)
 
     def _known(self, task: str) -> str:
         if task not in self._run.tasks:
@@ -244,7 +249,7 @@ class SweepResults(_Opened):
     """A sweep's comparison of models, computed from its folder on demand and with no model.
 
     Args:
-        path: A folder that `icgeom.sweep` wrote.
+        path: A folder that `icgeom.sweep` wrote, or a comparison from `icgeom report A B --out C`.
         studies: Your own studies, as for `Results`.
 
     Raises:
@@ -280,6 +285,9 @@ class SweepResults(_Opened):
         with Images(SweepFolder(self.path).record().figure_formats if charts else ()) as images:
             for name, chart in charts.items():
                 images.add(name, chart["spec"])
+            losing = [run.folder for run in sweep.runs.values() if run.folder.would_lose_results(run.summary)]
+            if losing:
+                notices += [_set_aside(folder) for folder in (SweepFolder(self.path), *losing)]
             for run in sweep.runs.values():
                 notices += run.folder.outputs().write({"summary.json": json_text(run.summary)})
             files: dict[str, str | bytes] = {
@@ -288,6 +296,11 @@ class SweepResults(_Opened):
                 **Report(sweep, charts).files(),
             }
             return notices + _write(SweepFolder(self.path).outputs(), files, images)
+
+
+def _set_aside(folder: RunFolder | SweepFolder) -> str:
+    earlier = folder.outputs().set_aside(folder.record_path, leave=("prompts/",))
+    return f"The folder had claims or numbers that are now left out, such as a study's. They are kept in {earlier}."
 
 
 def _write(outputs: Outputs, files: dict[str, str | bytes], images: Images) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from icgeom._engine.recording.progress import Progress
 from icgeom._engine.recording.recorder import check_backend, check_folder, record, record_audit, tasks_of
 from icgeom._engine.recording.sweeping import record_sweep, variants_of
 from icgeom._engine.store import RunFolder, SweepFolder, hold
-from icgeom._engine.tasks import resolve_task
+from icgeom._engine.tasks import Task, resolve_task
 from icgeom._engine.tasks.resolving import graphs_read
 from icgeom._errors import InputError
 from icgeom._report.provenance import _set_only
@@ -51,7 +51,7 @@ def run(
             did not load may have changed, so it is recorded afresh.
         studies: Your own studies, beside the built-in ones: see `icgeom.studies.Study`.
         audit: Whether to try every claim on the dull models too. A list of your own, as `icgeom.dull` describes
-            them, adds those to the seven. Default: as the config says.
+            them, adds those to the built-in ones. Default: as the config says.
         **task_options: These apply to every task. `sampler` may also be an `icgeom.samplers.Sampler`.
 
         {task_options}
@@ -89,7 +89,8 @@ def run_config(
     folder, engine = RunFolder(out), LocalEngine(config.model, model, label, progress.say)
     if model is not None:
         loaded = {"name": engine.info.name, "dtype": engine.dtype, "backend": engine.backend}
-        config = config.model_copy(update={"model": ModelOptions().model_copy(update=loaded)})
+        options = ModelOptions(start_token=config.model.start_token).model_copy(update=loaded)
+        config = config.model_copy(update={"model": options})
     check_backend(config, studies)
     tasks = tasks_of(config, studies, engine)
     for sentence in graphs_read(tasks):
@@ -149,23 +150,44 @@ def sweep_config(
 
 def audit_finished(folder: RunFolder) -> None:
     """Add the audit to a finished run. Its prompts are made again, which needs the tokenizer and no weights."""
-    manifest, studies = folder.manifest(), _with_built_ins(())
+    manifest = folder.manifest()
+    studies = _with_built_ins(())
+    folder = RunFolder(folder.path.resolve())
+    # The config's relative paths start from where the run was made.
+    with chdir(manifest.working_folder if os.path.isdir(manifest.working_folder) else "."):
+        try:
+            config, tasks = _tasks_again(folder, studies)
+        except InputError as error:
+            remedy = "Repeat the run with `audit` on."
+            raise InputError(f"{folder.path} cannot be audited as it is. {error} {remedy}") from None
+        with hold(folder.path):
+            record_audit(folder, config, tasks, studies, Progress(quiet=False))
+
+
+def _tasks_again(folder: RunFolder, studies: Studies) -> tuple[Config, list[Task]]:
+    """A finished run's config and tasks, checked against the prompts that it stored."""
+    manifest = folder.manifest()
+    if manifest.format < 2 or manifest.studies or not manifest.config["tasks"]:
+        raise InputError("It has format 1, or took studies or activations that only Python can give.")
+    config, _ = config_and_folder(_set_only(manifest.config), {}, studies.schema)
+    options = config.tasks | {name: each for name, (_, each) in variants_of(config).items()}
     try:
-        if manifest.format < 2 or manifest.studies or not manifest.config:
-            raise InputError("It has format 1, or took studies or activations that only Python can give.")
-        config, _ = config_and_folder(_set_only(manifest.config), {}, studies.schema)
-        options = config.tasks | {name: each for name, (_, each) in variants_of(config).items()}
         info = describe_model(config.model)
-        tasks = [resolve_task(name, options[name], each.seed, info, studies) for name, each in manifest.tasks.items()]
-        for task in tasks:
-            for index, key in enumerate(manifest.tasks[task.name].conditions["task"].units):
-                stored = folder.read(key, "token_ids")["token_ids"]
-                if task.prompt(task.conditions["task"], index).ids.tolist() != stored.tolist():
-                    raise InputError(f"Its config now gives other prompts for {task.name}, as when a file has changed.")
     except InputError as error:
-        raise InputError(f"{folder.path} cannot be audited as it is. {error} Repeat the run with `audit` on.") from None
-    with hold(folder.path):
-        record_audit(folder, config, tasks, studies, Progress(quiet=False))
+        raise InputError(
+            f"Its model {config.model.name!r} could not be opened from {Path.cwd()}. If that is a relative path, "
+            f"give this command where the run was made. Otherwise: {error}"
+        ) from None
+
+    tasks = []
+    for name, entry in manifest.tasks.items():
+        task = resolve_task(name, options[name], entry.seed, info, studies, start_token=config.model.start_token)
+        for index, key in enumerate(entry.conditions["task"].units):
+            stored = folder.read(key, "token_ids")["token_ids"]
+            if task.prompt(task.conditions["task"], index).ids.tolist() != stored.tolist():
+                raise InputError(f"Its config now gives other prompts for {name}, as when a file has changed.")
+        tasks.append(task)
+    return config, tasks
 
 
 def _reported(results: Any, progress: Progress) -> Any:

@@ -15,7 +15,7 @@ from icgeom.model._devices import choose_device
 
 
 def print_needs(config: Config, studies: Studies, *, is_sweep: bool) -> None:
-    """Weights are never loaded, so the dtype "fast" is taken for bfloat16 where only they could tell."""
+    """Weights are never loaded, so "auto" and "fast" are taken for bfloat16 where only they could tell."""
     for options in models_of(config).values() if is_sweep else [config.model]:
         engine = LocalEngine(options)
         _print_for_model(options, engine, studies, (swept_tasks if is_sweep else tasks_of)(config, studies, engine))

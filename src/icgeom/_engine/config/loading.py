@@ -10,13 +10,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from icgeom._engine.config.options import Config, Options, nested_options, tables_of
+from icgeom._engine.config.options import Config, Options, nested_options, path_keys, tables_of
 from icgeom._errors import InputError, did_you_mean
 from icgeom._word_sets import BUILT_IN, LABELS
 from icgeom.files import read_text
 
 Source = str | Path | Mapping[str, Any]
 
+_TEXT_IN_PROMPTS = ("separator", "between", "template")
 # pydantic's messages are written for programmers; these are for people who edit a config.
 _PLAIN_MESSAGES = {
     "string_type": "should be text, in quotes",
@@ -41,7 +42,13 @@ def parse_override(text: str) -> tuple[str, Any]:
     try:
         return key.strip(), tomllib.loads(f"value = {value}")["value"]
     except (ValueError, RecursionError):
-        return key.strip(), value
+        pass
+    if key.strip().rpartition(".")[2] in _TEXT_IN_PROMPTS and re.search(r"\\[nt]", value):
+        raise InputError(
+            f"--set {text} has a backslash outside quotes, which a shell may have removed. For a new line, write "
+            f"""--set '{key}="\\n"'. For the backslash itself, write --set "{key}='\\n'"."""
+        )
+    return key.strip(), value
 
 
 def config_and_folder(source: Source | None, overrides: Mapping[str, Any], schema: type[Config]) -> tuple[Config, Path]:
@@ -67,18 +74,30 @@ def _slug(text: str | Path) -> str:
 def load_config(source: Source, overrides: Mapping[str, Any], schema: type[Config]) -> Config:
     """Paths in a file are relative to that file, and those in a mapping or override to the caller."""
     if isinstance(source, Mapping):
-        table, origin = copy.deepcopy(dict(source)), "the options"
+        table = copy.deepcopy(dict(source))
+        origin = "the options"
     else:
         path = _find(source)
-        fields = [field for _, each in tables_of(schema) for field in each.model_fields.items()]
-        paths = {"name", "models", *(key for key, field in fields if field.json_schema_extra == {"paths": True})}
-        table, origin = _anchor_paths(_read_toml(path), path.parent, paths), str(path)
+        table = _anchor_paths(_read_toml(path), path.parent, path_keys(schema))
+        origin = str(path)
     for key, value in overrides.items():
         _override(table, key, value, dict(tables_of(schema))["tasks.grid"])
+    table = _as_lists(table)
     try:
         return schema.model_validate(table)
     except ValidationError as error:
         raise InputError(f"In {origin}: " + " ".join(_explain(error, schema))) from None
+
+
+def _as_lists(value: Any) -> Any:
+    """Arrays, tensors and pandas' tables, at any depth, as the lists and numbers that a config file would hold."""
+    if isinstance(value, dict):
+        return {key: _as_lists(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_lists(item) for item in value]
+    if hasattr(value, "to_numpy"):
+        value = value.to_numpy()
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _find(source: str | Path) -> Path:

@@ -14,6 +14,8 @@ from pydantic import (
     FieldSerializationInfo,
     InstanceOf,
     PlainSerializer,
+    StrictInt,
+    StrictStr,
     create_model,
     field_serializer,
     field_validator,
@@ -76,11 +78,18 @@ class ModelOptions(Options):
     )
     device: str = option("auto", "`auto`, `cpu`, `mps`, `cuda` or `cuda:N`.")
     dtype: Literal["auto", "fast", "float32", "bfloat16", "float16"] = option(
-        "auto", "`auto`, `float32`, `bfloat16`, `float16`, or `fast`: bfloat16 where the hardware has it, else float32."
+        "auto",
+        "`auto`, `fast`, `float32`, `bfloat16` or `float16`. `auto` is bfloat16 on a GPU that has it, "
+        "and `fast` on a CPU too, unless it is wrong for the model. Otherwise both are float32.",
     )
     device_map: str | None = option(None, "Spreads the model over several GPUs.", "auto")
     chunk: Positive | None = option(None, "Tokens per forward pass. Unset: chosen for the device.", 512)
     batch: Positive | None = option(None, "Prompts per forward pass. Unset: chosen for the device.", 4)
+    start_token: StrictInt | StrictStr | None = option(
+        None,
+        'The token that prompts start with, by its text or id. `""`: none. Unset: the tokenizer\'s.',
+        "<|endoftext|>",
+    )
     trust_remote_code: bool = option(False, "Lets the model's repository run its own code.")
 
 
@@ -283,6 +292,8 @@ class Config(Options):
         for name in tasks:
             if not re.fullmatch(r"\w[\w-]{0,47}", name):
                 raise ValueError(f"the name {name!r} goes into file names, so use 1 to 48 letters, digits, '_' and '-'")
+            if re.match(r"(?i)fig\d\d_", name):
+                raise ValueError(f"the name {name!r} begins as the paper's figures' files do. Choose another")
         if len({name.casefold() for name in tasks}) < len(tasks):
             raise ValueError("two names differ only in case, so their files could overwrite each other")
         return tasks
@@ -297,6 +308,14 @@ def config_schema(*tables: type[BaseModel]) -> type[Config]:
         raise InputError(f"A study's option {taken!r} is an option already. Choose another name.")
     task = create_model("TaskOptions", __base__=bases)
     return create_model("Config", __base__=Config, tasks=(dict[str, task], Field(min_length=1)))  # type: ignore[valid-type]
+
+
+def path_keys(schema: type[Config]) -> set[str]:
+    """The options whose values may name files or models' folders. Those of nested tables go by their own keys."""
+    keys = {"name", "models"}
+    for _, table in tables_of(schema):
+        keys |= {key for key, field in table.model_fields.items() if field.json_schema_extra == {"paths": True}}
+    return keys
 
 
 def nested_options(annotation: Any) -> type[Options] | None:

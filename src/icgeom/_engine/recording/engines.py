@@ -94,7 +94,8 @@ class LocalEngine(RealEngine):
             self._model = model = self._taken(model if isinstance(model, Backend) else Model(model))
             self.info, self.dtype, self.is_owned, self.label = model.info, model.dtype, model.owned, label
             self.backend = "nnsight" if isinstance(model, NnsightModel) else "transformer-lens"
-            met = {"name": options.name, "dtype": self.dtype, "backend": self.backend}
+            met: dict[str, object] = {"name": options.name, "dtype": self.dtype, "backend": self.backend}
+            met["start_token"] = options.start_token
             unmet = [key for key, value in options if key not in met or met[key] != value]
             self.ignored = _no_effect(options, unmet, "on a model that is loaded already")
 

@@ -101,4 +101,6 @@ def plan_task(plan: Plan, task: Task) -> TaskEntry:
         conditions=conditions,
         **task.options.model_dump(include={"template", "between", "chat", "site", "whole_vocabulary"}),
         halves=True,
+        drops_outsized=True,
+        start_token=task.start_token,
     )

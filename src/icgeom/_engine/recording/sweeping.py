@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,8 @@ def models_of(config: Config) -> dict[str, ModelOptions]:
 
 def swept_tasks(config: Config, studies: Studies, engine: Engine) -> list[Task]:
     variants = variants_of(config).items()
-    return [resolve_task(name, options, each.seed, engine.info, studies) for name, (each, options) in variants]
+    resolve = partial(resolve_task, model=engine.info, studies=studies, start_token=config.model.start_token)
+    return [resolve(name, options, variant.seed) for name, (variant, options) in variants]
 
 
 def record_sweep(
@@ -100,7 +102,7 @@ def _still_current(folder: SweepFolder, config: Config, variants: dict[str, Vari
     defaults = type(next(iter(config.tasks.values())))().model_dump(mode="json")
 
     def question(stored: dict[str, Any]) -> object:
-        model = {key: value for key, value in stored["model"].items() if key in ("dtype", "backend")}
+        model = [stored["model"].get(key) for key in ("dtype", "backend", "start_token")]
         return model, {name: defaults | task for name, task in stored["tasks"].items()}
 
     kept, asked = [], question(config.model_dump(mode="json"))

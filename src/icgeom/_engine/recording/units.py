@@ -18,7 +18,7 @@ from icgeom.model import Cut, Probe, Recording, Request
 from icgeom.model._backend import Backend
 
 # Raise this whenever the same unit would give other numbers, so that older files are not reused.
-METHOD = 2
+METHOD = 3
 _MOST_SHARED = 64
 
 
@@ -31,7 +31,9 @@ class Unit:
     def content(self) -> Iterator[object]:
         request = self.request
         yield from (request.ids, request.positions, request.labels, request.n_classes, request.windows)
-        yield from (request.candidates, request.layers or (), [edit.fingerprint for edit in request.edits])
+        yield request.candidates
+        yield "all layers" if request.layers is None else request.layers
+        yield [edit.fingerprint for edit in request.edits]
         yield from filter(None, [request.additions])
 
     def labelled(self, recording: Recording) -> xr.Dataset:
@@ -52,19 +54,20 @@ class Reading(Unit):
     def content(self) -> Iterator[object]:
         yield self.nodes
         yield from super().content()
-        # Units of format 2 lack the crossed probes' predictions, and so must not be taken for these.
         yield from self.first_words
         if self.emissions is not None:
             yield self.emissions
 
     def labelled(self, recording: Recording) -> xr.Dataset:
         halved = partial(rearrange, pattern="(window half) ... -> window half ...", half=2)
+        dropped = np.zeros_like(recording.counts) if recording.dropped is None else recording.dropped
         return xr.Dataset(
             {
                 "token_ids": ("token", np.asarray(self.request.ids, dtype=np.int32)),
                 "nodes": ("word", self.nodes.astype(np.int32)),
                 "sums": (("window", "half", "layer", "node", "d_model"), halved(recording.sums)),
                 "counts": (("window", "half", "node"), halved(recording.counts)),
+                "dropped": (("window", "half", "node"), halved(dropped)),
                 "outsized": (("window", "layer"), halved(recording.outsized).sum(axis=1)),
                 **self._crossed(recording),
                 "probabilities": (("word", "node" if self.emitted is None else "candidate"), recording.probabilities),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 import xarray as xr
 
 PARTIAL = ".partial"
@@ -43,13 +44,15 @@ def json_text(value: Any) -> str:
     return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
 
 
+def _storable(values: np.ndarray) -> np.ndarray:
+    return values.astype(h5py.string_dtype()) if values.dtype.kind in "UO" else values
+
+
 def netcdf_bytes(arrays: xr.Dataset) -> memoryview:
-    # Built in memory, so that a full disk is an ordinary OSError and not a fault inside HDF5.
-    return arrays.to_netcdf(engine="h5netcdf")
+    """A netCDF file of numbers and text. xarray would spend longer on the axes than a small model takes to run.
 
-
-def unit_bytes(arrays: xr.Dataset) -> memoryview:
-    """A netCDF file of plain numbers. xarray would spend longer on the axes than a small model takes to run."""
+    It is built in memory, so that a full disk is an ordinary OSError and not a fault inside HDF5.
+    """
     content = io.BytesIO()
     with h5py.File(content, "w", track_order=True) as file:
         if arrays.attrs.get("bare"):  # The audit's units are many and small, and axes would take most of the time.
@@ -57,11 +60,11 @@ def unit_bytes(arrays: xr.Dataset) -> memoryview:
             arrays = xr.Dataset()
         for axis, size in arrays.sizes.items():
             if axis in arrays.coords:
-                file.create_dataset(axis, data=arrays[axis].values).make_scale(axis)
+                file.create_dataset(axis, data=_storable(arrays[axis].values)).make_scale(axis)
             else:
                 file.create_dataset(axis, (size,), "f4").make_scale(f"{_BARE_AXIS}{size:10}")
         for name in (name for name in arrays.variables if name not in arrays.sizes):
-            stored = file.create_dataset(name, data=arrays.variables[name].values)
+            stored = file.create_dataset(name, data=_storable(arrays.variables[name].values))
             for place, axis in zip(stored.dims, arrays.variables[name].dims, strict=True):
                 place.attach_scale(file[axis])
         if others := [name for name in arrays.coords if name not in arrays.sizes]:

@@ -15,7 +15,7 @@ import xarray as xr
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
-from icgeom._engine.store.files import PARTIAL, unit_bytes, write_atomically
+from icgeom._engine.store.files import PARTIAL, netcdf_bytes, write_atomically
 from icgeom._engine.store.manifest import FORMAT, Manifest
 from icgeom._engine.store.outputs import MARKER, Outputs
 from icgeom._errors import DamagedUnit, InputError
@@ -23,6 +23,10 @@ from icgeom._errors import DamagedUnit, InputError
 Record = TypeVar("Record", bound=BaseModel)
 
 RECORDS = {"run": "manifest.json", "sweep": "sweep.json"}
+_OPENED_BY = {
+    "run": "one run. Open it with `icgeom.Results`",
+    "sweep": "a sweep or a comparison of runs. Open it with `icgeom.SweepResults`",
+}
 _STORES = ("units", "models")
 _OUTPUTS = (
     "report.html",
@@ -69,8 +73,12 @@ def hold(path: Path) -> Iterator[None]:
 
 def shared_root(path: Path, shared: str) -> Path:
     """Earlier results still use the recordings of the folder that they were moved aside in."""
-    above = path.resolve().parent
-    return above.parent if above.name == "earlier" and (above.parent / shared).is_dir() else path
+    home = path.resolve()
+    while home.parent.name == "earlier":
+        home = home.parents[1]
+        if (home / shared).is_dir():
+            return home
+    return path
 
 
 def refuse_newer(record: Path) -> None:
@@ -86,6 +94,9 @@ def refuse_newer(record: Path) -> None:
 
 def read_record(record: Path, schema: type[Record], command: str) -> Record:
     if not record.is_file():
+        for kind, name in RECORDS.items():
+            if record.with_name(name).is_file():
+                raise InputError(f"{record.parent} holds {_OPENED_BY[kind]}.")
         raise InputError(
             f"{record.parent} holds no finished {command}: there is no {record.name}. "
             f"Start or resume it with `icgeom {command}`."
@@ -121,6 +132,14 @@ def released_outputs(path: Path, names: list[str]) -> Iterator[Path]:
     yield from (path / name for name in ("report.html", "figures/plotly.min.js", *names))
 
 
+def _result_names(summary: Mapping[str, Any]) -> set[tuple[str, ...]]:
+    names: set[tuple[str, ...]] = {(key,) for key in summary}
+    names |= {("claims", claim["id"]) for claim in summary["claims"]}
+    for task in summary["tasks"]:
+        names |= {("tasks", task, key) for key in summary["tasks"][task]}
+    return names
+
+
 def _state(path: Path) -> tuple[str, int, int, int]:
     status = path.stat()
     return path.name, status.st_ino, status.st_size, status.st_ctime_ns
@@ -129,11 +148,11 @@ def _state(path: Path) -> tuple[str, int, int, int]:
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self._manifest = self.path / RECORDS["run"]
+        self.record_path = self.path / RECORDS["run"]
         self.units = shared_root(self.path, "units") / "units"
 
     def manifest(self) -> Manifest:
-        return read_record(self._manifest, Manifest, "run")
+        return read_record(self.record_path, Manifest, "run")
 
     def check_writable(self) -> None:
         check_ownership(self.path, "run", self.manifest, self.has_only_units)
@@ -143,7 +162,7 @@ class RunFolder:
             return False
         units = [file for file in self.units.iterdir() if not re.fullmatch(rf"[0-9a-f]+\.nc\{PARTIAL}", file.name)]
         with suppress(InputError):
-            return all(self.verified(file.stem) for file in units) and bool(units or not self._manifest.exists())
+            return all(self.verified(file.stem) for file in units) and bool(units or not self.record_path.exists())
         return False
 
     def outputs(self) -> Outputs:
@@ -159,6 +178,8 @@ class RunFolder:
     def publish(self, manifest: Manifest) -> Path | None:
         """Make this the folder's current run. Returns where different, earlier results were moved."""
         earlier = previous = None
+        if manifest.format == FORMAT and not manifest.working_folder:
+            manifest = manifest.model_copy(update={"working_folder": str(Path.cwd())})
         with suppress(InputError):
             previous = self.manifest()
         if previous and not manifest.device:
@@ -166,21 +187,31 @@ class RunFolder:
         if previous and previous.has_same_results(manifest):
             # A repeat computes nothing, so what held for the recording still holds.
             notices = list(dict.fromkeys(previous.notices + manifest.notices))
-            kept = {"notices": notices, "libraries": previous.libraries, "work": previous.work}
+            kept: dict[str, Any] = {"notices": notices, "libraries": previous.libraries, "work": previous.work}
+            if previous.audit and not manifest.audit:
+                kept |= {"audit": previous.audit, "config": manifest.config | {"audit": True}}
             manifest = manifest.model_copy(update=kept)
-        elif self._manifest.exists():
-            earlier = self.outputs().set_aside(self._manifest)
-        write_atomically(self._manifest, manifest.model_dump_json())
+        elif self.record_path.exists():
+            earlier = self.outputs().set_aside(self.record_path)
+        write_atomically(self.record_path, manifest.model_dump_json())
         return earlier
+
+    def would_lose_results(self, summary: Mapping[str, Any]) -> bool:
+        """Whether the folder's `summary.json` has claims or numbers that this summary lacks, such as a study's."""
+        try:
+            stored = json.loads((self.path / "summary.json").read_bytes())
+            return bool(_result_names(stored) - _result_names(summary))
+        except (OSError, ValueError, LookupError, TypeError):
+            return False  # There is none, or its user has edited it, and it is then kept for that reason.
 
     def unit_path(self, key: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]+", key):
-            raise InputError(f"{self._manifest} is damaged: {key!r} is not the key of a unit.")
+            raise InputError(f"{self.record_path} is damaged: {key!r} is not the key of a unit.")
         return self.units / f"{key}.nc"
 
     def write(self, key: str, arrays: xr.Dataset) -> None:
         # HDF5 ignores a trailer. Unlike its own checksums, this one also covers the file's metadata.
-        content, digest = unit_bytes(arrays), hashlib.sha256(key.encode())
+        content, digest = netcdf_bytes(arrays), hashlib.sha256(key.encode())
         digest.update(content)
         write_atomically(self.unit_path(key), content, digest.digest())
         _WHOLE.add(_state(self.unit_path(key)))

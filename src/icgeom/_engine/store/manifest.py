@@ -1,7 +1,6 @@
 """The manifest's schema. It is part of the folder format, and stands apart from the config's schema."""
 
 import hashlib
-import re
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -16,7 +15,7 @@ from icgeom._engine.tasks import Role, stated_transitions
 from icgeom.graphs import Graph
 from icgeom.samplers import BUILT_IN, beliefs
 
-FORMAT = 3
+FORMAT = 4
 
 
 class GraphEntry(BaseModel):
@@ -109,6 +108,10 @@ class TaskEntry(BaseModel):
     whole_vocabulary: bool = False
     # Whether each window is stored as two halves, as it is from format 2 on.
     halves: bool = False
+    # Whether outsized activations were left out of the sums, as they are from format 4 on.
+    drops_outsized: bool = False
+    # The text of the token that each prompt starts with, or "" for none. None if that was not recorded.
+    start_token: str | None = None
     # Activations that a user brought come with none.
     has_predictions: bool = True
     skipped: list[str] = []
@@ -161,12 +164,15 @@ class Manifest(BaseModel):
     # Where the model ran, if that is known.
     device: str = ""
     was_handed_in: bool = False
+    # The folder that the config's relative paths start from, if that is known.
+    working_folder: str = ""
     # Options that had no effect. Unlike notices, they belong to the config and not to the recording.
     ignored: list[str] = []
     # The outside studies that took part, by name only, and why any study's part is missing.
     studies: list[str] = []
     failures: dict[str, str] = {}
-    # The same run on each dull model, by its name. Their units lie among the real model's.
+    # The same run on each dull model, by its name. Their units lie among the real model's. A dull model's
+    # own `audit` holds its repeats with other random vectors.
     audit: dict[str, Self] = {}
     # The name by which sweeps know these results. Once stored, it is never worked out again.
     work: str = ""
@@ -182,7 +188,22 @@ class Manifest(BaseModel):
 
     @property
     def units(self) -> list[str]:
-        return list(dict.fromkeys(re.findall(r'"([0-9a-f]{32})"', self.model_dump_json(include={"tasks", "audit"}))))
+        """The key of every unit that the run and its audit rest on."""
+        keys = []
+        for task in self.tasks.values():
+            for condition in task.conditions.values():
+                keys += condition.units
+            for recorded in task.recordings.values():
+                keys += recorded
+        for audited in self.audit.values():
+            keys += audited.units
+        return list(dict.fromkeys(keys))
+
+    @property
+    def start_token(self) -> str | None:
+        """What the model's prompts start with. A chat's come last, since its template decides for them."""
+        tasks = sorted(self.tasks.values(), key=lambda task: task.chat)
+        return tasks[0].start_token
 
     def has_same_results(self, other: Self) -> bool:
         return self.model_dump(include={"model", "tasks"}) == other.model_dump(include={"model", "tasks"})

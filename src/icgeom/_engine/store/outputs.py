@@ -52,14 +52,22 @@ class Outputs:
     def _earlier(self, content: bytes) -> Path:
         return self.path / "earlier" / hashlib.sha256(content).hexdigest()[:12]
 
-    def set_aside(self, record: Path) -> Path:
-        """Move icgeom's files to a folder that is named by their record, so an interrupted move can be repeated."""
+    def set_aside(self, record: Path, leave: tuple[str, ...] = ()) -> Path:
+        """Move icgeom's files to `earlier/`, with a copy of their record. Names that start as in `leave` stay.
+
+        The place is named by the record, so that an interrupted move can be repeated.
+        """
+        names = [name for name in self._own() if not name.startswith(leave)]
         earlier = self._earlier(record.read_bytes())
+        if any(_differ(self.path / name, earlier / name) for name in names):
+            # Other outputs of the same recording lie there, such as those with another study's claims.
+            earlier = self._earlier(record.read_bytes() + self._marker.read_bytes())
         write_atomically(earlier / record.name, record.read_bytes())
-        for name in self._own():
-            if (earlier / name).exists():  # The same results were set aside before.
-                (self.path / name).unlink()
-            else:
-                (earlier / name).parent.mkdir(exist_ok=True)
-                (self.path / name).rename(earlier / name)
+        for name in names:
+            (earlier / name).parent.mkdir(exist_ok=True)
+            (self.path / name).replace(earlier / name)
         return earlier
+
+
+def _differ(file: Path, kept: Path) -> bool:
+    return kept.exists() and kept.read_bytes() != file.read_bytes()
