@@ -10,6 +10,19 @@ from icgeom.studies._common import shares_words
 from icgeom.studies._gains import Gain
 
 
+def _word_means(task: Measurements, condition: str) -> Float[np.ndarray, "sample layer cut word d_model"]:
+    by_prompt = np.array([prompt.word_means for prompt in task.prompts(condition)], dtype=float)
+    return task.by_sample(by_prompt, condition).swapaxes(1, 2)
+
+
+def _words_by_node(task: Measurements) -> graphs.Graph:
+    """All words are joined, and those of one node twice as strongly. Its shape is whatever a node's words share."""
+    nodes = np.array(task.emissions).argmax(axis=0)
+    weights = 1.0 + np.equal.outer(nodes, nodes)
+    np.fill_diagonal(weights, 0)
+    return graphs.Graph(weights, task.graph.positions[nodes])
+
+
 class Merges(Gain):
     """Do the words of one node come together? Each is read after the same words, so only the context can do it."""
 
@@ -21,15 +34,11 @@ class Merges(Gain):
         is_off = task.emissions is not None and not task.conditions["task"].crossed
         return shares_words(task) or ("`context_alone` is off" if is_off else task.n_words <= task.graph.n_nodes)
 
-    def by_layer(self, task: Measurements, condition: str) -> Float[np.ndarray, "sample layer"]:
-        """As a product of the two cuts, so that their noise cancels."""
-        nodes, by_prompt = np.array(task.emissions).argmax(axis=0), []
-        node_mean = np.equal.outer(nodes, nodes) / np.bincount(nodes)[nodes]
-        for means in (prompt.word_means for prompt in task.prompts(condition)):
-            first, second = means - means.mean(axis=-2, keepdims=True)
-            between, whole = (np.sum(first * each, axis=(-2, -1)) for each in (node_mean @ second, second))
-            by_prompt.append(between / np.where(whole > 0, whole, np.nan))
-        return task.by_sample(np.array(by_prompt))
+    def shares(self, task: Measurements) -> Shares:
+        """The fraction between nodes is the share of a graph of the words. The two cuts serve as halves."""
+        own = _word_means(task, task.judged)
+        control = _word_means(task, task.control_of(task.judged))
+        return Shares.from_halves(own, control, _words_by_node(task), "use longer prompts")
 
     def draw(self, canvas: Canvas, task: Measurements, conditions: dict[str, str], shares: Shares) -> tuple[str, str]:
         nodes, layer = np.array(task.emissions).argmax(axis=0), shares.layers[-1]
