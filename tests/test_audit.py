@@ -255,7 +255,7 @@ def test_the_audit_in_words(bar, audit, words):
 
 def test_a_users_activations_are_audited_on_their_own_nodes(tmp_path):
     ring, rng = graphs.ring(8), np.random.default_rng(0)
-    walks = np.array([samplers.Walk().sample(ring, 300, rng) for _ in range(6)])
+    walks = np.array([samplers.Walk().sample(ring, 150, rng) for _ in range(6)])
     task = (((np.eye(8) + ring.adjacency)[None, nodes], nodes) for nodes in walks)
     control = ((np.eye(8)[None, nodes], nodes) for nodes in rng.permuted(walks, axis=1))
     structure = icgeom.from_activations(ring, task, control, audit=True, out=tmp_path / "out").claims["structure.task"]

@@ -17,6 +17,8 @@ RELEASED_FORMATS = (1, 2, 3)
 WORDING = {"warnings", "sentence", "undefined", "reason", "claim", "rule", "measure", "name"}
 # The manual lists these rules as corrected since format 1. What they measured stays.
 CORRECTED = ("shape", "single_draws", "depth", "context", "corner", "taught_plane", "semantic")
+# On fresh text, `learns` now reports a tempered divergence. The untempered one stays, under `fresh_text_divergence`.
+TEMPERED = ("learns.twins", "learns.shared")
 # Every verdict that a corrected rule changes. All others must stay.
 NEW_VERDICTS = {
     "format-1-run": {
@@ -40,6 +42,8 @@ def without_corrections(claim):
     if claim["id"].startswith("causal_placebo"):
         # Its control is now `span`, as tests/causal checks. The effects themselves stay, under `causal`.
         left_out += ["control", "requirements", "samples_needed"]
+    if claim["id"].startswith(TEMPERED):
+        left_out += ["value", "interval", "control", "requirements"]
     return {key: value for key, value in claim.items() if key not in left_out}
 
 
@@ -101,7 +105,8 @@ def test_a_stored_run_opens_whole(name, reported):
 def test_a_stored_sweep_opens_whole(number, reported):
     def claims(folder):
         with (folder / "claims.csv").open(encoding="utf-8-sig", newline="") as file:
-            return {(row["model"], row["word_set"], row["id"]): row["value"][:6] for row in csv.DictReader(file)}
+            rows = [row for row in csv.DictReader(file) if not row["id"].startswith(TEMPERED)]
+        return {(row["model"], row["word_set"], row["id"]): row["value"][:6] for row in rows}
 
     frozen = DATA / f"format-{number}-sweep"
     swept = reported(frozen.name)

@@ -99,12 +99,15 @@ def shown(claims: Sequence[Claim]) -> dict[str, Any]:
     beside, reason = span(claim.control for claim in claims), "" if claims[1:] else first.reason
     has_value = not all(np.isnan(claim.value.value) for claim in claims)
     measured = f"The {measure} is {value} ({control}: {beside})." if has_value else f"The {measure} has no value here."
+    note = [first.note] if first.note and len(claims) == 1 else []
+    numbers = " ".join([measured, *_deciding(claims), *note])
     return {
         "claim": first.text,
         "verdict": verdict_words(claims),
         "colour": first.verdict if len(verdicts) == 1 else "mixed",
-        "numbers": (numbers := " ".join([measured, *_deciding(claims)])),
-        "beside_reason": measured if reason else numbers,  # A reason names the deciding number itself.
+        "numbers": numbers,
+        # A reason names the deciding number itself.
+        "beside_reason": " ".join([measured, *note]) if reason else numbers,
         "reason": reason and f"{reason[0].upper()}{reason[1:]}.",
         "rule": first.rule,
         "figure": first.figure,
