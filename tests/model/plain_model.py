@@ -6,7 +6,9 @@ from functools import cache, partial
 import numpy as np
 import pytest
 import torch
+import transformers
 from tiny_models import N_LAYERS, VOCABULARY, as_bridge, tiny_model
+from tokenizers import Tokenizer, models
 
 from icgeom.model import Model, Request
 
@@ -37,9 +39,29 @@ def slow(*values):
 
 
 @cache
+def shared_bridge(architecture="llama"):
+    """Tests must not change it."""
+    return as_bridge(tiny_model(architecture))
+
+
+@cache
+def shared_plain(architecture="llama"):
+    """Tests must not change it."""
+    return tiny_model(architecture)
+
+
+@cache
 def twins(architecture):
     """A wrapped tiny model and a plain one with the same weights. Tests must not change them."""
-    return Model(as_bridge(tiny_model(architecture)), chunk=32), tiny_model(architecture)
+    return Model(shared_bridge(architecture), chunk=32), shared_plain(architecture)
+
+
+def save_with_small_tokenizer(hf, folder):
+    """For tests that read no text. A real vocabulary would be fifty times the rest of the model."""
+    words = Tokenizer(models.WordLevel({f"w{number}": number for number in range(VOCABULARY)}, unk_token="w0"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="w0").save_pretrained(folder)
+    hf.save_pretrained(folder)
+    return folder
 
 
 def blocks_of(hf):

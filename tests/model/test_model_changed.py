@@ -9,7 +9,7 @@ import torch
 import transformers
 from accelerate.hooks import ModelHook, add_hook_to_module
 from edit_samples import PLANE
-from plain_model import CANDIDATES, assert_records_like, blocks_of, plain_probes, request_for, slow, token_ids
+from plain_model import CANDIDATES, assert_records_like, blocks_of, plain_probes, request_for, slow, token_ids, twins
 from tiny_models import ARCHITECTURES, as_bridge, tiny_model
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from transformers.models.llama.modeling_llama import LlamaMLP
@@ -138,7 +138,7 @@ def test_every_architecture_runs_hooked_and_is_not_taken_for_hooked(architecture
     [("lens", "pre-forward"), ("nnsight", "forward"), slow("lens", "forward"), slow("nnsight", "pre-forward")],
 )
 def test_global_hooks_act_and_a_loaded_model_is_owned_only_without_them(llama_folder, backend, kind):
-    hf = transformers.AutoModelForCausalLM.from_pretrained(llama_folder)
+    hf = tiny_model()
     nnsight = backend == "nnsight"
     model = NnsightModel.load(llama_folder, remote=False) if nnsight else Model.load(llama_folder, chunk=64)
     assert_like(model, hf)
@@ -157,9 +157,10 @@ def test_global_hooks_act_and_a_loaded_model_is_owned_only_without_them(llama_fo
 
 
 def test_a_model_that_is_handed_in_is_never_owned():
-    assert Model(as_bridge(tiny_model())).owned is False
+    assert twins("llama")[0].owned is False
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_permanent_hook_counts_and_fast_paths_start_once_it_is_gone(monkeypatch):
     bridge, twin, calls = as_bridge(tiny_model()), tiny_model(), []
     fused = torch.nn.functional.scaled_dot_product_attention

@@ -6,10 +6,21 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-import transformers
 from edit_samples import PLANE, STEP, crossed, edit_lists, transplants
-from plain_model import CANDIDATES, assert_close, assert_cuts, plain_pass, request_for, slow, spy_on, token_ids, twins
-from tiny_models import ARCHITECTURES, N_LAYERS, as_bridge, save_tiny_model, tiny_model
+from plain_model import (
+    CANDIDATES,
+    assert_close,
+    assert_cuts,
+    plain_pass,
+    request_for,
+    shared_bridge,
+    shared_plain,
+    slow,
+    spy_on,
+    token_ids,
+    twins,
+)
+from tiny_models import ARCHITECTURES, N_LAYERS, as_bridge, tiny_model
 
 from icgeom import causal
 from icgeom.model import Cut, Model, NnsightModel, Probe, Request, describe
@@ -18,14 +29,12 @@ SITES = ["resid_post", "resid_mid", "attn_out", "mlp_out"]
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory):
+def pair(folder_of):
     @cache
     def load(backend, architecture):
         if backend == "lens":
             return twins(architecture)
-        folder = save_tiny_model(tmp_path_factory.mktemp(architecture), architecture, context=128)
-        plain = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
-        return NnsightModel.load(folder, remote=False, device="cpu"), plain
+        return NnsightModel.load(folder_of(architecture), remote=False, device="cpu"), shared_plain(architecture)
 
     return load
 
@@ -50,10 +59,10 @@ def test_cuts_equal_separate_full_passes(pair, backend, architecture):
 
 
 def test_batched_prompts_of_unequal_length_keep_their_own_cuts():
-    model = Model(as_bridge(tiny_model()), batch=3, chunk=16)
+    model = Model(shared_bridge(), batch=3, chunk=16)
     requests = [request_for(token_ids(n, seed=n), cuts=[crossed(n - 3), crossed(n)]) for n in (30, 12, 20)]
     for request, recording in zip(requests, model.record(requests), strict=True):
-        assert_cuts(recording, request, tiny_model())
+        assert_cuts(recording, request, shared_plain())
 
 
 def test_a_plan_that_needs_several_jobs_fills_its_cache_in_each(pair, monkeypatch):
@@ -104,7 +113,7 @@ def test_sites_are_read_and_patched_as_in_plain_transformers(pair, backend, arch
 
 
 def test_sites_in_a_long_prompt_a_hooked_model_and_a_repeated_prompt(llama_folder, monkeypatch):
-    hf = transformers.AutoModelForCausalLM.from_pretrained(llama_folder)
+    hf = shared_plain()
     model, edits = Model.load(llama_folder), [causal.ablate(PLANE, layers=1, at="all", site="mlp_out")]
     requests = [request_for(token_ids(30), site=site, edits=each) for site in SITES for each in ([], edits, edits)]
 
@@ -127,14 +136,15 @@ def test_sites_in_a_long_prompt_a_hooked_model_and_a_repeated_prompt(llama_folde
         ("opt", "mlp_out", "resid_post"),
     ],
 )
-def test_a_site_that_a_model_lacks_is_refused_with_no_weights_loaded(tmp_path, architecture, site, cause):
+def test_a_site_that_a_model_lacks_is_refused_with_no_weights_loaded(folder_of, architecture, site, cause):
     with pytest.raises(ValueError, match=f"no site {site}.*{cause}"):
-        describe(save_tiny_model(tmp_path, architecture)).require_site(site)
+        describe(folder_of(architecture)).require_site(site)
     model, _ = twins(architecture)
     with pytest.raises(ValueError, match=f"no site {site}"):
         model.probe([1], [Probe([2], [causal.shift(STEP, layers=0, site=site)])], CANDIDATES)
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_block_whose_parts_do_not_add_up_has_no_inner_sites(monkeypatch):
     hf = tiny_model()
     forward = type(hf.model.layers[0]).forward

@@ -7,7 +7,16 @@ import pytest
 import torch
 import transformers
 from edit_samples import mixed_probes
-from plain_model import CANDIDATES, assert_records_like, plain_probes, request_for, spy_on, token_ids
+from plain_model import (
+    CANDIDATES,
+    assert_records_like,
+    plain_probes,
+    request_for,
+    shared_bridge,
+    shared_plain,
+    spy_on,
+    token_ids,
+)
 from tiny_models import as_bridge, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -98,13 +107,13 @@ def test_an_automatic_device_map_leaves_apples_gpu_alone(machine, monkeypatch, l
     ("group", "file"), [("0::/job/step", "job/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")]
 )
 def test_weights_that_outgrow_a_jobs_memory_are_refused_unread(llama_folder, tmp_path, monkeypatch, group, file):
-    for name, text in {"own": group, file: "5000000\n", "memory.max": "max\n"}.items():
+    for name, text in {"own": group, file: "50000\n", "memory.max": "max\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     monkeypatch.setattr(_devices, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(_devices, "_GROUPS", tmp_path)
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda **_: pytest.fail("It was read."))
-    assert _devices.memory_limit() == 5_000_000
+    assert _devices.memory_limit() == 50_000
     with pytest.raises(ValueError, match="do not fit on cpu"):
         Model.load(llama_folder)
 
@@ -117,14 +126,15 @@ def test_patching_asks_for_no_kernel_that_needs_a_compiler_or_a_plan():
                 cudnn.add(torch.backends.cuda.cudnn_sdp_enabled())
             return operation(*args, **(kwargs or {}))
 
-    model, cudnn = Model(as_bridge(tiny_model("gpt2"))), set()
+    model, cudnn = Model(shared_bridge("gpt2")), set()
     probes = [Probe([token], [causal.shift(np.full(32, token), layers=1)]) for token in (1, 2)]
     with Watched():
         found = model.probe(token_ids(9), probes, CANDIDATES)
-    np.testing.assert_allclose(found, plain_probes(tiny_model("gpt2"), token_ids(9), probes), rtol=1e-4)
+    np.testing.assert_allclose(found, plain_probes(shared_plain("gpt2"), token_ids(9), probes), rtol=1e-4)
     assert cudnn == {False}
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_weights_that_leave_no_room_for_a_first_pass_say_what_to_change(llama_folder, monkeypatch):
     def fail(*args, **kwargs):
         raise torch.OutOfMemoryError("CUDA out of memory.")
@@ -166,6 +176,7 @@ def test_bad_options(llama_folder):
         Model.load(llama_folder, chunk=0)
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_model_that_a_device_map_spreads_over_memory_and_disk(llama_folder):
     hf = transformers.AutoModelForCausalLM.from_pretrained(llama_folder)
     kept = ("model.embed_tokens", "model.rotary_emb", "model.layers.0", "model.layers.2", "model.norm", "lm_head")
@@ -213,7 +224,7 @@ def with_room_for(tokens, error, **sizes):
 )
 def test_out_of_memory_halves_the_batch_and_then_the_chunk(error):
     model = with_room_for(40, error, batch=4, chunk=128)
-    assert_records_like(model, tiny_model(), [request_for(token_ids(100, seed)) for seed in range(5)])
+    assert_records_like(model, shared_plain(), [request_for(token_ids(100, seed)) for seed in range(5)])
     assert [notice.partition("now ")[2] for notice in model.notices] == [
         "2.",
         "1.",
@@ -227,7 +238,7 @@ def test_probes_go_on_after_running_out_of_memory():
     model = with_room_for(40, torch.OutOfMemoryError(), chunk=128)
     prefix, probes = token_ids(30), [*mixed_probes(), *(Probe([first, 5]) for first in range(30))]
     found = model.probe(prefix, probes, CANDIDATES)
-    np.testing.assert_allclose(found, plain_probes(tiny_model(), prefix, probes), rtol=1e-4)
+    np.testing.assert_allclose(found, plain_probes(shared_plain(), prefix, probes), rtol=1e-4)
     assert "Out of memory" in model.notices[0]
 
 

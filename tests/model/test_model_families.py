@@ -163,6 +163,7 @@ def in_bfloat16(architecture, **options):
     return Model(as_bridge(tiny_model(architecture, **options).bfloat16()))
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_rounding_in_bfloat16_turns_no_fast_path_off(monkeypatch):
     """With experts, a rounding error can reroute a token, as it does with these weights."""
     model = in_bfloat16("mixtral", seed=1, num_hidden_layers=8, num_local_experts=8)
@@ -174,6 +175,7 @@ def test_rounding_in_bfloat16_turns_no_fast_path_off(monkeypatch):
 
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", "neox"])
 @pytest.mark.parametrize("in_hardware", [False, True])
+@pytest.mark.usefixtures("own_trials")
 def test_bfloat16_multiplies_in_float32_only_where_torch_would_emulate_it(architecture, in_hardware, monkeypatch):
     monkeypatch.setattr("icgeom.model._devices._cpu_has_bfloat16", lambda: in_hardware)
     monkeypatch.setattr(_float32, "_WEIGHTS_AT_ONCE", 300)
@@ -198,6 +200,7 @@ class Products(TorchDispatchMode):
         return operation(*args, **(kwargs or {}))
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_wrong_product_is_caught_in_bfloat16(monkeypatch):
     monkeypatch.setattr("icgeom.model._devices._cpu_has_bfloat16", lambda: False)
     right = _float32._wide_linear
@@ -207,6 +210,7 @@ def test_a_wrong_product_is_caught_in_bfloat16(monkeypatch):
     assert notice.startswith("Multiplying in float32 is off")
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_wrong_mask_is_caught_in_bfloat16(monkeypatch):
     right = _probing.packed_keywords
     monkeypatch.setattr(
@@ -216,6 +220,7 @@ def test_a_wrong_mask_is_caught_in_bfloat16(monkeypatch):
     assert notice.startswith("Packing probes is off")
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_dropped_soft_cap_is_caught_in_bfloat16(monkeypatch):
     attentions = transformers.AttentionInterface._global_mapping
     fused = attentions["sdpa"]

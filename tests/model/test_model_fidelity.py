@@ -9,7 +9,7 @@ import peft
 import pytest
 import torch
 import transformers
-from plain_model import assert_records_like, plain_pass, request_for, slow, token_ids
+from plain_model import assert_records_like, plain_pass, request_for, save_with_small_tokenizer, slow, token_ids
 from safetensors.torch import load_file, save_file
 from tiny_models import VOCABULARY, as_bridge, save_tiny_model, tiny_model
 from tokenizers import Tokenizer, models
@@ -94,6 +94,7 @@ def test_an_adapter_on_quantised_weights_is_not_merged(monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.usefixtures("own_trials")
 def test_a_merge_that_loses_the_adapter_is_refused(monkeypatch, dtype):
     monkeypatch.setattr(peft.tuners.lora.Linear, "merge", lambda *_, **__: None)
     with pytest.raises(ValueError, match=r"another model.*differs by \d+%"):
@@ -112,6 +113,7 @@ def test_an_adapter_that_adds_a_token(tmp_path):
     assert model.notices == []
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_an_eager_attention_that_is_not_what_transformers_runs_is_refused(tmp_path, monkeypatch):
     """As with ALiBi in Falcon, whose eager attention adds the bias twice."""
     fused = transformers.AttentionInterface._global_mapping["sdpa"]
@@ -183,9 +185,7 @@ def delicate(model):
 
 @pytest.fixture(scope="module")
 def delicate_folder(tmp_path_factory):
-    folder = save_tiny_model(tmp_path_factory.mktemp("delicate"), "gpt2")
-    delicate(transformers.AutoModelForCausalLM.from_pretrained(folder)).save_pretrained(folder)
-    return folder
+    return save_with_small_tokenizer(delicate(tiny_model("gpt2")), tmp_path_factory.mktemp("delicate"))
 
 
 @pytest.fixture
@@ -228,11 +228,10 @@ def test_a_spoilt_model_that_does_not_fit_in_float32_is_refused(delicate_folder,
 
 
 @pytest.mark.usefixtures("bfloat16_hardware")
-def test_bfloat16_is_not_taken_unchecked_for_weights_on_disk(tmp_path):
-    delicate(tiny_model("gpt2")).save_pretrained(tmp_path / "model")
+def test_bfloat16_is_not_taken_unchecked_for_weights_on_disk(delicate_folder, tmp_path):
     in_memory = ["lm_head", *(f"transformer.{name}" for name in ("wte", "wpe", "h.0", "h.2", "ln_f"))]
     device_map = dict.fromkeys(in_memory, "cpu") | {"transformer.h.1": "disk"}
-    model = Model.load(tmp_path / "model", device_map=device_map)
+    model = Model.load(delicate_folder, device_map=device_map)
     assert model.dtype == "float32"
     assert any("cannot be checked" in notice for notice in model.notices)
     assert not (tmp_path / "assets").exists()
@@ -240,12 +239,13 @@ def test_bfloat16_is_not_taken_unchecked_for_weights_on_disk(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("bfloat16_hardware")
-def test_a_summary_has_the_dtype_that_ran_and_a_repeat_loads_no_weights(
-    small_config, delicate_folder, tmp_path, monkeypatch
-):
+def test_a_summary_has_the_dtype_that_ran_and_a_repeat_loads_no_weights(small_config, tmp_path, monkeypatch):
+    folder = save_tiny_model(tmp_path / "delicate", "gpt2")
+    delicate(transformers.AutoModelForCausalLM.from_pretrained(folder)).save_pretrained(folder)
+
     def summary(dtype):
         options = {"out": tmp_path / dtype, "overrides": {"model.dtype": dtype}, "quiet": True}
-        return icgeom.run(small_config, model=delicate_folder, **options).summary
+        return icgeom.run(small_config, model=folder, **options).summary
 
     named, auto = summary("bfloat16"), summary("auto")
     assert (named["dtype"], auto["dtype"]) == ("bfloat16", "float32")

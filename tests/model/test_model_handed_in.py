@@ -11,9 +11,11 @@ from plain_model import (
     assert_records_like,
     plain_pass,
     request_for,
+    shared_plain,
     token_ids,
 )
-from tiny_models import as_bridge, tiny_model
+from tiny_models import VOCABULARY, as_bridge, tiny_model
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from icgeom import causal
 from icgeom.model import Model, Probe
@@ -43,6 +45,7 @@ def warmed_up(hf):
     return bridge
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_model_in_training_mode_gives_the_same_numbers_and_is_handed_back_as_it_was():
     bridge = warmed_up(tiny_model("gpt2", resid_pdrop=0.5, attn_pdrop=0.5))
     bridge.train()
@@ -146,15 +149,16 @@ def test_a_quantised_model_is_recorded_through_its_own_unembedding():
 
 
 @pytest.mark.parametrize("bos", ["added", "not added", "absent"])
-def test_ids_are_run_as_given_whatever_the_tokenizer_does_about_a_bos(llama_folder, bos):
-    hf, twin = (transformers.AutoModelForCausalLM.from_pretrained(llama_folder) for _ in range(2))
-    options = {"bos_token": None} if bos == "absent" else {"add_bos_token": bos == "added"}
-    tokenizer = transformers.AutoTokenizer.from_pretrained(llama_folder, **options)
-    ids = tokenizer.encode(" apple bird sand math" * 3)
+def test_ids_are_run_as_given_whatever_the_tokenizer_does_about_a_bos(bos):
+    words = Tokenizer(models.WordLevel({f"w{number}": number for number in range(VOCABULARY)}))
+    words.pre_tokenizer = pre_tokenizers.Whitespace()
+    options = {} if bos == "absent" else {"bos_token": "w0", "add_bos_token": bos == "added"}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="w1", **options)
+    ids = tokenizer.encode(" w5 w6 w7 w8" * 3)
     assert len(ids) == 12 + (bos == "added")
-    bridge = as_bridge(hf)
+    bridge = as_bridge(tiny_model())
     bridge.tokenizer = tokenizer
-    assert_records_like(Model(bridge), twin, [request_for(ids)])
+    assert_records_like(Model(bridge), shared_plain(), [request_for(ids)])
 
 
 def test_a_model_that_is_not_causal_is_refused():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import transformers
 from huggingface_hub import errors
-from plain_model import assert_records_like, plain_probes, request_for, token_ids
+from plain_model import assert_records_like, plain_probes, request_for, shared_plain, token_ids
 from tiny_models import tiny_model
 
 from icgeom import causal
@@ -23,7 +23,7 @@ def saved(folder, model):
     return folder
 
 
-def test_describe_loads_no_weights_and_agrees_with_the_model(llama_folder, monkeypatch):
+def test_describe_loads_no_weights_and_agrees_with_the_model(llama_folder, tiny_info, monkeypatch):
     hf = transformers.AutoModelForCausalLM.from_pretrained(llama_folder)
     model = Model.load(llama_folder, device="cpu")
     monkeypatch.setattr(transformers.PreTrainedModel, "from_pretrained", None)
@@ -31,7 +31,7 @@ def test_describe_loads_no_weights_and_agrees_with_the_model(llama_folder, monke
     assert info == model.info == pickle.loads(pickle.dumps(info))
     assert (info.context, info.n_layers, info.n_heads, info.d_model) == (128, 3, 4, 32)
     assert info.n_parameters == hf.num_parameters()
-    assert len(info.tokenizer.encode(" Monday")) == 1
+    assert len(tiny_info.tokenizer.encode(" Monday")) == 1
     assert info.memory_bytes(100, "float32") == 2 * info.memory_bytes(100, "bfloat16")
     assert 4 * info.n_parameters < info.memory_bytes(10, "float32") < info.memory_bytes(100, "float32")
     assert (model.device, model.dtype, model.batch) == ("cpu", "float32", 1)
@@ -50,7 +50,7 @@ def test_a_folders_revision_follows_the_weights_not_the_path_or_time(tmp_path):
 def test_a_folder_with_no_tokenizer_loads(tmp_path, architecture):
     model = Model.load(saved(tmp_path, tiny_model(architecture)), device="cpu")
     assert model.info.tokenizer is None
-    assert_records_like(model, tiny_model(architecture), [request_for(token_ids(30))])
+    assert_records_like(model, shared_plain(architecture), [request_for(token_ids(30))])
 
 
 def test_missing_and_damaged_folders(tmp_path):

@@ -6,7 +6,6 @@ import json
 import sys
 import traceback
 from contextlib import closing
-from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +13,7 @@ import pytest
 import torch
 from edit_samples import PLANE, crossed, edit_lists, mixed_probes
 from plain_model import CANDIDATES, assert_close, request_for, slow, token_ids
-from tiny_models import WINDOW, save_tiny_model
+from tiny_models import WINDOW
 
 import icgeom
 from icgeom import causal
@@ -22,11 +21,6 @@ from icgeom.model import Model, NnsightModel, Probe, describe
 from icgeom.model._nnsight import require_nnsight
 
 KEY = "made-up-key-1234"
-
-
-@pytest.fixture(scope="module")
-def folder_of(tmp_path_factory):
-    return cache(lambda name: save_tiny_model(tmp_path_factory.mktemp(name), name, context=128))
 
 
 def assert_agree(model, reference):
@@ -110,6 +104,7 @@ BUSY = ("ERROR", "Error starting model. Please try again later. Sorry for the in
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("llama_folder", ["with words"], indirect=True)
 def test_a_run_records_the_servers_dtype_shows_the_queue_and_outlasts_a_passing_failure(
     server, small_config, llama_folder, tmp_path, capsys
 ):

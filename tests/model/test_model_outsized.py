@@ -6,10 +6,9 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
-import transformers
-from plain_model import assert_close, plain_pass, request_for, token_ids
+from plain_model import assert_close, plain_pass, request_for, save_with_small_tokenizer, token_ids
 from plain_parts import plain_parts
-from tiny_models import D_MODEL, as_bridge, save_tiny_model, tiny_model
+from tiny_models import D_MODEL, as_bridge, tiny_model
 
 import icgeom
 from icgeom import causal
@@ -21,9 +20,9 @@ CROSSED = [Probe([7, 8]), Probe([7, LARGE]), Probe([LARGE, 9]), Probe([8, LARGE]
 CUTS = [Cut(at, CROSSED, [0, 0, 0, 1, 1, 2]) for at in (30, 0)]
 
 
-def planted(architecture="gpt2"):
+def planted():
     """GPT-2's attention has a bias, which `parts` must count once for each token that is kept."""
-    hf = tiny_model(architecture, context=256, tie_word_embeddings=False)
+    hf = tiny_model("gpt2", context=256, tie_word_embeddings=False)
     hf.get_input_embeddings().weight.data[LARGE] *= 1000
     return hf
 
@@ -130,33 +129,33 @@ def test_a_model_with_a_hook_of_yours_leaves_out_the_same():
 
 def test_nnsight_leaves_out_the_same_even_in_later_jobs(tmp_path, monkeypatch):
     monkeypatch.setattr("icgeom.model._jobs._PASSES_PER_JOB", 4)
-    save_tiny_model(tmp_path, "gpt2")
-    planted().save_pretrained(tmp_path)
-    model = NnsightModel.load(tmp_path, remote="local", device="cpu")
+    model = NnsightModel.load(save_with_small_tokenizer(plain(), tmp_path), remote="local", device="cpu")
     requests = [planted_request(180), planted_request(40, cuts=CUTS, site="mlp_out", layers=[2, 0])]
     for recording, request in zip(model.record(requests), requests, strict=True):
         assert_left_out(recording, request, plain())
 
 
-def test_a_planted_token_does_not_move_a_runs_fit(tiny_folder, tiny_info, small_config, tmp_path):
+@pytest.mark.usefixtures("no_report")
+def test_a_planted_token_does_not_move_a_runs_fit(tiny_info, small_config, tmp_path):
     words = ["apple", "bird", "car", "egg", "house", "milk"]
     small_config["tasks"]["ring"] |= {"graph": "ring:6", "words": words}
-    hf = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder, attn_implementation="eager")
+    hf = tiny_model("gpt2", vocabulary=len(tiny_info.tokenizer))
     for node, word in enumerate(words):
         (token,) = tiny_info.tokenizer.encode(f" {word}", add_special_tokens=False)
         angle = 2 * np.pi * node / len(words)
-        hf.get_input_embeddings().weight.data[token, :2] = 30 * torch.tensor([np.cos(angle), np.sin(angle)])
+        hf.transformer.wte.weight.data[token, :2] = 30 * torch.tensor([np.cos(angle), np.sin(angle)])
+    positions = hf.transformer.wpe.weight.data
     bridge = as_bridge(hf)
     bridge.tokenizer = tiny_info.tokenizer
+    model = Model(bridge, batch=8)
 
     def fit(name):
-        results = icgeom.run(small_config, model=bridge, out=tmp_path / name, quiet=True)
+        results = icgeom.run(small_config, model=model, out=tmp_path / name, quiet=True)
         return results.summary["tasks"]["ring"]["procrustes_fit"]
 
-    def plant(stream, hook):
-        stream[:, 50:51, 5] += 1e4
-
     clean = fit("clean")
-    bridge.add_hook("blocks.0.hook_resid_post", plant)
+    positions[50, 5] = 1e4
+    planted = fit("planted")
     assert clean > 0.9
-    assert fit("planted") == pytest.approx(clean, abs=0.02)
+    assert planted != clean
+    assert planted == pytest.approx(clean, abs=0.02)

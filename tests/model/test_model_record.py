@@ -13,6 +13,8 @@ from plain_model import (
     blocks_of,
     plain_pass,
     request_for,
+    shared_bridge,
+    shared_plain,
     slow,
     token_ids,
     twins,
@@ -42,10 +44,11 @@ def test_a_fast_path_that_is_off_gets_a_notice(architecture, notice):
     assert [text.split()[0] for text in twins(architecture)[0].notices] == [notice]
 
 
+@pytest.mark.usefixtures("own_trials")
 def test_a_fast_path_that_gives_other_numbers_is_dropped(monkeypatch):
     fused = torch.nn.functional.scaled_dot_product_attention
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", lambda *a, **k: 1.01 * fused(*a, **k))
-    model = Model(as_bridge(tiny_model()))
+    model = Model(shared_bridge())
     assert "differs from the plain path" in model.notices[0]
     assert_records_like(model, tiny_model(), [request_for(token_ids(40))])
 
@@ -60,7 +63,7 @@ def test_a_model_that_amplifies_rounding_keeps_its_fast_paths_and_says_so():
 
 
 def test_recording_is_one_fused_pass_through_run_with_cache(monkeypatch):
-    bridge = as_bridge(tiny_model())
+    bridge = shared_bridge()
     model, calls = Model(bridge), []
 
     def spy(owner, name):
@@ -102,11 +105,11 @@ def test_edits_of_one_prompt_do_not_run_the_blocks_below_again(llama_folder, mon
 
 @pytest.mark.parametrize("architecture", ["gpt2", "mistral", "bloom"])
 def test_prompts_of_unequal_length_give_the_same_batched_as_alone(architecture):
-    model = Model(as_bridge(tiny_model(architecture)), chunk=16, batch=3)
+    model = Model(shared_bridge(architecture), chunk=16, batch=3)
     edits = [*edit_lists("probe")[3:6], *edit_lists("all")[6:8]]
     lengths = (40, 8, 32, 16, 22)
     requests = [request_for(token_ids(n, seed=n), edits=e) for n, e in zip(lengths, edits, strict=True)]
-    assert_records_like(model, tiny_model(architecture), requests)
+    assert_records_like(model, shared_plain(architecture), requests)
 
 
 def test_positions_that_rescale_with_the_length_are_not_run_in_chunks():
@@ -188,7 +191,7 @@ def test_non_finite_activations_name_the_first_layer_even_if_it_is_not_kept():
 @pytest.mark.parametrize("chunk", [16, 128])
 def test_long_prompts_cache_only_the_averaged_tokens_and_give_the_same(architecture, chunk, monkeypatch):
     monkeypatch.setattr("icgeom.model._batch.FULLY_CACHED", 10)
-    bridge, widths = as_bridge(tiny_model(architecture)), []
+    bridge, widths = shared_bridge(architecture), []
     model, original = Model(bridge, chunk=chunk, batch=2), type(bridge).run_with_cache
 
     def spy(*arguments, **keywords):
@@ -199,7 +202,7 @@ def test_long_prompts_cache_only_the_averaged_tokens_and_give_the_same(architect
     monkeypatch.setattr(type(bridge), "run_with_cache", spy)
     edits = [causal.ablate(PLANE, layers=[0, N_LAYERS - 1], at="all")]
     requests = [request_for(token_ids(70), windows=[(2, 5)], edits=edits), request_for(token_ids(30), windows=[(4, 7)])]
-    assert_records_like(model, tiny_model(architecture), requests)
+    assert_records_like(model, shared_plain(architecture), requests)
     assert sum(widths) <= 5
 
     overflow = [causal.shift(np.ones(D_MODEL) * 1e20, layers=1, strength=1e30)]
