@@ -6,7 +6,7 @@ import numpy as np
 
 from icgeom.analysis import Estimate, Measurements, View, plane_label
 from icgeom.plots import Canvas, Chart, draw_view
-from icgeom.studies._common import UNIT_RANGE, number
+from icgeom.studies._common import UNIT_RANGE, Replicates, number
 from icgeom.studies._drawing import BLUE, GREY, layer_grid
 from icgeom.studies.priors._measures import (
     first_eigenspace_share,
@@ -92,6 +92,13 @@ def orders_chart(task: Measurements) -> Chart:
     return canvas.chart(f"Which order appears in {plane}, for {task.title}", caption)
 
 
+def _within_range(replicates: Replicates, most: float) -> Estimate:
+    """The interval is cut to 0 and `most`, unless the value itself lies outside, as noise across halves can."""
+    low = -np.inf if replicates[0] < 0 else 0.0
+    high = np.inf if replicates[0] > most else most
+    return Estimate.jackknife(replicates, (low, high))
+
+
 def eigenspaces_chart(task: Measurements) -> Chart:
     orders = taught_orders(task)
     canvas = Canvas(3, len(orders), size=(max(190, 380 // len(orders)), 150), gap=(55, 58), right=115, top=50)
@@ -111,15 +118,8 @@ def eigenspaces_chart(task: Measurements) -> Chart:
         ):
             variance = spectrum(task, order, condition)
             share = variance / variance.sum(axis=1, keepdims=True)
-            for panel, replicates in ((absolute, variance), (relative, share)):
-                # Across halves, an eigenspace that holds only noise can come out below zero.
-                floors = np.where(replicates[0] < 0, -np.inf, 0)
-                estimates = np.transpose(
-                    [
-                        Estimate.jackknife(each, (floor, np.inf))
-                        for each, floor in zip(replicates.T, floors, strict=True)
-                    ]
-                )
+            for panel, replicates, most in ((absolute, variance, np.inf), (relative, share, 1.0)):
+                estimates = np.transpose([_within_range(each, most) for each in replicates.T])
                 panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
                 panel.x["dtick"] = 1
             every_layer = first_eigenspace_share(task.taught(order))(task.pool(condition).grams(-1, slice(None)))

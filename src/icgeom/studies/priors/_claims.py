@@ -4,10 +4,13 @@ import numpy as np
 
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label
 from icgeom.studies._common import FIT_BAR, MARGIN, SHUFFLED, above, appears, claim_of, early, number
+from icgeom.studies._drawing import picture_note
 from icgeom.studies.priors import _imprint
 from icgeom.studies.priors._measures import irregular_contrasts, irregular_orders, prior_fits
 
 _FIT_MARGIN, _SHARE_MARGIN = 0.1, 0.02
+# The range of a change in a probability.
+_CHANGE_RANGE = (-1.0, 1.0)
 
 
 def claims(task: Measurements) -> list[Claim]:
@@ -24,7 +27,9 @@ def _calendar_stays(task: Measurements) -> Claim:
         above("lead of its fit over the taught order's", own - taught, _FIT_MARGIN, "the taught order rivals it there"),
     )
     control = "of the taught order", taught[0]
-    return claim_of("calendar", text, rules, control, figure="layout", n_samples=task.n_samples)
+    return claim_of(
+        "calendar", text, rules, control, figure="layout", n_samples=task.n_samples, note=picture_note(task)
+    )
 
 
 def _only_the_prior(task: Measurements) -> str:
@@ -48,9 +53,19 @@ def _ring_beside_prior(task: Measurements) -> Claim:
         above("gain of irregular orders", taught - shuffled, _SHARE_MARGIN, untaught),
         above("share that they lose when others are taught", taught - other, _SHARE_MARGIN, untaught),
     )
-    obstacle = None if contrasts is not None else "it takes an irregular order and one more: set `irregular_orders`"
-    control = SHUFFLED, control_fit[0]
-    return claim_of("taught_plane", text, rules, control, figure="orders", n_samples=task.n_samples, obstacle=obstacle)
+    obstacle = task.untaught_edges
+    if contrasts is None:
+        obstacle = "it takes an irregular order and one more: set `irregular_orders`"
+    return claim_of(
+        "taught_plane",
+        text,
+        rules,
+        (SHUFFLED, control_fit[0]),
+        figure="orders",
+        n_samples=task.n_samples,
+        obstacle=obstacle,
+        note=picture_note(task),
+    )
 
 
 def _semantic_accuracy_falls(task: Measurements) -> Claim:
@@ -58,13 +73,14 @@ def _semantic_accuracy_falls(task: Measurements) -> Claim:
     assert own.semantic is not None
     assert shuffled.semantic is not None
     falls, control = (task.by_sample(early(curves)) - task.late(curves) for curves in (own.semantic, shuffled.semantic))
-    fall, beyond = Estimate.of(falls), task.late(shuffled.semantic - own.semantic)
-    rise = Estimate.of(task.accuracies() - task.by_sample(early(own.accuracy)))
+    fall = Estimate.of(falls, _CHANGE_RANGE)
+    beyond = Estimate.of(task.late(shuffled.semantic - own.semantic), _CHANGE_RANGE)
+    rise = Estimate.of(task.accuracies() - task.by_sample(early(own.accuracy)), _CHANGE_RANGE)
     # Both start alike, so their ends compare the falls, without the noise of the first few words.
     extra = "gap to the shuffled prompt at the last words (the first words, where both falls start, only add noise)"
     rules = (
         Requirement("fall in semantic accuracy", fall, MARGIN, "the usual next word loses little or no probability"),
-        Requirement(extra, Estimate.of(beyond), MARGIN, "shuffled words lower it about as much, or more"),
+        Requirement(extra, beyond, MARGIN, "shuffled words lower it about as much, or more"),
         Requirement("rise in accuracy", rise, MARGIN, "the model learns little or nothing of the new order"),
     )
     text = f"As the model learns {task.title}, it expects the words' usual order less"

@@ -17,7 +17,7 @@ from icgeom.studies.structure import gain_panel
 def in_the_best_eigenspace(found: Shares) -> Shares:
     """Each "layer" is a pair of a layer and an eigenspace. No sample chooses for the first, which is left out."""
     own, control = (each.reshape(len(each), -1) for each in (found.task_by_layer, found.control_by_layer))
-    return Shares(own[1:], control[1:], found.kept[1:], chosen_earlier(own - control)[1:])
+    return Shares(own[1:], control[1:], found.kept[1:], chosen_earlier(own - control)[1:], bounds=found.bounds)
 
 
 def imprint_of(task: Measurements) -> tuple[Shares, int]:

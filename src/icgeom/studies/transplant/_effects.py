@@ -58,7 +58,7 @@ class Transplant:
 
     @property
     def change(self) -> Estimate:
-        return Estimate.of(self.needed)
+        return Estimate.of(self.needed, (-2.0, 2.0))
 
     @property
     def obstacle(self) -> str | None:
