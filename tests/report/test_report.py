@@ -15,7 +15,7 @@ from synthetic import Typos
 import icgeom
 from icgeom._report import explorer
 from icgeom._report.outline import Outline, Section, outline_of
-from icgeom._report.provenance import short_names, without_paths
+from icgeom._report.provenance import shortest_endings, without_paths
 from icgeom._report.terms import Glossary
 
 
@@ -132,7 +132,7 @@ def test_the_config_gives_the_run_again_and_no_path_is_shown(small_config, tiny_
 
 
 def test_paths_are_shortened_only_as_far_as_they_stay_apart():
-    names = short_names([{"models": ["/home/a/x/m", "/home/a/y/m"], "graph": r"C:\Users\a\e.csv", "words": ["/a/b/c"]}])
+    names = shortest_endings(["/home/a/x/m", "/home/a/y/m", r"C:\Users\a\e.csv"])
     assert list(names.values()) == ["x/m", "y/m", "e.csv"]
     assert without_paths([rf"C:\Users\a\e.csv in {Path.home() / 'w'}"], names) == ["e.csv in ~/w"]
 

@@ -11,8 +11,10 @@ import tomli_w
 
 from icgeom import __version__, graphs
 from icgeom._engine.config import TaskOptions
+from icgeom._engine.config.options import path_keys, tables_of
 from icgeom._engine.store import Manifest
 from icgeom._errors import InputError
+from icgeom.analysis._sweep import SweepResult
 from icgeom.samplers import BUILT_IN
 
 _CITATION = """@software{{icgeom,
@@ -28,38 +30,67 @@ _CITATION = """@software{{icgeom,
   url = {{https://arxiv.org/abs/2501.00070}}
 }}"""
 _WARNED_OF_IF_IDLE = ("separator", "average", "example_prompts")
-_WORDS_AND_TEXT = ("words", "example", "prior")
+_LISTS_OF_WORDS = ("words", "example")
 
 
-def _paths_in(value: Any, key: str = "") -> Iterator[str]:
+def _texts_in(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each text in a config, with the key of its option. That of a word in a list of words is empty."""
     if isinstance(value, dict):
         for name, item in value.items():
-            yield from _paths_in(item, name)
-    elif isinstance(value, list) and key not in _WORDS_AND_TEXT:
+            yield from _texts_in(item, name)
+    elif isinstance(value, list):
         for item in value:
-            yield from _paths_in(item)
-    elif isinstance(value, str) and (PurePosixPath(value).is_absolute() or PureWindowsPath(value).is_absolute()):
-        yield from [value] if len(PureWindowsPath(value).parts) > 2 else ()
+            yield from _texts_in(item, "" if key in _LISTS_OF_WORDS else key)
+    elif isinstance(value, str):
+        yield key, value
 
 
-def short_names(configs: Iterable[Any]) -> dict[str, str]:
-    """Each absolute path in the configs, with the shortest ending that tells it from the others."""
-    paths = {path: PureWindowsPath(path).parts for config in configs for path in _paths_in(config)}
+def _is_long_path(text: str) -> bool:
+    is_absolute = PurePosixPath(text).is_absolute() or PureWindowsPath(text).is_absolute()
+    return is_absolute and len(PureWindowsPath(text).parts) > 2
 
-    def ending(parts: tuple[str, ...]) -> str:
-        others = set(paths.values()) - {parts}
-        count = next(n for n in range(1, len(parts) + 1) if all(other[-n:] != parts[-n:] for other in others))
-        return "/".join(parts[-count:])
 
-    return {path: ending(parts) for path, parts in paths.items()}
+def short_names(sweep: SweepResult) -> dict[str, str]:
+    """What a page shows for each text of the runs' configs that might be a path.
+
+    An absolute path gets the shortest ending that tells it from the others. Any other text stays as it is.
+    """
+    paths = list(sweep.failures)
+    names = {}
+    for run in sweep.runs.values():
+        schema = run.studies.schema
+        known_keys = {key for _, table in tables_of(schema) for key in table.model_fields}
+        # An option of a study that was not given might be a path, so it is not among these.
+        text_keys = {"", *known_keys} - path_keys(schema)
+        paths.append(run.manifest.model.name)
+        for key, text in _texts_in(run.manifest.config):
+            if key not in text_keys:
+                paths.append(text)
+            elif "/" in text or "\\" in text:
+                names[text] = text
+    return names | shortest_endings(filter(_is_long_path, paths))
+
+
+def shortest_endings(paths: Iterable[str]) -> dict[str, str]:
+    parts_of = {path: PureWindowsPath(path).parts for path in paths}
+    endings = {}
+    for path, parts in parts_of.items():
+        others = set(parts_of.values()) - {parts}
+        count = 1
+        while any(other[-count:] == parts[-count:] for other in others):
+            count += 1
+        endings[path] = "/".join(parts[-count:])
+    return endings
 
 
 def without_paths(value: Any, names: Mapping[str, str]) -> Any:
-    """Plain data, with those paths shortened and the home folder as `~` in all of its text."""
+    """Plain data, with `names` and with the home folder as `~` in all of its text. The longest match counts."""
     home = {str(Path.home() / "_")[:-1]: "~/"} if Path.home().name else {}
+    in_json = {json.dumps(text)[1:-1]: json.dumps(name)[1:-1] for text, name in {**home, **names}.items()}
     text = json.dumps(value, default=vars)
-    for path, name in [*sorted(names.items(), key=lambda item: -len(item[0])), *home.items()]:
-        text = text.replace(json.dumps(path)[1:-1], json.dumps(name)[1:-1])
+    if in_json:
+        pattern = "|".join(map(re.escape, sorted(in_json, key=len, reverse=True)))
+        text = re.sub(pattern, lambda match: in_json[match[0]], text)
     return json.loads(text)
 
 
@@ -73,7 +104,7 @@ def _set_only(value: Any) -> Any:
 def _commit(manifest: Manifest) -> str | None:
     """A hub model's. A folder's revision is a digest, which no hub knows."""
     model = manifest.model
-    is_on_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", model.name) and not Path(model.name).is_dir()
+    is_on_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", model.name) and not Path(manifest.working_folder, model.name).is_dir()
     return model.revision if is_on_hub and not manifest.was_handed_in else None
 
 
@@ -87,7 +118,7 @@ def _from_python(manifest: Manifest) -> list[str]:
     for options in manifest.config["tasks"].values():
         source = options["graph"]
         with suppress(InputError):
-            if PureWindowsPath(source).suffix or list(_paths_in(source)) or graphs.parse(source):
+            if PureWindowsPath(source).suffix or _is_long_path(source) or graphs.parse(source):
                 continue
         objects.append(f"the graph {source}")
     return objects
@@ -131,6 +162,7 @@ def provenance(manifests: Mapping[str, Manifest], names: Mapping[str, str], is_s
             each.device or "not recorded",
             each.model.dtype,
             each.model.backend,
+            {None: "not recorded", "": "none"}.get(each.start_token, each.start_token),
             ", ".join(dict.fromkeys(str(task.seed) for task in each.tasks.values())),
         ]
         for label, each in manifests.items()
@@ -139,9 +171,9 @@ def provenance(manifests: Mapping[str, Manifest], names: Mapping[str, str], is_s
         "command": command,
         "is_from_activations": len(runs) == 1 and not runs[0].config["tasks"],
         "config": config and tomli_w.dumps(without_paths(config, names)),
-        "files": sorted({names[path] for path in _paths_in(config)}),
+        "files": sorted({names[text] for _, text in _texts_in(config) if names.get(text, text) != text}),
         "objects": list(dict.fromkeys(item for each in runs for item in _from_python(each))) if config else [],
-        "models": {"header": ["model", "revision", "device", "dtype", "back end", "seed"], "rows": rows},
+        "models": {"header": ["model", "revision", "device", "dtype", "back end", "start token", "seed"], "rows": rows},
         "versions": list(dict.fromkeys(versions)),
         "drawn_by": __version__,
         "citation": _CITATION.format(version=runs[0].libraries.get("icgeom", __version__) if runs else __version__),

@@ -66,9 +66,7 @@ class Report:
         self._sweep, self._charts, self._run = sweep, charts, sweep.single
         self._outline = outline_of(sweep, list(charts))
         self._manifests = {label: run.manifest for label, run in sweep.runs.items()}
-        self._names = short_names(
-            [*sweep.failures, *([each.model.name, each.config] for each in self._manifests.values())]
-        )
+        self._names = short_names(sweep)
 
     def _anchor(self, claim: Claim) -> str:
         places = enumerate(self._outline.rulings, 1)

@@ -191,6 +191,7 @@ class RunResult:
             "model": model.name,
             "revision": model.revision,
             "dtype": model.dtype,
+            "model.start_token": self.manifest.start_token,
             "device": self.manifest.device or None,
             "warnings": [],
             "tasks": self.numbers,

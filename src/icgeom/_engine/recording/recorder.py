@@ -47,7 +47,10 @@ def check_backend(config: Config, studies: Studies, runs_here: bool = True) -> N
 
 
 def tasks_of(config: Config, studies: Studies, engine: Engine) -> list[Task]:
-    return [resolve_task(name, options, config.seed, engine.info, studies) for name, options in config.tasks.items()]
+    return [
+        resolve_task(name, options, config.seed, engine.info, studies, start_token=config.model.start_token)
+        for name, options in config.tasks.items()
+    ]
 
 
 def check_folder(folder: RunFolder, tasks: Sequence[Task], studies: Studies) -> None:
