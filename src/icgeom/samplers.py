@@ -89,7 +89,7 @@ def _word_numbers(words: ArrayLike, emits: Float[np.ndarray, "node word"]) -> In
             "Leave out any padding or start token."
         )
     columns = numbers.astype(int)
-    never_emitted = columns[~emits.any(axis=0)[columns]]
+    never_emitted = columns[emits.sum(axis=0)[columns] == 0]
     if never_emitted.size:
         raise InputError(f"`words` holds {never_emitted[0]}, which no node emits.")
     return columns

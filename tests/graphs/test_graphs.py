@@ -3,12 +3,11 @@
 import dataclasses
 import pickle
 import warnings
+from random import Random
 
 import networkx as nx
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from scipy.linalg import subspace_angles
 from scipy.spatial.distance import pdist, squareform
 
@@ -168,15 +167,14 @@ def test_bad_graphs_are_refused_with_the_cause(build, cause):
         build()
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
-@given(
-    st.sampled_from(["grid", "ring", "line", "hex", "torus", "tree", "", "x"]),
-    st.text("0123x:,-. \0é", max_size=3) | st.from_regex(r"[0-5][x:,][0-3]", fullmatch=True),
-)
-def test_any_spec_gives_a_graph_or_a_clear_error(family, arguments):
-    try:
-        graph = graphs.parse(f"{family}:{arguments}")
-    except InputError:
-        return
-    assert nx.is_connected(nx.from_numpy_array(graph.adjacency))
-    assert graph.name.startswith(family)
+def test_any_spec_gives_a_graph_or_a_clear_error():
+    for rng in map(Random, range(150)):
+        family = rng.choice(["grid", "ring", "line", "hex", "torus", "tree", "", "x"])
+        noise = "".join(rng.choices("0123x:,-. \0é", k=rng.randint(0, 3)))
+        two_sizes = f"{rng.randint(0, 5)}{rng.choice('x:,')}{rng.randint(0, 3)}"
+        try:
+            graph = graphs.parse(f"{family}:{rng.choice([noise, two_sizes])}")
+        except InputError:
+            continue
+        assert nx.is_connected(nx.from_numpy_array(graph.adjacency))
+        assert graph.name.startswith(family)

@@ -75,25 +75,31 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any, start_token
     model.require_site(options.site)
     form = prompt_format(options, vocabulary, model)
     pool, usable = word_pool(options, slots, vocabulary)
-    first_draw = draw_words(pool, usable, slots.n_nodes, seed, 0)
     crossed = not options.in_pairs if options.context_alone is None else options.context_alone
     if emissions is not None:
-        _refuse_what_cannot_hide(options, graph, shares_words := np.count_nonzero(emissions) > slots.n_nodes)
+        shares_words = bool(np.count_nonzero(emissions) > slots.n_nodes)
+        _refuse_what_cannot_hide(options, graph, shares_words)
         crossed = crossed and not shares_words
+
+    first_draw = draw_words(pool, usable, slots.n_nodes, seed, 0)
+    words = None
+    example = None
     if (options.draws or (2 if has_unrelated_words(options) else 1)) > 1:
-        words, example = None, example_words(options, graph, first_draw, vocabulary)
+        example = example_words(options, graph, first_draw, vocabulary)
     elif options.example is not None:
         raise InputError("`example` goes with several draws. With one draw, give those words as `words`.")
     else:
-        words, example = first_draw if has_unrelated_words(options) else in_node_order(pool, slots), None
+        words = first_draw if has_unrelated_words(options) else in_node_order(pool, slots)
 
     if options.sequences is None:
+        sampler: Any = options.sampling
+        prompts = options.prompts
         in_use = [words or sorted(usable), *([example] if example else [])]
-        sampler, prompts = options.sampling, options.prompts
         length = prompt_length(options, in_use, vocabulary, form, model.context)
     else:
-        given = given_sequences(options, graph, pool, vocabulary, form, model.context)
-        sampler, prompts, length = given, len(given.sequences), given.length
+        sampler = given_sequences(options, graph, pool, vocabulary, form, model.context)
+        prompts = len(sampler.sequences)
+        length = sampler.length
     window = window_width(options, graph, length)
     contexts = window_ends(options, window, length)
     windows = [(max(0, end - window), end) for end in contexts]
@@ -131,8 +137,12 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any, start_token
     return task
 
 
-def _refuse_what_cannot_hide(options: TaskOptions, graph: Graph, shares_words: Any) -> None:
-    for key in ("sequences", "example", "prior", *["context_alone"] * bool(shares_words)):
+def _refuse_what_cannot_hide(options: TaskOptions, graph: Graph, shares_words: bool) -> None:
+    """Refuse the options that cannot go with `emissions`. `shares_words` says whether some word has two nodes."""
+    keys = ["sequences", "example", "prior"]
+    if shares_words:
+        keys.append("context_alone")
+    for key in keys:
         if getattr(options, key):
             raise InputError(f"`{key}` takes each word for a node, so it cannot go with these `emissions`.")
     sampler = options.sampling
@@ -141,14 +151,19 @@ def _refuse_what_cannot_hide(options: TaskOptions, graph: Graph, shares_words: A
 
 
 def require_a_shape(graph: Graph, weights_suffice: bool) -> None:
+    """Refuse a graph that is disconnected, or in which all nodes are neighbours and no weights set some apart."""
     both_ways = (graph.weights + graph.weights.T)[tuple(graph.edges.T)]
     if graph._is_complete and (not weights_suffice or np.allclose(both_ways / both_ways[0], 1)):
-        raise InputError(f"In {graph.name} every node neighbours every other, so there is no shape to learn.")
+        cause = f"In {graph.name} every node neighbours every other, so there is no shape to learn."
+        if weights_suffice and not graph.is_plain:
+            cause += f" Its weights give none: each two of its {graph.n_nodes} nodes have the same, there and back."
+        raise InputError(cause)
     graph.hop_distances  # noqa: B018 (raises for a disconnected graph now, not after the recording)
 
 
 def default_components(graph: Graph, overrides_prior: bool = False) -> tuple[int, ...]:
-    rank, dimensions = graph.n_nodes - 1, max(2, graph.positions.shape[1])
+    rank = graph.n_nodes - 1
+    dimensions = max(2, graph.positions.shape[1])
     first = 3 if overrides_prior and dimensions + 2 <= rank else 1
     return tuple(range(first, min(first + dimensions, rank + 1)))
 
@@ -156,7 +171,8 @@ def default_components(graph: Graph, overrides_prior: bool = False) -> tuple[int
 def _components(options: TaskOptions, graph: Graph, overrides_prior: bool) -> tuple[int, ...]:
     if options.components is None:
         return default_components(graph, overrides_prior)
-    if max(options.components) > (rank := graph.n_nodes - 1):
+    rank = graph.n_nodes - 1
+    if max(options.components) > rank:
         raise InputError(f"{graph.n_nodes} words have {rank} components, so there is no PC{max(options.components)}.")
     if len(set(options.components)) < len(options.components):
         raise InputError(f"`components` repeats a component: {options.components}.")
