@@ -58,6 +58,8 @@ def test_a_word_may_be_called_state_or_total_and_remarks_are_left_out(tmp_path):
         (CHANCES.assign(seen=[9, 4, 7, 12]).to_csv(), "add up without column 'seen'"),
         (CHANCES.drop(columns="apple").to_csv(), "add up to 0.3, 0.9, 1, 0.7"),
         (CHANCES.T.to_csv(header=False, index=False), "columns of .* add up to 1 and the rows do not"),
+        ((2 * COUNTS).T.to_csv(header=False, index=False), "columns of .* add up to 100"),
+        ("a,b,total\n3,0,3\n0,5,5\n2,0,2\n0,1,1", "column 'total' holds the totals"),
         (COUNTS.assign(egg=3).T.to_csv(header=False, index=False), "transpose it"),
     ],
     ids=lambda value: "" if "\n" in value else value,
@@ -139,6 +141,7 @@ def test_walks_come_back_from_arrays_and_tables(tiny_info, tmp_path, walks):
     table.set_axis([9, 4, 7, 1, 0, 2]).to_csv(tmp_path / "shuffled_index.csv")
     as_in_r.to_csv(tmp_path / "r.csv", quoting=csv.QUOTE_NONNUMERIC)
     as_in_r.to_csv(tmp_path / "r.txt", sep=" ", index_label=False)
+    pd.Series([" ".join(walk) for walk in IN_WORDS], name="walk").to_csv(tmp_path / "one_column.csv")
     (tmp_path / "title.txt").write_text("My walks\n" + table.to_csv(sep=" ", header=False, index=False))
     for path in tmp_path.iterdir():
         assert walks_in(tiny_info, path) == WALKS.tolist(), path.name

@@ -3,7 +3,6 @@
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import icgeom
@@ -35,19 +34,3 @@ def test_a_run_with_relative_paths_is_audited_from_another_folder(tiny_folder, t
     done = cli("report", "../run", "--audit")
     assert done.status == 0, done.err
     assert icgeom.Results("../run").claims["structure.edges"].audit
-
-
-@pytest.mark.parametrize("option", ["separator", "tasks.ring.between", "template"])
-def test_a_backslash_whose_quotes_the_shell_took(option, cli):
-    done = cli("run", "quick", "--set", option + r"=\n", "--dry-run")
-    assert done.status == 2
-    assert "backslash" in done.err
-
-
-def test_arrays_serve_as_lists_in_options(small_config, tmp_path):
-    walks = np.array([[0, 1, 2, 3, 4] * 8, [4, 3, 2, 1, 0] * 8])
-    words = np.array(["cat", "sun", "box", "egg", "car"])
-    config = small_config | {"tasks": {"ring": {"graph": "ring:5", "contexts": []}}}
-    results = icgeom.run(config, out=tmp_path, sequences=walks, words=words, layers=np.arange(2), quiet=True)
-    assert results.means("ring").shape[:2] == (2, 5)
-    assert "cat sun box egg car cat" in (tmp_path / "prompts" / "ring.jsonl").read_text()

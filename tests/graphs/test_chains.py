@@ -106,6 +106,7 @@ def test_the_totals_of_a_cross_table_are_no_node(tmp_path):
         "row 6 and column 6": table.to_csv(header=False, index=False),
         "row 'All' holds": pd.crosstab(walk[:-1], walk[1:], margins=True, normalize="index").to_csv(),
         "column 'All' holds": table[:-1].to_csv(),
+        "column 'All' hold": table[:-1].reset_index(drop=True).to_csv(),
         "column 6 holds": table[:-1].to_csv(header=False, index=False),
         "row 1 and column 1": table.iloc[::-1, ::-1].to_csv(header=False, index=False),
     }
@@ -135,6 +136,11 @@ def test_a_matrix_may_have_other_headings_than_its_rows(tmp_path, n, writer):
     graph = graphs.parse(tmp_path / "chain.csv")
     np.testing.assert_allclose(graph.transitions, chain)
     assert list(graph.labels) == labels
+
+
+def test_the_column_of_states_may_come_last(tmp_path):
+    pd.DataFrame(LAZY, columns=NAMES).assign(state=range(5)).to_csv(tmp_path / "chain.csv", index=False)
+    np.testing.assert_allclose(graphs.parse(tmp_path / "chain.csv").transitions, LAZY)
 
 
 def test_three_numbered_rows_of_counts_could_be_edges(tmp_path):

@@ -16,6 +16,8 @@ Names = Sequence[str] | None
 TOTAL_NAMES = {"total", "totals", "grand total", "sum", "all"}
 # Chances are often saved with two decimals.
 _ROUNDING = 0.02
+# Narrower, since counts may come near 100 by chance.
+_PERCENT_ROUNDING = 0.005
 
 
 def as_chances(weights: Weights, what: str, columns: Names = None) -> Weights:
@@ -59,29 +61,34 @@ def wrong_sums(weights: Weights, what: str) -> str:
 
 
 def refuse_transposed(weights: Weights, what: str) -> None:
-    """Refuse chances that are laid out by columns."""
-    if look_like_chances(weights) and _are_ones(weights.sum(axis=0)) and not _are_ones(weights.sum(axis=1)):
+    """Refuse chances or percentages that are laid out by columns."""
+    are_chances = look_like_chances(weights)
+    whole = 1 if are_chances else 100
+    columns_add_up = _are_ones(weights.sum(axis=0) / whole, _ROUNDING if are_chances else _PERCENT_ROUNDING)
+    if columns_add_up and not _are_ones(weights.sum(axis=1) / whole):
         raise InputError(
-            f"The columns of {what} add up to 1 and the rows do not, but a node's chances are read along its row. "
-            "Transpose the table (`.T` in NumPy or pandas), or swap an edge list's source and target. "
+            f"The columns of {what} add up to {whole} and the rows do not, but a node's chances are read along "
+            "its row. Transpose the table (`.T` in NumPy or pandas), or swap an edge list's source and target. "
             "If the rows are right, divide each by its sum."
         )
 
 
-def total_column(weights: Weights) -> int | None:
+def total_column(weights: Weights, columns: Names = None) -> int | None:
     """The column that adds up the others in every row, if there is one. Transpose the table to find such a row."""
-    # A column that only repeats each row's one other entry is no total.
-    if np.count_nonzero(weights, axis=1).max() < 3:
-        return None
     half = weights.sum(axis=1, keepdims=True) / 2
     is_total = np.isclose(weights, half, rtol=_ROUNDING / 2, atol=0).all(axis=0)
-    return int(is_total.argmax()) if is_total.any() else None
+    # A column that only repeats each row's one other entry is a total only if it is called so.
+    adds_several = np.count_nonzero(weights, axis=1).max() > 2
+    for index in np.flatnonzero(is_total).tolist():
+        if adds_several or (columns and columns[index].casefold() in TOTAL_NAMES):
+            return index
+    return None
 
 
 def refuse_margins(weights: Weights, what: str, rows: Names, columns: Names) -> None:
     """Refuse a graph's matrix with a row or column of totals, as pandas' `crosstab` and spreadsheets add them."""
-    row = total_column(weights.T)
-    column = total_column(weights)
+    row = total_column(weights.T, rows)
+    column = total_column(weights, columns)
     n_rows, n_columns = weights.shape
     if n_rows == n_columns + 1 and rows and rows[-1].casefold() in TOTAL_NAMES:
         row = n_rows - 1  # Below chances it may hold their mean.
@@ -109,7 +116,7 @@ def _are_ones(sums: Float[np.ndarray, " row"], slack: float = _ROUNDING) -> bool
 def _refuse_stray_column(weights: Weights, what: str, columns: Names) -> None:
     """Refuse a column that is no word's or node's, among rows that do not add up to 1."""
     if_meant = "If it does belong, divide each row by its sum."
-    total = total_column(weights)
+    total = total_column(weights, columns)
     if total is not None:
         name = called("column", total, columns)
         raise InputError(f"In {what}, {name} holds the totals of the others. Remove it. {if_meant}")

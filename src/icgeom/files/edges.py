@@ -9,7 +9,10 @@ from math import isfinite
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from icgeom._errors import InputError, shown
+from icgeom.files.chances import total_column
 from icgeom.files.rows import (
     MAX_TITLE_ROWS,
     Row,
@@ -91,12 +94,14 @@ def _is_square(header: Row, body: list[Row], path: str | Path) -> bool:
     width = len(header.cells) - 1
     block = [_numbers_of(row)[1:] for row in body]
     is_cut_short = len(body) >= _GLANCE - MAX_TITLE_ROWS - 2 and width > len(body)
-    has_a_row_for_each = len(body) == width or is_cut_short
+    is_full = all(len(numbers) == width for numbers in block)
+    has_totals = width == len(body) + 1 > 3 and is_full and total_column(np.array(block)) is not None
+    has_a_row_for_each = len(body) == width or is_cut_short or has_totals
     if width < 3 or not has_a_row_for_each or len(block[0]) != width:
         return False
     if width > 3:
         return True
-    if any(len(numbers) != 3 for numbers in block):
+    if not is_full:
         return False
     if _has_fractions_for_nodes(block) or _has_empty_diagonal(block):
         return True

@@ -50,7 +50,7 @@ def _from_array(path: str | Path) -> Sequences:
 
 
 def _from_table(text: str, path: str | Path, words: Collection[str]) -> Sequences:
-    rows = split_rows(text, path, spaces_split=True)
+    rows = [_with_last_cell_split(row, words) for row in split_rows(text, path, spaces_split=True)]
     could_be_node = _test_for_nodes(rows, words)
 
     has_index = False
@@ -71,6 +71,14 @@ def _from_table(text: str, path: str | Path, words: Collection[str]) -> Sequence
         may_have_index=is_counted,
         may_have_header=counts_up(rows[0].cells) and len(rows[0].cells) == max(len(row.cells) for row in rows),
     )
+
+
+def _with_last_cell_split(row: Row, words: Collection[str]) -> Row:
+    """A table may hold a whole walk in one cell, with spaces between its words."""
+    *before, last = row.cells
+    if len(before) > 1 or last in words:
+        return row
+    return row._replace(cells=before + last.split())
 
 
 def _test_for_nodes(rows: list[Row], words: Collection[str]) -> Callable[[str], bool]:

@@ -23,6 +23,7 @@ from icgeom.files.rows import (
 
 INDEX_HEADINGS = {"", "id", "index"}
 NAME_HEADINGS = {*INDEX_HEADINGS, "word", "words", "label", "labels", "token", "node", "name", "class"}
+NODE_HEADINGS = {*NAME_HEADINGS, "state"}
 
 _WORD2VEC_TOP = re.compile(r"\s*(?P<count>\d{1,9}) (?P<dimensions>\d{1,9}) *\n(?P<first_row>.*)")
 

@@ -20,7 +20,7 @@ from icgeom.files.arrays import READERS, read_arrays
 from icgeom.files.chances import look_like_chances, refuse_margins, rows_add_up, wrong_sums
 from icgeom.files.edges import KONECT, Edge, check_left_out, holds_matrix, nodes_of, parse_edges
 from icgeom.files.rows import as_name, counts_up, split_rows
-from icgeom.files.table import INDEX_HEADINGS, Table, parse_table
+from icgeom.files.table import INDEX_HEADINGS, NODE_HEADINGS, Table, parse_table
 from icgeom.files.text import TEXT_LIMIT, extension, printable, read_bytes, read_text, reading
 from icgeom.graphs._graph import MAX_NODES, Graph, check_size
 from icgeom.graphs._sources import from_adjacency, from_networkx, in_natural_order
@@ -208,8 +208,10 @@ def _check_spellings(mentions: Counter[str], path: Path) -> None:
 def _from_table(table: Table, path: Path, options: EdgeOptions) -> Graph:
     naming = [column for column in table.columns if table.is_text(column)]
     numbers = [column for column in table.columns if column not in naming]
-    if _has_numbered_rows(table, numbers):
-        naming.append(numbers.pop(0))
+    numbering = _numbering_column(table, numbers)
+    if numbering is not None:
+        numbers.remove(numbering)
+        naming.append(numbering)
     rows = table.names(naming[0]) if naming else None
     columns = [table.header[column] for column in numbers] if table.header else None
 
@@ -227,13 +229,18 @@ def _from_table(table: Table, path: Path, options: EdgeOptions) -> Graph:
     return _from_matrix(weights, rows or columns, path, options)
 
 
-def _has_numbered_rows(table: Table, numbers: list[int]) -> bool:
-    """Whether the first of these columns gives each row a number of its own, and is one too many for a square."""
-    if len(numbers) != len(table.rows) + 1:
-        return False
-    cells = [as_name(row.cells[numbers[0]]) for row in table.rows]
-    are_headings = set(cells) <= set(table.header or ())
-    return are_headings or (len(set(cells)) == len(cells) and all(cell.lstrip("-").isdecimal() for cell in cells))
+def _numbering_column(table: Table, numbers: list[int]) -> int | None:
+    """Among too many columns for a square, the one that gives each row a number: headed so, or else the first."""
+    if len(numbers) <= len(table.rows):
+        return None
+    header = table.header or []
+    headed = [column for column in numbers if header and header[column].casefold() in NODE_HEADINGS]
+    for column in [*headed, numbers[0]]:
+        cells = {as_name(row.cells[column]) for row in table.rows}
+        are_numbers = all(cell.lstrip("-").isdecimal() for cell in cells)
+        if len(cells) == len(table.rows) and (are_numbers or cells <= set(header)):
+            return column
+    return None
 
 
 def _only_columns_have_names(table: Table, naming: int, columns: list[str]) -> bool:

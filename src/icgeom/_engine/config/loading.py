@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from icgeom._engine.config.options import Config, Options, nested_options, path_keys, tables_of
 from icgeom._errors import InputError, did_you_mean
 from icgeom._word_sets import BUILT_IN, LABELS
-from icgeom.files import read_text
+from icgeom.files.text import printable, read_text
 
 Source = str | Path | Mapping[str, Any]
 
@@ -82,22 +82,29 @@ def load_config(source: Source, overrides: Mapping[str, Any], schema: type[Confi
         origin = str(path)
     for key, value in overrides.items():
         _override(table, key, value, dict(tables_of(schema))["tasks.grid"])
-    table = _as_lists(table)
+    table = _as_plain_data(table, "")
     try:
         return schema.model_validate(table)
     except ValidationError as error:
         raise InputError(f"In {origin}: " + " ".join(_explain(error, schema))) from None
 
 
-def _as_lists(value: Any) -> Any:
-    """Arrays, tensors and pandas' tables, at any depth, as the lists and numbers that a config file would hold."""
-    if isinstance(value, dict):
-        return {key: _as_lists(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_lists(item) for item in value]
+def _as_plain_data(value: Any, key: str) -> Any:
+    """Options as a config file would hold them: lists for arrays, tensors and pandas' tables, and text in UTF-8."""
     if hasattr(value, "to_numpy"):
         value = value.to_numpy()
-    return value.tolist() if hasattr(value, "tolist") else value
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {name: _as_plain_data(item, name) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_plain_data(item, key) for item in value]
+    if isinstance(value, str) and printable(value) != value:
+        raise InputError(
+            f"`{key}` is {printable(value)}, which is not UTF-8, so it cannot be saved with the results. "
+            "Rename the file or folder, or retype the text."
+        )
+    return value
 
 
 def _find(source: str | Path) -> Path:

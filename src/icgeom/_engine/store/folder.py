@@ -19,6 +19,7 @@ from icgeom._engine.store.files import PARTIAL, netcdf_bytes, write_atomically
 from icgeom._engine.store.manifest import FORMAT, Manifest
 from icgeom._engine.store.outputs import MARKER, Outputs
 from icgeom._errors import DamagedUnit, InputError
+from icgeom.files.text import printable
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -179,7 +180,7 @@ class RunFolder:
         """Make this the folder's current run. Returns where different, earlier results were moved."""
         earlier = previous = None
         if manifest.format == FORMAT and not manifest.working_folder:
-            manifest = manifest.model_copy(update={"working_folder": str(Path.cwd())})
+            manifest = manifest.model_copy(update={"working_folder": printable(str(Path.cwd()))})
         with suppress(InputError):
             previous = self.manifest()
         if previous and not manifest.device:

@@ -12,7 +12,7 @@ from icgeom._errors import InputError, listed
 from icgeom.files.arrays import READERS, read_arrays
 from icgeom.files.chances import TOTAL_NAMES, as_chances, called, refuse_transposed, rows_add_up, total_column
 from icgeom.files.rows import as_name, as_number, fault, split_rows
-from icgeom.files.table import INDEX_HEADINGS, NAME_HEADINGS, Table, parse_table
+from icgeom.files.table import INDEX_HEADINGS, NODE_HEADINGS, Table, parse_table
 from icgeom.files.text import extension, read_text
 from icgeom.graphs import Graph
 from icgeom.graphs._graph import MAX_NODES
@@ -21,7 +21,6 @@ from icgeom.graphs._matching import match_rows
 Emissions = Float[np.ndarray, "node word"]
 
 _ARRAY_LIMIT = 100_000_000
-_NODE_HEADINGS = {*NAME_HEADINGS, "state"}
 
 
 class _Saved(NamedTuple):
@@ -150,7 +149,7 @@ def _heading(table: Table, column: int) -> str | None:
 
 def _numbers_the_nodes(table: Table, column: int, graph: Graph) -> bool:
     """Whether a column of numbers is headed as the nodes are, and comes first or holds each node once."""
-    if _heading(table, column) not in _NODE_HEADINGS:
+    if _heading(table, column) not in NODE_HEADINGS:
         return False
     n_rows = len(table.rows)
     numberings = (range(n_rows), range(1, n_rows + 1), graph.labels or ())
@@ -163,7 +162,7 @@ def _rank_as_names(table: Table, column: int, graph: Graph) -> int:
     heading = _heading(table, column)
     if cells == set(graph.labels or ()) and heading not in INDEX_HEADINGS:
         return 0
-    if heading in _NODE_HEADINGS - INDEX_HEADINGS:
+    if heading in NODE_HEADINGS - INDEX_HEADINGS:
         return 1
     if table.is_text(column):
         return 2 if len(cells) == len(table.rows) else 4
