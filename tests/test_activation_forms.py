@@ -162,6 +162,20 @@ def test_the_tasks_own_activations_are_no_control(read, shuffled, taught):
         read(task, control[shuffled])
 
 
+def test_a_start_token_hides_no_repeat_and_prompts_may_be_packed_into_one_pass(read):
+    task, _ = map(list, changed(lambda layers, nodes: (layers, np.append(-100, nodes[1:]))))
+    with pytest.raises(ValueError, match="control has the same activations as the task"):
+        read(task, [(layers, nodes[::-1]) for layers, nodes in task])
+
+    def packed(shuffled):
+        (first, first_nodes), (second, second_nodes) = prompts(shuffled)
+        both = np.concatenate([first, second], axis=1)
+        others = [-100] * LENGTH
+        return [(both, [*first_nodes, *others]), (both, [*others, *second_nodes])]
+
+    assert_clean(read(packed(False), packed(True)))
+
+
 def test_one_generator_cannot_be_both_task_and_control(read):
     both = prompts(False, count=4)
     with pytest.raises(ValueError, match="control has the same activations as the task"):

@@ -145,7 +145,7 @@ def _write_prompts(writer: "_Writer", task: Prompts, control: Prompts, nodes: No
             writer.check_size(prompt)
             labels |= dict.fromkeys(prompt.labels)
             is_settled = nodes.is_settled(labels)
-            repeats.check(condition, number, prompt)
+            repeats.check(condition, number, prompt.fingerprint)
         notices += [notice for notice in prompt.notices if notice not in notices]
         waiting.append((condition, prompt))
         if is_settled:

@@ -16,6 +16,16 @@ from icgeom._layers import Layers, read_layers
 from icgeom.graphs._matching import Label, Nodes, as_labels
 
 
+@dataclass(frozen=True)
+class Fingerprint:
+    """Digests by which a prompt's activations and words are known again."""
+
+    in_order: bytes
+    in_any_order: bytes
+    words: bytes
+    varies_within_a_node: bool
+
+
 @dataclass(frozen=True, eq=False)
 class PromptSums:
     """All that is kept of one prompt. It shares no memory with the caller's arrays.
@@ -25,7 +35,7 @@ class PromptSums:
         order: Each word of the prompt, as an index into `labels`.
         sums, counts, dropped: Of each half of the window. Outsized words count only in `dropped`.
         outsized: How many of the window's words were outsized at each layer.
-        marks: A number for each word, which is the same wherever the activations are.
+        fingerprint: To tell whether the activations come twice.
         layers: Each layer's number.
         notices: What a reader should know of how the axes were read.
     """
@@ -36,7 +46,7 @@ class PromptSums:
     counts: Int[np.ndarray, "half label"]
     dropped: Int[np.ndarray, "half label"]
     outsized: Int[np.ndarray, " layer"]
-    marks: Float[np.ndarray, " word"]
+    fingerprint: Fingerprint
     layers: list[int]
     notices: list[str]
 
@@ -86,11 +96,11 @@ def summed(
 
     width = layers.shape[-1]
     sums = np.empty((2, len(layers.numbers), len(index_of), width), np.float32)
-    marks = np.zeros(len(order))
+    marks = np.zeros(len(given))
     directions = np.random.default_rng(0).normal(size=(len(layers.numbers), width))
     for index, direction in enumerate(directions):
         rows = layers.rows(index)
-        marks += np.einsum("rd,d->r", rows, direction)[positions]
+        marks += np.einsum("rd,d->r", rows, direction)
         for half, words in enumerate(halves):
             sums[half, index] = is_summed[:, words] @ rows[positions[words]]
 
@@ -101,60 +111,53 @@ def summed(
         counts=np.array([is_summed[:, words].sum(axis=1) for words in halves]),
         dropped=np.array([(has_label & is_dropped)[:, words].sum(axis=1) for words in halves]),
         outsized=is_outsized[:, start:].sum(axis=1),
-        marks=marks.astype(np.float32),  # The last digits may depend on where a row lies in memory.
+        fingerprint=_fingerprint(marks, positions, order),
         layers=layers.numbers,
         notices=[notice for notice in (layers.numbering, layers.doubt) if notice],
     )
 
 
-@dataclass(frozen=True)
-class _Seen:
-    """A prompt that came earlier, with a digest of its marks in the order read."""
+def _fingerprint(
+    marks: Float[np.ndarray, " position"], positions: Int[np.ndarray, " word"], order: Int[np.ndarray, " word"]
+) -> Fingerprint:
+    """`marks` has a number for each position, which is the same wherever the activations are."""
+    marks = marks.astype(np.float32)  # The last digits may depend on where a row lies in memory.
+    of_words = marks[positions]
+    # Prompts that are packed into one pass may share it, but only one of them can take most of it.
+    takes_most = 2 * len(positions) > len(marks)
+    return Fingerprint(
+        in_order=_digest(marks if takes_most else of_words),
+        in_any_order=_digest(np.sort(of_words)),
+        words=_digest(order),
+        varies_within_a_node=len(set(zip(order, of_words, strict=True))) > len(set(order)),
+    )
 
-    condition: str
-    number: int
-    marks: bytes
-    words: int
-    varies_within_a_node: bool
+
+def _digest(array: np.ndarray) -> bytes:
+    return hashlib.sha256(array.tobytes()).digest()
 
 
 class Repeats:
     """Refuses activations that come twice, where they should have come from two passes of a model."""
 
     def __init__(self) -> None:
-        self._by_content: dict[bytes, list[_Seen]] = {}
+        self._seen: list[tuple[str, int, Fingerprint]] = []
 
-    def check(self, condition: str, number: int, prompt: PromptSums) -> None:
-        new = _Seen(
-            condition,
-            number,
-            marks=_digest(prompt.marks),
-            words=hash(prompt.order.tobytes()),
-            varies_within_a_node=len(set(zip(prompt.order, prompt.marks, strict=True))) > len(prompt.labels),
-        )
-        alike = self._by_content.setdefault(_digest(np.sort(prompt.marks)), [])
-        for old in alike:
-            _refuse_repeat(old, new)
-        alike.append(new)
-
-
-def _refuse_repeat(old: _Seen, new: _Seen) -> None:
-    """Of two prompts that hold the same vectors, in some order."""
-    in_same_order = old.marks == new.marks
-    # Where each node has one vector, as in an embedding, a real shuffled prompt only reorders them.
-    is_honest_shuffle = not (in_same_order or old.varies_within_a_node or new.varies_within_a_node)
-    if old.condition != new.condition and not is_honest_shuffle:
-        raise InputError(
-            f"The control has the same activations as the task: these are those of prompt {old.number} of "
-            f"`{old.condition}`. Shuffle each prompt's words and run the model again. Shuffling the nodes or the "
-            "activations is no control, since it also takes away any shape that the words had before."
-        )
-    if in_same_order and old.words != new.words:
-        raise InputError(
-            f"It has the same activations as prompt {old.number}, with other nodes. If they were written to one "
-            "buffer, copy each, or give the prompts by a generator."
-        )
-
-
-def _digest(marks: Float[np.ndarray, " word"]) -> bytes:
-    return hashlib.sha256(marks.tobytes()).digest()
+    def check(self, condition: str, number: int, new: Fingerprint) -> None:
+        for old_condition, old_number, old in self._seen:
+            is_same = old.in_order == new.in_order
+            # Where each node has one vector, as in an embedding, a real shuffled prompt only reorders them.
+            may_be_reordered = not (old.varies_within_a_node or new.varies_within_a_node)
+            is_reordered = old.in_any_order == new.in_any_order and not may_be_reordered
+            if old_condition != condition and (is_same or is_reordered):
+                raise InputError(
+                    f"The control has the same activations as the task: these are those of prompt {old_number} of "
+                    f"`{old_condition}`. Shuffle each prompt's words and run the model again. Shuffling the nodes or "
+                    "the activations is no control, since it also takes away any shape that the words had before."
+                )
+            if is_same and old.words != new.words:
+                raise InputError(
+                    f"It has the same activations as prompt {old_number}, with other nodes. If they were written to "
+                    "one buffer, copy each, or give the prompts by a generator."
+                )
+        self._seen.append((condition, number, new))

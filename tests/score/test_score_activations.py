@@ -87,6 +87,7 @@ def test_a_saved_cache_gives_the_layers_that_it_names(scored):
         ({"activations": (ROWS.view(np.uint32) >> 16).astype(np.uint16), "labels": LABELS}, "bfloat16"),
         ({"activations": np.zeros((2, 120, 8), np.int16), "labels": LABELS}, "bfloat16"),
         ({"activations": np.zeros((120, 8), "V2"), "labels": LABELS}, "bfloat16"),
+        ({"means": MEANS, "labels": np.arange(11)}, "12 rows for 11 labels"),
         ({"0": ROWS, "1": NOISE, "labels": LABELS}, "one layer's, stack them"),
     ],
 )

@@ -253,8 +253,7 @@ def _from_arrays(arrays: Arrays, path: str | Path, graph: Graph, choices: Readin
     elif choices.labels is not None:
         labels = _as_texts(choices.labels, arrays)
         origin = "--labels"
-    # Beside means, a longer list labels the activations that they were taken from.
-    elif "labels" in arrays and not (name in _MEANS_NAMES and arrays["labels"].size not in first.shape[:-1]):
+    elif "labels" in arrays and not _are_of_other_rows(arrays["labels"], name, first):
         labels = _as_texts("labels", arrays)
         origin = "the array 'labels'"
 
@@ -271,6 +270,11 @@ def _from_arrays(arrays: Arrays, path: str | Path, graph: Graph, choices: Readin
     layers = [_layers(draw, labels, words, path, graph) for draw in draws]
     left_out = [title(column) for column in sorted(set(range(width)) - {*dimensions, picked})]
     return _Rows(layers, None if labels is None else labels.ravel().tolist(), origin, left_out)
+
+
+def _are_of_other_rows(labels: np.ndarray, name: str, array: np.ndarray) -> bool:
+    """Beside means, a longer list labels the activations that they were taken from."""
+    return name in _MEANS_NAMES and labels.size > array.shape[-2] and labels.size not in array.shape[:-1]
 
 
 def _layers(

@@ -5,7 +5,7 @@ A number is the node of that name, or else of that place, counted from 0 or from
 
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -44,7 +44,7 @@ class UnknownLabel(InputError):
 
 def as_labels(values: Any) -> Shaped[np.ndarray, "prompt position"]:
     """A copy of some labels, each an `int` or a `str`. One row or one column of them is one prompt."""
-    if hasattr(values, "__next__"):
+    if isinstance(values, Iterator | str):
         values = list(values)
     given = np.array(to_numpy(values), dtype=object)
     lengths = [length for length in given.shape if length != 1]
