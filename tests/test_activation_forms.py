@@ -3,10 +3,12 @@
 import itertools
 import re
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import transformers
 import xarray as xr
 from tiny_models import as_bridge, tiny_model
 
@@ -305,3 +307,28 @@ def test_mambas_output_begins_with_its_first_block(read):
     results = read(*through(lambda ids: model(ids, output_hidden_states=True)))
     expected = looped_means(zip(torch.stack(outputs[:3], dim=1), walks(False), strict=True))
     np.testing.assert_allclose(stored_means(results), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("has_start_token", [False, True])
+def test_the_readmes_example_gives_a_runs_layers_and_words(has_start_token, tmp_path, monkeypatch):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    (example,) = [block for block in re.findall(r"(?ms)^```python\n(.*?)^```$", readme) if "from_activations" in block]
+    tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2", add_bos_token=has_start_token)
+    sizes = {"context": 256, "vocabulary": len(tokenizer)}
+    monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda name: tokenizer)
+    monkeypatch.setattr(transformers.AutoModel, "from_pretrained", lambda name: tiny_model("gpt2", **sizes).transformer)
+    monkeypatch.setattr(icgeom.Results, "_write_report", lambda self: None)
+    monkeypatch.chdir(tmp_path)
+    names = {"icgeom": icgeom}
+    exec(example, names)
+    results = names["results"]
+
+    task = results._run.tasks["task"]
+    nodes = task.folder.read(task.conditions["task"].units[0], "nodes")["nodes"]
+    start = [tokenizer.bos_token_id] * has_start_token
+    ids = start + tokenizer.convert_tokens_to_ids([f"Ġ{WORDS[node]}" for node in nodes])
+    residuals = np.asarray(Model(as_bridge(tiny_model("gpt2", **sizes))).residuals(ids))
+    expected = looped_means([(residuals[:, -150:], nodes[-150:])])[0]
+    assert results.means("task").word.values.tolist() == WORDS
+    assert layers_of(results) == [0, 1, 2]
+    np.testing.assert_allclose(stored_means(results)[0, :2], expected[:2], atol=1e-4)

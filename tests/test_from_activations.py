@@ -76,15 +76,17 @@ sys.exit("torch" in sys.modules)
 
 
 @pytest.mark.slow
-def test_ten_times_the_prompts_take_no_more_memory(tmp_path):
+def test_reading_ten_times_the_prompts_takes_no_more_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(icgeom.Results, "_write_report", lambda self: None)  # It holds each prompt's scores.
+
     def peak(count):
         tracemalloc.start()
         sizes = {"length": 2000, "width": 512}
         icgeom.from_activations(RING, prompts(count, **sizes), prompts(count, True, **sizes), out=tmp_path / str(count))
         return tracemalloc.get_traced_memory()[1], tracemalloc.stop()
 
-    peak(2)  # Imports and templates.
-    assert peak(30)[0] < 1.05 * peak(3)[0]
+    peak(2)  # Imports.
+    assert peak(30)[0] < 1.01 * peak(3)[0]
 
 
 @pytest.mark.parametrize(

@@ -278,6 +278,7 @@ class _Writer:
             split_words=[],
             conditions=conditions,
             halves=True,
+            drops_outsized=True,
             has_predictions=False,
             skipped=[_NOT_JUDGED, *notices],
         )
