@@ -13,6 +13,7 @@ from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, 
 from icgeom.plots import Canvas, Chart, Panel
 from icgeom.studies._common import ADDED_TO, UNIT_RANGE, claim_of, has_no_shape, is_complete, number
 from icgeom.studies._drawing import BLUE, GREY, Figures
+from icgeom.studies._remedies import samples_to_ask_for, set_flags
 
 report_rank = 2
 left_out = has_no_shape
@@ -47,7 +48,10 @@ def resting_on_the_gain(task: Measurements, claim: Claim) -> Claim:
 def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Shares, measure: str = "gain") -> Claim:
     rule, control = _above_the_bar(task, shares, measure), (ADDED_TO.format("share"), shares.control.value)
     claim = claim_of(kind, text, [rule], control, figure=figure, n_samples=shares.n_samples, obstacle=shares.obstacle)
-    return claim if task.judged == "task" else replace(claim, more_samples="raise `random_orders`")
+    if task.judged == "task":
+        return claim
+    flags = set_flags(task.name, {"random_orders": samples_to_ask_for(claim)})
+    return replace(claim, more_samples=f"add {flags}")
 
 
 def hop_profiles(task: Measurements) -> Float[np.ndarray, "sample hop"]:
