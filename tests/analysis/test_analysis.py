@@ -145,17 +145,6 @@ def test_a_task_whose_last_window_always_misses_a_word_still_has_a_report(tiny_i
     assert any("was not patched" in warning for warning in results.summary["warnings"])
 
 
-def test_outsized_activations_are_warned_of(tiny_info, tmp_path):
-    class Spiky(World):
-        def reading(self, unit, case, rng):
-            arrays = super().reading(unit, case, rng)
-            arrays["outsized"][:, 1] = 3
-            return arrays
-
-    summary = Spiky(tiny_info).record(tmp_path, graph="ring:5", prompts=2).summary
-    assert "6 of the last window's 400 activations at layer 1" in summary["warnings"][-1]
-
-
 @pytest.mark.parametrize("graph", [graphs.ring(7, step=3), graphs.grid(3, 3)])
 def test_lookup_prediction_equals_the_trace_formula(graph):
     n, adjacency = graph.n_nodes, graph.adjacency

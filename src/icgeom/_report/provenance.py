@@ -104,7 +104,9 @@ def _set_only(value: Any) -> Any:
 def _commit(manifest: Manifest) -> str | None:
     """A hub model's. A folder's revision is a digest, which no hub knows."""
     model = manifest.model
-    is_on_hub = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", model.name) and not Path(manifest.working_folder, model.name).is_dir()
+    is_on_hub = (
+        re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", model.name) and not Path(manifest.working_folder, model.name).is_dir()
+    )
     return model.revision if is_on_hub and not manifest.was_handed_in else None
 
 

@@ -1,11 +1,13 @@
 """What the summary says of every task, whichever studies there are."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from icgeom._errors import listed
+from icgeom._outsized import dropped_notice
 from icgeom.analysis._estimates import Estimate
 from icgeom.analysis._shares import lost_samples
 
@@ -68,14 +70,51 @@ def recording_warnings(task: "Measurements") -> Iterator[str]:
         yield f"{task.untaught_edges}."
     yield from _missing_words(task)
     yield from _lost_evidence(task)
+    yield from _dropped_activations(task) if entry.drops_outsized else _kept_outsized(task)
+
+
+def _dropped_activations(task: "Measurements") -> Iterator[str]:
+    """In full for the first condition that lost any, which is the task if it did. The others' are only counted."""
+    by_condition = {name: _dropped_by_word(task, name) for name in task.conditions}
+    losses = {name: dropped.total() for name, (dropped, _) in by_condition.items() if dropped.total()}
+    if not losses:
+        return
+    first = next(iter(losses))
+    dropped, kept = by_condition[first]
+    words = list(kept)
+    notice = dropped_notice(np.array([dropped[word] for word in words]), np.array(list(kept.values())), words)
+    where = "the last window" if first == "task" else f"the last window of condition {first!r}"
+    elsewhere = sum(losses.values()) - losses[first]
+    yield f"in {where}, {notice}" + (f" The other conditions lost {elsewhere:,}." if elsewhere else "")
+
+
+def _dropped_by_word(task: "Measurements", name: str) -> tuple[Counter[str], Counter[str]]:
+    """How many of each word's activations in the last window were dropped, and how many kept."""
+    condition = task.conditions[name]
+    dropped, kept = Counter[str](), Counter[str]()
+    for index, key in enumerate(condition.units):
+        # Each draw puts other words on the nodes.
+        words = condition.draws[index % len(condition.draws)]
+        unit = task.folder.read(key, "dropped", "counts")
+        for word, lost, left in zip(
+            words, unit["dropped"][-1].sum(axis=0), unit["counts"][-1].sum(axis=0), strict=True
+        ):
+            dropped[word] += int(lost)
+            kept[word] += int(left)
+    return dropped, kept
+
+
+def _kept_outsized(task: "Measurements") -> Iterator[str]:
+    """An older folder counted its outsized activations, and left them in its sums."""
     units = [task.folder.read(key, "outsized", "counts") for key in task.conditions["task"].units]
     outsized, counts = (np.sum([unit[name][-1] for unit in units], axis=0) for name in ("outsized", "counts"))
     if np.any(outsized):
         worst = int(np.argmax(outsized))
         yield (
             f"{outsized[worst]:,} of the last window's {np.sum(counts):,} activations at layer "
-            f"{entry.layers[worst]} have over 5 times the median norm, and may dominate PC1 "
-            f"({outsized[task.layer_index]:,} at the task's layer). Fits at such layers may be too low."
+            f"{task.entry.layers[worst]} have over 5 times the median norm, and may dominate PC1 "
+            f"({outsized[task.layer_index]:,} at the task's layer). Fits at such layers may be too low. "
+            "Repeat the run to leave them out."
         )
 
 

@@ -120,6 +120,7 @@ def rivals_chart(task: Measurements) -> Chart:
     scores = "; ".join(f"{rival.label}: fit {rival.fit}, R² {rival.share_explained}" for rival in rivals)
     caption = (
         "A mixed vector is a word's own plus the mean of those just before it in the same prompts. R² says how well "
-        f"its squared distances between words predict the model's, from 0 to 1. The model: fit {task.fit()}; {scores}."
+        f"its squared distances between words predict the model's, from 0 to 1. The model: fit {task.fit()}; {scores}. "
+        f"The model's picture is taken {task.where}."
     )
     return canvas.chart(f"The model beside vectors that learn nothing, on {task.title}", caption)

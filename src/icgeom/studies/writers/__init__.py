@@ -87,7 +87,8 @@ def claims(task: Measurements) -> Iterator[Claim]:
             Requirement("share lost without the writers", writers.gain, 0, "silencing them makes the shape stronger"),
         )
         text, control = f"A few attention heads write the shape of {task.title}", "beyond that lost without others"
-        fields = {"n_samples": extra.n_samples, "obstacle": extra.obstacle, "needs": (learns(task),)}
+        obstacle = task.untaught_edges or extra.obstacle
+        fields = {"n_samples": extra.n_samples, "obstacle": obstacle, "needs": (learns(task),)}
         yield claim_of("writers", text, rules, (control, others.gain.value), **fields)
 
 
