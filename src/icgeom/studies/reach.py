@@ -14,7 +14,10 @@ from icgeom.studies._drawing import BLUE, INK, Figures
 from icgeom.studies.learning import learns
 
 report_rank, left_out = 3.5, shares_words
-terms = {"far gain": "The gain among words three or more edges apart, which one step of counting cannot relate."}
+terms = {
+    "far gain": "The gain among words three or more edges apart, which one step of counting cannot relate.",
+    "two-step counter": "A bigram counter that applies its counts twice, to find the words two steps on.",
+}
 
 _MOST_NODES_ON_A_WALK = 16
 _SLOW_WALK = 'on a walk round so many nodes, a tally of recent visits can have a far gain: use `sampler = "pairs"`'
