@@ -236,6 +236,7 @@ def test_one_outsized_word_is_left_out_at_every_layer(read):
     entry = results._run.tasks["task"]
     dropped = entry.folder.read(entry.conditions["task"].units[3], "dropped")["dropped"][-1]
     assert np.argwhere(dropped).tolist() == [[0, nodes[7]]]
+    assert "1 of 360 activations was left out as outsized" in said(results)
 
 
 def test_a_prompt_is_widened_one_layer_at_a_time(read):
