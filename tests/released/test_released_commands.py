@@ -34,7 +34,7 @@ SNIPPETS = {f"{page.stem}-{n}": block for page in PAGES for n, block in enumerat
 
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
-    """Folders by depth. Some configs name layers up to 29, and one needs a chat template."""
+    """Folders by depth. Some configs name layers up to 29 or need 48 heads, and one needs a chat template."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(TOKENIZER)
     tokenizer.chat_template = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
     folders = {depth: tmp_path_factory.mktemp("model") for depth in (10, 30)}
@@ -58,8 +58,8 @@ def users_files(tmp_path):
 
 def shrunk(config, command, models):
     """The arguments that make a config's run small."""
-    names_deep_layers = re.search(r"layers? = \[?[\d, ]*\d\d", Path(config).read_text()) if config else False
-    model = str(models[30 if names_deep_layers else 10])
+    needs_depth = re.search(r"(layers?|heads) = \[?[\d, ]*\d\d", Path(config).read_text()) if config else False
+    model = str(models[30 if needs_depth else 10])
     changes = {"prompts": 2, "audit": False, "figures.formats": [], "model.device": "cpu", "model.dtype": "float32"}
     changes |= {"sweep.models": [model]} if command == "sweep" else {"model.name": model}
     return [part for key, value in changes.items() for part in ("--set", f"{key}={json.dumps(value)}")]
