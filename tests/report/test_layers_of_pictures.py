@@ -24,7 +24,7 @@ def hidden_at_the_best_layer(case):
 def runs(tiny_info, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     World(tiny_info, points=hidden_at_the_best_layer, noise=0.01).record(folder / "tangled", **OPTIONS)
-    World(tiny_info, points=lambda case: taught_shape(case) * case.layer).record(folder / "clear", **OPTIONS)
+    World(tiny_info, points=lambda case: taught_shape(case) * (case.layer == 2)).record(folder / "clear", **OPTIONS)
     return folder
 
 
