@@ -45,7 +45,7 @@ def test_noise_and_no_learning_fail(verdicts):
 
 
 def test_a_shape_present_from_the_start_does_not_sharpen(verdicts):
-    found = verdicts({"graph": "ring:8"})
+    found = verdicts({"graph": "ring:8", "prompts": 16})
     assert (found["shape"], found["depth"], found["context"]) == ("holds", "fails", "fails")
 
 
