@@ -287,7 +287,8 @@ class SweepResults(_Opened):
                 images.add(name, chart["spec"])
             losing = [run.folder for run in sweep.runs.values() if run.folder.would_lose_results(run.summary)]
             if losing:
-                notices += [_set_aside(folder) for folder in (SweepFolder(self.path), *losing)]
+                notices.append(_set_aside(SweepFolder(self.path)))
+                notices += map(_set_aside, losing)
             for run in sweep.runs.values():
                 notices += run.folder.outputs().write({"summary.json": json_text(run.summary)})
             files: dict[str, str | bytes] = {

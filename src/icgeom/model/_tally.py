@@ -152,7 +152,7 @@ class Tally:
         request = layout.request
         scores = self._scores.cpu()
         finite = np.isfinite(self._norms).all(axis=1) & np.isfinite(self._line_norms).all(axis=1)
-        check_finite(finite, bool(scores.isfinite().all()), dtype)
+        check_finite(np.asarray(finite), bool(scores.isfinite().all()), dtype)
         ends = np.cumsum([len(request.positions), *(len(cut.probes) for cut in request.cuts)])[:-1]
         probabilities, masses = (np.split(each, ends) for each in layout.spelling.probabilities(scores[layout.places]))
         mass = [each if request.whole_vocabulary else None for each in masses]
