@@ -34,12 +34,12 @@ def any_machine_is_a_plain_one(request, tmp_path_factory):
     needs_models = "torch" in sys.modules or any("tiny_folder" in item.fixturenames for item in request.session.items)
     with pytest.MonkeyPatch.context() as patch:
         if needs_models and not os.environ.get("ICGEOM_TEST_GPU"):
-            from icgeom.model._devices import choose_dtype
+            from icgeom.model.devices import choose_dtype
 
             def plain(dtype, device="auto"):
                 return "float32" if dtype in ("auto", "fast") else choose_dtype(dtype, device)
 
-            for module in ("_fast_dtype", "_info", "_nnsight"):
+            for module in ("fast_dtype", "info", "nnsight_model"):
                 patch.setattr(f"icgeom.model.{module}.choose_dtype", plain)
             patch.setattr("torch.backends.mps.is_available", lambda: False)
             patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))
@@ -49,10 +49,10 @@ def any_machine_is_a_plain_one(request, tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def each_tokenizer_is_parsed_once(any_machine_is_a_plain_one):
     """Most tests load a tiny model by its folder, and reading the tokenizer would take a quarter of their time."""
-    if "icgeom.model._info" not in sys.modules:
+    if "icgeom.model.info" not in sys.modules:
         yield
         return
-    from icgeom.model._info import find_tokenizer
+    from icgeom.model.info import find_tokenizer
 
     known = {}
 
@@ -66,7 +66,7 @@ def each_tokenizer_is_parsed_once(any_machine_is_a_plain_one):
         return copy.copy(known[key])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("icgeom.model._info.find_tokenizer", remembered)
+        patch.setattr("icgeom.model.info.find_tokenizer", remembered)
         yield
 
 
@@ -74,14 +74,14 @@ def each_tokenizer_is_parsed_once(any_machine_is_a_plain_one):
 def let_studies_raise():
     """A run survives a study's fault, but a test must not."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("icgeom._engine.hooks.FORGIVEN", ())
+        patch.setattr("icgeom.hooks.FORGIVEN", ())
         yield
 
 
 @pytest.fixture
 def forgive_studies(monkeypatch):
     """A study's fault is survived, as it is outside the tests."""
-    monkeypatch.setattr("icgeom._engine.hooks.FORGIVEN", (Exception,))
+    monkeypatch.setattr("icgeom.hooks.FORGIVEN", (Exception,))
 
 
 @pytest.fixture
@@ -92,7 +92,7 @@ def no_built_in_studies(monkeypatch):
 @pytest.fixture
 def no_report(monkeypatch):
     """Runs and sweeps record, and write no report. Their `Results` still work out whatever is asked of them."""
-    monkeypatch.setattr("icgeom._running._reported", lambda results, progress: results)
+    monkeypatch.setattr("icgeom.pipeline._reported", lambda results, progress: results)
 
 
 @pytest.fixture

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 
 from icgeom import dull
-from icgeom._engine.config import config_and_folder
-from icgeom._engine.recording.audit import DullEngine, for_dull_models
-from icgeom._engine.recording.progress import Progress
-from icgeom._engine.recording.recorder import record
-from icgeom._engine.recording.units import Reading
-from icgeom._engine.store import RunFolder
-from icgeom._engine.tasks import resolve_task
-from icgeom.analysis._run import RunResult
+from icgeom.analysis.stage import RunResult
+from icgeom.config import config_and_folder
 from icgeom.model import Probed, Recording
+from icgeom.prompts import resolve_task
+from icgeom.recording.audit import DullEngine, for_dull_models
+from icgeom.recording.progress import Progress
+from icgeom.recording.recorder import record
+from icgeom.recording.units import Reading
+from icgeom.store import RunFolder
 from icgeom.studies import _with_built_ins
 
 WIDTH, LAYERS = 32, 3

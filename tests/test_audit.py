@@ -11,10 +11,10 @@ from synthetic import resolved
 
 import icgeom
 from icgeom import causal, dull, graphs, samplers
-from icgeom._engine.recording.audit import DullEngine, for_dull_models
-from icgeom._report.rulings import verdict_words
 from icgeom.analysis import Claim, Estimate, Requirement
 from icgeom.model import Cut, Probe, Request
+from icgeom.recording.audit import DullEngine, for_dull_models
+from icgeom.report.rulings import verdict_words
 
 COUNTERS = ["counter", "two_step"]
 BUILT_IN = [*COUNTERS, "bag", "copier", "mixer", "recency", "reservoir", "blind"]

@@ -9,8 +9,8 @@ from synthetic import dull_run
 
 import icgeom
 from icgeom import causal, dull
-from icgeom._report.rulings import audit_tally
 from icgeom.analysis import Claim, Estimate, Requirement
+from icgeom.report.rulings import audit_tally
 
 TINY = {"graph": "ring:5", "length": 40, "contexts": [], "prompts": 2, "context_alone": False}
 
@@ -138,7 +138,7 @@ def interrupt_the_audit(run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("icgeom._engine.recording.audit.DullEngine.__init__", interrupt)
+        patch.setattr("icgeom.recording.audit.DullEngine.__init__", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(audit=True)
 

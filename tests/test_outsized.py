@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from icgeom._outsized import dropped_notice, outsized_in_prompt, outsized_rows
+from icgeom.outsized import dropped_notice, outsized_in_prompt, outsized_rows
 
 
 def test_a_norm_is_outsized_above_five_times_its_own_layers_median():

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from icgeom import graphs
-from icgeom._engine.tasks import chance
+from icgeom.prompts import chance
 from icgeom.samplers import Balanced, NonBacktracking, Pairs, Walk
 
 WEIGHTS = np.array([[0, 3, 1, 0, 0], [1, 0, 2, 1, 0], [0, 0, 0, 4, 1], [1, 2, 0, 0, 1], [5, 0, 1, 0, 0]])

@@ -5,19 +5,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from icgeom._activations import from_activations
-    from icgeom._results import Results, SweepResults
-    from icgeom._running import run, sweep
+    from icgeom.from_elsewhere import from_activations
+    from icgeom.pipeline import run, sweep
+    from icgeom.results import Results, SweepResults
 
 __version__ = "0.1.0"
 __all__ = ["Results", "SweepResults", "from_activations", "run", "sweep"]
 
 _HOMES = {
-    "Results": "_results",
-    "SweepResults": "_results",
-    "run": "_running",
-    "sweep": "_running",
-    "from_activations": "_activations",
+    "Results": "results",
+    "SweepResults": "results",
+    "run": "pipeline",
+    "sweep": "pipeline",
+    "from_activations": "from_elsewhere",
 }
 _SUBMODULES = ("analysis", "causal", "dull", "geometry", "graphs", "model", "plots", "samplers", "studies")
 

@@ -20,7 +20,7 @@ from jaxtyping import Float, Int
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike
 
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 
 __all__ = ["bag", "blind", "copier", "counter", "mixer", "recency", "reservoir", "two_step", "vectors"]
 

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from icgeom._arrays import as_float
-from icgeom._errors import InputError
+from icgeom.arrays import as_float
+from icgeom.errors import InputError
 from icgeom.files.chances import as_chances
 from icgeom.graphs import Graph
 

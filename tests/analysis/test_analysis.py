@@ -13,16 +13,17 @@ from synthetic import World, no_learner, perfect_learner, taught_shape, unit_pos
 
 import icgeom
 from icgeom import graphs
-from icgeom._engine.store import RunFolder
-from icgeom.analysis import Estimate, _pooling
-from icgeom.analysis._behaviour import log_binned
-from icgeom.analysis._measures import View
-from icgeom.analysis._pooling import Pool, Totals
-from icgeom.analysis._search import metric_arrays
-from icgeom.studies.learning import accuracy_rivals
-from icgeom.studies.patching._effects import lookup_effect
-from icgeom.studies.rivals import geometry_rivals, mixed
-from icgeom.studies.transition._fitting import find_transition, growth_exponent
+from icgeom.analysis import Estimate
+from icgeom.analysis import pooling as _pooling
+from icgeom.analysis.behaviour import log_binned
+from icgeom.analysis.pooling import Pool, Totals
+from icgeom.analysis.search import metric_arrays
+from icgeom.store import RunFolder
+from icgeom.studies.mechanism.rivals import geometry_rivals, mixed
+from icgeom.studies.paper.learning import accuracy_rivals
+from icgeom.studies.paper.patching._effects import lookup_effect
+from icgeom.studies.paper.transition._fitting import find_transition, growth_exponent
+from icgeom.views import View
 
 
 def half_means(run, condition, sample, layer):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import pdist
 
-from icgeom.analysis._pooling import Totals, narrowed
+from icgeom.analysis.pooling import Totals, narrowed
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 from synthetic import resolved
 
-from icgeom._engine.config import config_and_folder
-from icgeom._engine.config.loading import shipped_configs
-from icgeom._engine.tasks import resolve_task
+from icgeom.config import config_and_folder
+from icgeom.config.loading import shipped_configs
+from icgeom.prompts import resolve_task
 from icgeom.studies import _with_built_ins
-from icgeom.studies._causal import patched_layers
+from icgeom.studies.causal_options import patched_layers
 
 
 def tasks_of(name, info, **overrides):

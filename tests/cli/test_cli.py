@@ -10,7 +10,7 @@ import pytest
 from synthetic import resolved
 
 from icgeom import graphs
-from icgeom._engine.store import RunFolder
+from icgeom.store import RunFolder
 from icgeom.studies import _with_built_ins
 
 SMALL = ("--set", "length=120", "--set", "prompts=2", "--set", "figures.formats=[]")
@@ -57,7 +57,7 @@ def test_init_writes_a_config_that_runs_and_overwrites_nothing(cli, tiny_folder)
 
 @pytest.mark.usefixtures("no_report")
 def test_a_dry_run_loads_no_weights_and_predicts_the_run(cli, tiny_folder, tiny_info, weights_forbidden, tmp_path):
-    from icgeom._engine.recording import costs
+    from icgeom.recording import costs
 
     command = ("run", "--graph", "ring:9", "--model", tiny_folder, *SMALL, "--out", "run")
     with weights_forbidden():

@@ -1,9 +1,9 @@
 """The readers of edges and of tables, from a path."""
 
-from icgeom._score.columns import split_table
 from icgeom.files import read_text
 from icgeom.files.edges import parse_edges
 from icgeom.files.table import parse_table
+from icgeom.score.columns import split_table
 
 
 def read_edges(path):

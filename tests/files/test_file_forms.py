@@ -8,7 +8,7 @@ import pytest
 from reading import read_edges, read_matrix
 
 from icgeom import graphs
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 from icgeom.files import read_text, read_words
 from icgeom.files.text import TEXT_LIMIT
 

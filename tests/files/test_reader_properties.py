@@ -12,9 +12,9 @@ from safetensors.numpy import save as save_safetensors
 from scipy.io import mmwrite
 
 from icgeom import graphs
-from icgeom._errors import InputError
-from icgeom._score import score_file
+from icgeom.errors import InputError
 from icgeom.files import read_text, read_words
+from icgeom.score import score_file
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(read as|is outsized|is ignored)")
 

@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist, squareform
 from sklearn.neighbors import NearestNeighbors
 
 from icgeom import geometry, graphs
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 
 GRID = graphs.grid(4, 4)
 SPECS = ["grid:4x4", "ring:7:3", "hex:3x4", "torus:4x4", "tree:2x3", "line:6"]

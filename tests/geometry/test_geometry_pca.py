@@ -8,7 +8,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 from icgeom import geometry, graphs
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 
 WORDS = ["null", "b", "a"]
 

@@ -11,7 +11,7 @@ from scipy.spatial import procrustes
 from scipy.spatial.distance import pdist
 
 from icgeom import geometry, graphs
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 
 GRID = graphs.grid(4, 4)
 fit = geometry.procrustes_fit

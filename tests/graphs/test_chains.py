@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from icgeom import graphs, samplers
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 
 NAMES = ["oak", "elm", "fir", "ash", "yew"]
 FORWARD = np.roll(np.eye(5), 1, axis=1)

@@ -12,7 +12,7 @@ import scipy.sparse
 from writers import GRAPH_WRITERS, random_graph
 
 from icgeom import graphs
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 
 
 @pytest.mark.parametrize("name", [name for name, writer in GRAPH_WRITERS.items() if writer.weights])

@@ -12,7 +12,7 @@ from scipy.linalg import subspace_angles
 from scipy.spatial.distance import pdist, squareform
 
 from icgeom import geometry, graphs
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 
 
 @pytest.mark.parametrize(

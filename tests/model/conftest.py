@@ -4,7 +4,7 @@ import pytest
 from plain_model import save_with_small_tokenizer
 from tiny_models import tiny_model
 
-from icgeom.model import _model
+from icgeom.model import wrapper as _model
 
 
 @pytest.fixture(scope="session")

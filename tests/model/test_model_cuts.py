@@ -66,8 +66,8 @@ def test_batched_prompts_of_unequal_length_keep_their_own_cuts():
 
 
 def test_a_plan_that_needs_several_jobs_fills_its_cache_in_each(pair, monkeypatch):
-    monkeypatch.setattr("icgeom.model._jobs._PASSES_PER_JOB", 2)
-    monkeypatch.setattr("icgeom.model._packing.pack_size", lambda device: 6)
+    monkeypatch.setattr("icgeom.model.jobs._PASSES_PER_JOB", 2)
+    monkeypatch.setattr("icgeom.model.packing.pack_size", lambda device: 6)
     model, hf = pair("nnsight", "llama")
     request = request_for(token_ids(20), cuts=[crossed(12)])
     assert_cuts(model.record([request])[0], request, hf)
@@ -122,7 +122,7 @@ def test_sites_in_a_long_prompt_a_hooked_model_and_a_repeated_prompt(llama_folde
             assert_cuts(recording, request, hf)
 
     check()
-    monkeypatch.setattr("icgeom.model._batch.FULLY_CACHED", 10)
+    monkeypatch.setattr("icgeom.model.batch.FULLY_CACHED", 10)
     check()
     with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
         check()

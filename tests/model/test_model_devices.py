@@ -21,8 +21,9 @@ from tiny_models import as_bridge, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from icgeom import causal
-from icgeom.model import Model, Probe, _devices
-from icgeom.model._devices import choose_device, choose_dtype, device_notices
+from icgeom.model import Model, Probe
+from icgeom.model import devices as _devices
+from icgeom.model.devices import choose_device, choose_dtype, device_notices
 
 
 @pytest.fixture
@@ -139,7 +140,7 @@ def test_weights_that_leave_no_room_for_a_first_pass_say_what_to_change(llama_fo
     def fail(*args, **kwargs):
         raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr("icgeom.model._runner.Runner.cached", fail)
+    monkeypatch.setattr("icgeom.model.runner.Runner.cached", fail)
     with pytest.raises(ValueError, match=r"leave no room.*smaller model"):
         Model.load(llama_folder)
 

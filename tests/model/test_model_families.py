@@ -18,8 +18,10 @@ from tiny_models import VOCABULARY, as_bridge, save_tiny_model, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from icgeom import causal
-from icgeom.model import Model, NnsightModel, Probe, _float32, _probing, describe
-from icgeom.model._lens import _Bridge
+from icgeom.model import Model, NnsightModel, Probe, describe
+from icgeom.model import float32 as _float32
+from icgeom.model import probing as _probing
+from icgeom.model.lens import _Bridge
 
 REQUEST = request_for(token_ids(30), cuts=[crossed(12)])
 
@@ -169,7 +171,7 @@ def test_rounding_in_bfloat16_turns_no_fast_path_off(monkeypatch):
     model = in_bfloat16("mixtral", seed=1, num_hidden_layers=8, num_local_experts=8)
     assert not any("is off" in notice for notice in model.notices)
     assert all(weight.dtype == torch.bfloat16 for weight in model._runner.lens.weights.parameters())
-    monkeypatch.setattr("icgeom.model._fast_paths.InFloat32", contextlib.nullcontext)
+    monkeypatch.setattr("icgeom.model.fast_paths.InFloat32", contextlib.nullcontext)
     assert "is off" in in_bfloat16("mixtral", seed=1, num_hidden_layers=8, num_local_experts=8).notices[0]
 
 
@@ -177,7 +179,7 @@ def test_rounding_in_bfloat16_turns_no_fast_path_off(monkeypatch):
 @pytest.mark.parametrize("in_hardware", [False, True])
 @pytest.mark.usefixtures("own_trials")
 def test_bfloat16_multiplies_in_float32_only_where_torch_would_emulate_it(architecture, in_hardware, monkeypatch):
-    monkeypatch.setattr("icgeom.model._devices._cpu_has_bfloat16", lambda: in_hardware)
+    monkeypatch.setattr("icgeom.model.devices._cpu_has_bfloat16", lambda: in_hardware)
     monkeypatch.setattr(_float32, "_WEIGHTS_AT_ONCE", 300)
     model, ids = in_bfloat16(architecture), token_ids(30)
     with Products() as products:
@@ -202,10 +204,10 @@ class Products(TorchDispatchMode):
 
 @pytest.mark.usefixtures("own_trials")
 def test_a_wrong_product_is_caught_in_bfloat16(monkeypatch):
-    monkeypatch.setattr("icgeom.model._devices._cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr("icgeom.model.devices._cpu_has_bfloat16", lambda: False)
     right = _float32._wide_linear
     monkeypatch.setattr(_float32, "_wide_linear", lambda *arguments: right(*arguments).flip(-1))
-    monkeypatch.setattr("icgeom.model._fidelity.WideProducts", contextlib.nullcontext)
+    monkeypatch.setattr("icgeom.model.fidelity.WideProducts", contextlib.nullcontext)
     (notice,) = in_bfloat16("llama").notices
     assert notice.startswith("Multiplying in float32 is off")
 
@@ -225,7 +227,7 @@ def test_a_dropped_soft_cap_is_caught_in_bfloat16(monkeypatch):
     attentions = transformers.AttentionInterface._global_mapping
     fused = attentions["sdpa"]
     monkeypatch.setitem(attentions, "sdpa", lambda *a, softcap=None, **k: fused(*a, **k))
-    monkeypatch.setattr("icgeom.model._lens.has_fused_attention", lambda _: True)
+    monkeypatch.setattr("icgeom.model.lens.has_fused_attention", lambda _: True)
     monkeypatch.setattr(_Bridge, "transform_logits", lambda self, logits: logits)
     notices = in_bfloat16("gemma2", final_logit_softcapping=1.0, attn_logit_softcapping=0.5).notices
     assert [notice.split()[0] for notice in notices if "differs" in notice] == ["Unembedding", "Fused"]

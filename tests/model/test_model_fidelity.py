@@ -15,8 +15,9 @@ from tiny_models import VOCABULARY, as_bridge, save_tiny_model, tiny_model
 from tokenizers import Tokenizer, models
 
 import icgeom
-from icgeom._engine.recording import engines
-from icgeom.model import Model, NnsightModel, _loading, describe
+from icgeom.model import Model, NnsightModel, describe
+from icgeom.model import loading as _loading
+from icgeom.recording import engines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")
 REQUESTS = [request_for(token_ids(30))]
@@ -191,7 +192,7 @@ def delicate_folder(tmp_path_factory):
 @pytest.fixture
 def bfloat16_hardware(monkeypatch, tmp_path):
     chosen = lambda dtype, device: "bfloat16" if dtype in ("auto", "fast") else dtype  # noqa: E731
-    monkeypatch.setattr("icgeom.model._fast_dtype.choose_dtype", chosen)
+    monkeypatch.setattr("icgeom.model.fast_dtype.choose_dtype", chosen)
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
 
 

@@ -18,7 +18,7 @@ from tiny_models import WINDOW
 import icgeom
 from icgeom import causal
 from icgeom.model import Model, NnsightModel, Probe, describe
-from icgeom.model._nnsight import require_nnsight
+from icgeom.model.nnsight_model import require_nnsight
 
 KEY = "made-up-key-1234"
 
@@ -64,7 +64,7 @@ def ndif_client(llama_folder, monkeypatch):
     monkeypatch.setenv("NDIF_API_KEY", KEY)
     monkeypatch.setattr(RemoteBackend, "request", lambda *_: pytest.fail("No server was supplied."))
     monkeypatch.setattr(nnsight.TransformersModel, "to_model_key", lambda self: "tiny")  # It asks the hub.
-    monkeypatch.setattr("icgeom.model._nnsight.local_folder", lambda name: None)
+    monkeypatch.setattr("icgeom.model.nnsight_model.local_folder", lambda name: None)
     return NnsightModel.load(llama_folder, remote=True, dtype="float32")
 
 
@@ -96,7 +96,7 @@ def server(ndif_client, llama_folder, monkeypatch):
         return torch.load(io.BytesIO(download.getvalue()), weights_only=True)
 
     monkeypatch.setattr(RemoteBackend, "request", serve)
-    monkeypatch.setattr("icgeom.model._ndif._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("icgeom.model.ndif._PAUSES", (0, 0, 0))
     return state
 
 

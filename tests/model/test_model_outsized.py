@@ -77,7 +77,7 @@ def assert_left_out(recording, request, hf):
 @pytest.mark.parametrize("site", ["resid_post", "mlp_out"])
 @pytest.mark.parametrize(("chunk", "fully_cached"), [(24, 2048), (256, 2048), (24, 10)])
 def test_whatever_the_chunks_the_batch_and_the_site(chunk, fully_cached, site, monkeypatch):
-    monkeypatch.setattr("icgeom.model._batch.FULLY_CACHED", fully_cached)
+    monkeypatch.setattr("icgeom.model.batch.FULLY_CACHED", fully_cached)
     requests = [
         planted_request(180, site=site),
         planted_request(40, site=site, cuts=CUTS, layers=[2, 0]),
@@ -128,7 +128,7 @@ def test_a_model_with_a_hook_of_yours_leaves_out_the_same():
 
 
 def test_nnsight_leaves_out_the_same_even_in_later_jobs(tmp_path, monkeypatch):
-    monkeypatch.setattr("icgeom.model._jobs._PASSES_PER_JOB", 4)
+    monkeypatch.setattr("icgeom.model.jobs._PASSES_PER_JOB", 4)
     model = NnsightModel.load(save_with_small_tokenizer(plain(), tmp_path), remote="local", device="cpu")
     requests = [planted_request(180), planted_request(40, cuts=CUTS, site="mlp_out", layers=[2, 0])]
     for recording, request in zip(model.record(requests), requests, strict=True):

@@ -11,8 +11,8 @@ from synthetic import World, taught_shape
 
 import icgeom
 from icgeom import graphs
-from icgeom._report.outline import outline_of
-from icgeom._report.terms import Glossary
+from icgeom.report.outline import outline_of
+from icgeom.report.terms import Glossary
 
 SMALL = {"length": 120, "window": 120, "contexts": [], "prompts": 5, "layers": [1], "context_alone": False}
 

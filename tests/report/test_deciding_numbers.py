@@ -12,8 +12,8 @@ import pytest
 from synthetic import dull_run, several_steps
 
 import icgeom
-from icgeom._report.canvas import Canvas
 from icgeom.analysis import Claim, Estimate, Requirement
+from icgeom.plots.canvas import Canvas
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 SMALL = {"length": 120, "window": 100, "contexts": [60], "prompts": 5}

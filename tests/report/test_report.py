@@ -13,10 +13,10 @@ import pytest
 from synthetic import Typos
 
 import icgeom
-from icgeom._report import explorer
-from icgeom._report.outline import Outline, Section, outline_of
-from icgeom._report.provenance import shortest_endings, without_paths
-from icgeom._report.terms import Glossary
+from icgeom.report import explorer
+from icgeom.report.outline import Outline, Section, outline_of
+from icgeom.report.provenance import shortest_endings, without_paths
+from icgeom.report.terms import Glossary
 
 
 def page_of(results):

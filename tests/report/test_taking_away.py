@@ -11,11 +11,11 @@ import plotly.graph_objects as go
 import pytest
 from plotly.subplots import make_subplots
 
-from icgeom._report.export import Images, write_figure
-from icgeom._report.labels import label_offsets, text_size
-from icgeom._report.panels import figure_rows, single_panel
-from icgeom._report.tables import latex_text
 from icgeom.plots import Chart
+from icgeom.plots.labels import label_offsets, text_size
+from icgeom.report.export import Images, write_figure
+from icgeom.report.panels import figure_rows, single_panel
+from icgeom.report.tables import latex_text
 
 
 def rows_of(path):
@@ -44,7 +44,7 @@ def test_without_kaleido_one_line_says_how_to_get_images(awkward, monkeypatch):
 
 
 def test_an_error_in_the_analysis_leaves_no_thread_waiting_for_figures(monkeypatch):
-    monkeypatch.setattr("icgeom._report.export._images", lambda figures, _: dict(figures))
+    monkeypatch.setattr("icgeom.report.export._images", lambda figures, _: dict(figures))
     before = set(threading.enumerate())
     with pytest.raises(KeyboardInterrupt), Images(["png"]):
         raise KeyboardInterrupt

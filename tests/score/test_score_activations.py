@@ -8,8 +8,8 @@ import pytest
 from scipy.spatial import procrustes
 
 from icgeom import graphs
-from icgeom._errors import InputError
-from icgeom._score import score_file
+from icgeom.errors import InputError
+from icgeom.score import score_file
 
 GRID = graphs.grid(3, 4)
 RNG = np.random.default_rng(0)

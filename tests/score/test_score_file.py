@@ -10,8 +10,8 @@ from scipy.spatial import procrustes
 from sklearn.decomposition import PCA
 
 from icgeom import graphs
-from icgeom._errors import InputError
-from icgeom._score import score_file
+from icgeom.errors import InputError
+from icgeom.score import score_file
 
 REFERENCE = Path(__file__).parents[3] / "shared" / "reference" / "llama-3.1-8b-grid"
 GRID = graphs.grid(3, 3)

@@ -7,8 +7,8 @@ import pytest
 from scipy.spatial import procrustes
 
 from icgeom import graphs
-from icgeom._errors import InputError
-from icgeom._score import score_file
+from icgeom.errors import InputError
+from icgeom.score import score_file
 
 RING, RNG = graphs.ring(7), np.random.default_rng(3)
 WORDS = ["null", "NA", "2020-01-01", "café", "e", "d", "c"]

@@ -11,11 +11,11 @@ from typer.testing import CliRunner
 from writers import GRAPH_WRITERS, MEANS_WRITERS, random_graph
 
 from icgeom import geometry, graphs
-from icgeom._errors import InputError
-from icgeom._score import score_file
-from icgeom._score.reading import Reading, read_means
-from icgeom._word_sets import CALENDARS
-from icgeom.cli._commands import app
+from icgeom.cli.commands import app
+from icgeom.errors import InputError
+from icgeom.score import score_file
+from icgeom.score.reading import Reading, read_means
+from icgeom.word_sets import CALENDARS
 
 RING, DAYS = graphs.ring(7), CALENDARS["weekdays"]
 WORDS = ["plum", "fig", "lime", "date", "nut", "bean", "corn"]

@@ -9,7 +9,7 @@ from synthetic import World, harmonic, no_learner, perfect_learner, taught_shape
 
 import icgeom
 from icgeom import geometry
-from icgeom.studies.patching import patchings
+from icgeom.studies.paper.patching import patchings
 
 WEEKDAYS = {"graph": "ring:7:3", "words": "weekdays", "sampler": "pairs"}
 MONTHS = Path(__file__).parents[3] / "shared/reference/llama-3.1-8b-months/pca_pipeline_months_permuted.npz"

@@ -12,7 +12,9 @@ import icgeom
 from icgeom import dull, graphs, samplers
 from icgeom.analysis import Claim, Estimate, Requirement
 from icgeom.model import Probe
-from icgeom.studies import learning, mixing, structure, switch
+from icgeom.studies.mechanism import mixing
+from icgeom.studies.paper import learning, structure
+from icgeom.studies.variations import switch
 
 SHORT = {"length": 300, "contexts": [], "prompts": 6}
 

@@ -9,8 +9,8 @@ from synthetic import Typos, World, resolved, taught_shape
 
 import icgeom
 from icgeom import causal, geometry, graphs, samplers
-from icgeom._engine.recording import recorder
-from icgeom.analysis._families import family_and_rows
+from icgeom.analysis.families import family_and_rows
+from icgeom.recording import recorder
 from icgeom.studies import _with_built_ins
 
 

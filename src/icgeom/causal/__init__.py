@@ -1,6 +1,6 @@
 """Edits of the residual stream, as frozen values. `icgeom.model` applies them to a model."""
 
-from icgeom.causal._edits import (
+from icgeom.causal.edits import (
     Edit,
     HeadAblation,
     ablate,
@@ -12,7 +12,7 @@ from icgeom.causal._edits import (
     shift,
     swap,
 )
-from icgeom.causal._subspace import Subspace
+from icgeom.causal.subspace import Subspace
 
 __all__ = [
     "Edit",

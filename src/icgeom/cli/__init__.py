@@ -1,5 +1,5 @@
 """The `icgeom` command."""
 
-from icgeom.cli._commands import main
+from icgeom.cli.commands import main
 
 __all__ = ["main"]

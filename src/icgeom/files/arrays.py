@@ -12,8 +12,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from icgeom._arrays import to_numpy
-from icgeom._errors import InputError
+from icgeom.arrays import to_numpy
+from icgeom.errors import InputError
 from icgeom.files import text
 
 Arrays = dict[str, np.ndarray]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from icgeom._errors import InputError, listed, shown
+from icgeom.errors import InputError, listed, shown
 
 Weights = Float[np.ndarray, "row column"]
 Names = Sequence[str] | None

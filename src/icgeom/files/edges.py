@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from icgeom._errors import InputError, shown
+from icgeom.errors import InputError, shown
 from icgeom.files.chances import total_column
 from icgeom.files.rows import (
     MAX_TITLE_ROWS,

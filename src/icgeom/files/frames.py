@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Float
 
-from icgeom._errors import InputError, shown
+from icgeom.errors import InputError, shown
 from icgeom.files import text
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from icgeom._errors import InputError, shown
+from icgeom.errors import InputError, shown
 
 MAX_TITLE_ROWS = 5
 

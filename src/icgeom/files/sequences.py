@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from icgeom._errors import InputError
+from icgeom.errors import InputError
 from icgeom.files.arrays import READERS, read_arrays
 from icgeom.files.rows import MAX_TITLE_ROWS, Row, as_name, counts_up, split_rows
 from icgeom.files.text import extension, read_text

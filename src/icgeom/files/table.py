@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
-from icgeom._errors import InputError, shown
+from icgeom.errors import InputError, shown
 from icgeom.files.rows import (
     MAX_TITLE_ROWS,
     Row,

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from icgeom._errors import InputError, did_you_mean
+from icgeom.errors import InputError, did_you_mean
 
 TEXT_LIMIT = 10_000_000
 # Activations run to many more bytes than a graph does. Past this, a binary format is the remedy.

@@ -9,7 +9,7 @@ from math import isclose
 from pathlib import Path
 from statistics import mode
 
-from icgeom._errors import InputError, shown
+from icgeom.errors import InputError, shown
 from icgeom.files.chances import TOTAL_NAMES
 from icgeom.files.rows import MAX_TITLE_ROWS, Row, as_number, counts_up, fault, is_number, split_rows
 from icgeom.files.text import extension, read_text, reading

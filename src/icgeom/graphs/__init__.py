@@ -1,10 +1,10 @@
 """Graphs: the shapes that a context teaches and that activations are scored against."""
 
-from icgeom.graphs._families import grid, hexagonal, line, ring, torus, tree
-from icgeom.graphs._formats import from_edge_list
-from icgeom.graphs._graph import Graph
-from icgeom.graphs._parse import parse
-from icgeom.graphs._sources import from_adjacency, from_networkx
+from icgeom.graphs.families import grid, hexagonal, line, ring, torus, tree
+from icgeom.graphs.formats import from_edge_list
+from icgeom.graphs.graph import Graph
+from icgeom.graphs.parsing import parse
+from icgeom.graphs.sources import from_adjacency, from_networkx
 
 __all__ = [
     "Graph",

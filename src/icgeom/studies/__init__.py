@@ -9,16 +9,16 @@ from importlib import import_module
 from typing import Any, Protocol
 
 from icgeom import dull
-from icgeom._engine.config.layers import Layer, layer_numbers
-from icgeom._engine.config.options import Options, option
-from icgeom._engine.hooks import Studies, study_name
-from icgeom._engine.recording.lab import Lab
-from icgeom._errors import InputError
-from icgeom._word_sets import BUILT_IN as WORD_SETS
 from icgeom.analysis import Claim, Condition, Measurements, Task
+from icgeom.config.layers import Layer, layer_numbers
+from icgeom.config.options import Options, option
+from icgeom.errors import InputError
 from icgeom.files.arrays import read_arrays
+from icgeom.hooks import Studies, study_name
 from icgeom.plots import Chart
-from icgeom.studies.learning import learns
+from icgeom.recording.lab import Lab
+from icgeom.studies.paper.learning import learns
+from icgeom.word_sets import BUILT_IN as WORD_SETS
 
 __all__ = [
     "WORD_SETS",
@@ -35,27 +35,27 @@ __all__ = [
 
 # In the order of the report's sections.
 _BUILT_IN = (
-    "learning",
-    "sequences",
-    "divergence",
-    "unseen",
-    "switch",
-    "structure",
-    "shape",
-    "priors",
-    "mixing",
-    "reach",
-    "merges",
-    "travels",
-    "belief",
-    "corners",
-    "rivals",
-    "transplant",
-    "patching",
-    "heads",
-    "writers",
-    "transition",
-    "paper",
+    "paper.learning",
+    "variations.sequences",
+    "variations.divergence",
+    "variations.unseen",
+    "variations.switch",
+    "paper.structure",
+    "paper.shape",
+    "paper.priors",
+    "mechanism.mixing",
+    "mechanism.reach",
+    "variations.merges",
+    "variations.travels",
+    "variations.belief",
+    "paper.corners",
+    "mechanism.rivals",
+    "mechanism.transplant",
+    "paper.patching",
+    "mechanism.heads",
+    "mechanism.writers",
+    "paper.transition",
+    "paper.answers",
 )
 
 
@@ -137,7 +137,7 @@ class Study(Protocol):
 
 def _with_built_ins(outside: Sequence[object], audit: Any = None) -> Studies:
     built_in = [getattr(each := import_module(f"icgeom.studies.{name}"), "study", each) for name in _BUILT_IN]
-    names = list(_BUILT_IN)
+    names = [study_name(study) for study in built_in]
     hooks = [hook for hook in vars(Study) if not hook.startswith("_")]
     if not isinstance(outside, list | tuple):
         raise InputError("`studies` takes a list, as in `studies=[MyStudy()]`.")

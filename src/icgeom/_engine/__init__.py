@@ -1,1 +1,0 @@
-"""Config, tasks, the store and recording: all that a run needs, whichever studies it has."""

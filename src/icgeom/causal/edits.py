@@ -1,0 +1,344 @@
+"""The edits, each an affine map of low rank, and head ablation."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from jaxtyping import Float
+
+from icgeom.arrays import frozen
+from icgeom.causal.affine import apply_affine
+from icgeom.causal.arrays import Numbers, finite_array, vector_of_width, whole_numbers
+from icgeom.causal.subspace import Subspace
+from icgeom.errors import InputError, did_you_mean
+
+Layers = int | Iterable[int]
+At = Literal["probe", "all"]
+Site = Literal["resid_post", "resid_mid", "attn_out", "mlp_out"]
+
+
+@dataclass(frozen=True, eq=False)
+class Edit:
+    """A change to a model's activations. Build one with this module's functions.
+
+    An activation x becomes x + strength · (x readᵀ + offset) write, and `keep_only` also adds
+    strength · (anchor − x).
+
+    Attributes:
+        layers: The blocks to edit, counted from 0. The functions take one number or several.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change. 1 is the whole edit, and 0 none.
+        model: The identity of the model that its subspace was fitted on, or None.
+        site: A block's output ("resid_post"), the stream between its attention and its MLP ("resid_mid"), or what
+            one of those two adds to the stream ("attn_out", "mlp_out").
+    """
+
+    layers: tuple[int, ...]
+    at: At
+    strength: float
+    model: str | None
+    _read: Float[np.ndarray, "rank d"] | None = field(repr=False)
+    _offset: Float[np.ndarray, " rank"] = field(repr=False)
+    _write: Float[np.ndarray, "rank d"] = field(repr=False)
+    _anchor: Float[np.ndarray, " d"] | None = field(default=None, repr=False)
+    site: str = "resid_post"
+
+    @property
+    def d_model(self) -> int:
+        """The width of the activations that it edits."""
+        return self._write.shape[1]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hex digest of everything that decides what the edit does."""
+        terms = (self._read, self._offset, self._write, self._anchor)
+        shapes = [None if term is None else term.shape for term in terms]
+        digest = hashlib.sha256(repr((self.layers, self.at, self.strength, shapes)).encode())
+        if self.site != "resid_post":
+            digest.update(self.site.encode())
+        for term in terms:
+            if term is not None:
+                digest.update(term.astype("<f8").tobytes())
+        return digest.hexdigest()
+
+    def apply(self, activations: Float[torch.Tensor, "*batch d"]) -> Float[torch.Tensor, "*batch d"]:
+        """Edit activations as a model would: only the last position if `at` is "probe", and else all of them.
+
+        `layers` and `site` only say where in a model that happens.
+
+        Args:
+            activations: [..., position, d_model], or one vector [d_model].
+
+        Returns:
+            An edited copy, of the same shape, type and device.
+
+        Raises:
+            ValueError: If the width is not the edit's.
+        """
+        if activations.shape[-1:] != (self.d_model,):
+            raise InputError(
+                f"The edit has width {self.d_model}, but the activations have shape {list(activations.shape)}."
+            )
+        read, anchor = (None if term is None else torch.tensor(term) for term in (self._read, self._anchor))
+        offset, write = torch.tensor(self._offset), torch.tensor(self._write)
+        strength = torch.tensor(self.strength, dtype=torch.float64)
+        terms = (read, offset, write, anchor, strength)
+        if self.at == "all" or activations.ndim == 1:
+            return apply_affine(activations, *terms)
+        earlier, last = activations[..., :-1, :], activations[..., -1:, :]
+        return torch.cat([earlier, apply_affine(last, *terms)], dim=-2)
+
+
+@dataclass(frozen=True)
+class HeadAblation:
+    """Attention heads whose output is replaced at all positions. `ablate_heads` builds one.
+
+    Attributes:
+        heads: Sorted (layer, head) pairs, both counted from 0.
+        means: Each one's new output, or None for zero.
+    """
+
+    heads: tuple[tuple[int, int], ...]
+    means: tuple[tuple[float, ...], ...] | None = field(default=None, repr=False)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hex digest of the heads and their means."""
+        return hashlib.sha256(repr(("heads", self.heads, *(self.means or ()))).encode()).hexdigest()
+
+
+def swap(
+    subspace: Subspace,
+    source_mean: Numbers,
+    target_mean: Numbers,
+    *,
+    layers: Layers,
+    at: At = "probe",
+    strength: float = 1.0,
+    site: Site = "resid_post",
+) -> Edit:
+    """Move the coordinates from one word's mean to another's: x + P(target − source).
+
+    Args:
+        subspace: The directions that P projects onto.
+        source_mean: [d_model], of the word that is read.
+        target_mean: [d_model], of the word to stand in for it.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If a mean is not finite or of the subspace's width, or `layers`, `at`, `strength` or `site` is
+            not valid.
+
+    >>> edit = swap(Subspace([[1, 0]]), source_mean=[1, 1], target_mean=[4, 9], layers=3)
+    >>> edit.apply(torch.zeros(2)).tolist()
+    [3.0, 0.0]
+    """
+    source = vector_of_width(source_mean, "source mean", subspace.d_model)
+    target = vector_of_width(target_mean, "target mean", subspace.d_model)
+    offset = frozen(subspace.basis @ (target - source))
+    return Edit(*_placement(layers, at, strength), subspace.model, None, offset, subspace.basis, site=known_site(site))
+
+
+def interchange(
+    subspace: Subspace,
+    donor: Numbers,
+    *,
+    layers: Layers,
+    at: At = "probe",
+    strength: float = 1.0,
+    site: Site = "resid_post",
+) -> Edit:
+    """Take the coordinates of another activation: x + P(donor − x).
+
+    Args:
+        subspace: The directions that P projects onto.
+        donor: [d_model].
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If the donor is not finite or of the subspace's width, or `layers`, `at`, `strength` or `site`
+            is not valid.
+    """
+    offset = frozen(subspace.basis @ vector_of_width(donor, "donor", subspace.d_model))
+    read = frozen(-subspace.basis)
+    return Edit(*_placement(layers, at, strength), subspace.model, read, offset, subspace.basis, site=known_site(site))
+
+
+def ablate(
+    subspace: Subspace, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
+) -> Edit:
+    """Set the coordinates to the centre's: x + P(centre − x).
+
+    Args:
+        subspace: The directions that P projects onto.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If `layers`, `at`, `strength` or `site` is not valid.
+
+    >>> ablate(Subspace([[1, 0]], center=[2, 2]), layers=3).apply(torch.tensor([5.0, 7.0])).tolist()
+    [2.0, 7.0]
+    """
+    return interchange(subspace, subspace.center, layers=layers, at=at, strength=strength, site=site)
+
+
+def keep_only(
+    subspace: Subspace, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
+) -> Edit:
+    """Set everything but the coordinates to the centre's: centre + P(x − centre).
+
+    Args:
+        subspace: The directions that P projects onto.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If `layers`, `at`, `strength` or `site` is not valid.
+    """
+    basis, center = subspace.basis, subspace.center
+    offset = frozen(-basis @ center)
+    return Edit(*_placement(layers, at, strength), subspace.model, basis, offset, basis, center, site=known_site(site))
+
+
+def rotate(
+    subspace: Subspace,
+    angle: float,
+    *,
+    layers: Layers,
+    at: At = "probe",
+    strength: float = 1.0,
+    site: Site = "resid_post",
+) -> Edit:
+    """Turn a plane about its centre.
+
+    Args:
+        subspace: A plane: of rank 2.
+        angle: In radians, from its first direction towards its second.
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        The `Edit`.
+
+    Raises:
+        ValueError: If the rank is not 2, the angle is not finite, or `layers`, `at`, `strength` or `site` is not
+            valid.
+    """
+    if subspace.rank != 2:
+        raise InputError(f"Only a plane can be rotated, and this subspace has rank {subspace.rank}.")
+    radians = finite_array(angle, "angle", ())
+    cos, sin = np.cos(radians), np.sin(radians)
+    read = frozen(np.array([[cos - 1, -sin], [sin, cos - 1]]) @ subspace.basis)
+    offset = frozen(-read @ subspace.center)
+    return Edit(*_placement(layers, at, strength), subspace.model, read, offset, subspace.basis, site=known_site(site))
+
+
+def shift(
+    vector: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
+) -> Edit:
+    """Add a vector.
+
+    Args:
+        vector: [d_model].
+        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+
+    Returns:
+        An `Edit` of rank 1.
+
+    Raises:
+        ValueError: If the vector is not flat and finite, or `layers`, `at`, `strength` or `site` is not valid.
+    """
+    step = finite_array(vector, "vector", ("d_model",))
+    length = np.linalg.norm(step, axis=0, keepdims=True)
+    direction = frozen(step[None] / (length[0] or 1.0))
+    return Edit(*_placement(layers, at, strength), None, None, frozen(length), direction, site=known_site(site))
+
+
+def placebo(edit: Edit, subspace: Subspace) -> Edit:
+    """The same change of coordinates, written into another subspace, so of equal norm at every position.
+
+    It shows what an edit of that size does anywhere. To ask whether a subspace of the words is special, make the same
+    edit in `Subspace.random_in_span` or `Subspace.scrambled` instead.
+
+    Args:
+        edit: Any edit but one from `keep_only`.
+        subspace: Of the edit's rank and width, such as one from `Subspace.random`.
+
+    Returns:
+        An `Edit` with the same layers, positions, strength and site.
+
+    Raises:
+        ValueError: If the edit has no placebo, or the two differ in rank, width or model.
+
+    >>> placebo(shift([3, 4], layers=3), Subspace([[0, 1]])).apply(torch.zeros(2)).tolist()
+    [0.0, 5.0]
+    """
+    if not isinstance(edit, Edit) or edit._anchor is not None:
+        raise InputError(
+            "keep_only and ablate_heads have no placebo. Their control is the same edit in "
+            "`Subspace.random_in_span`, or on random heads."
+        )
+    if subspace.basis.shape != edit._write.shape:
+        raise InputError(
+            f"A placebo needs a subspace of the edit's rank and width, {list(edit._write.shape)}, "
+            f"not {list(subspace.basis.shape)}."
+        )
+    if edit.model and subspace.model and edit.model != subspace.model:
+        raise InputError(f"The edit was fitted on {edit.model}, but the subspace on {subspace.model}.")
+    return replace(edit, _write=subspace.basis, model=edit.model or subspace.model)
+
+
+def ablate_heads(heads: Iterable[tuple[int, int]], *, means: Numbers | None = None) -> HeadAblation:
+    """Zero the output of attention heads, or set it to their `means`, at all positions.
+
+    Args:
+        heads: (layer, head) pairs, both counted from 0.
+        means: Every head's mean output [layer, head, d_head], as in `Recording.head_means`. It harms the model less
+            than zero does.
+
+    Returns:
+        The `HeadAblation`.
+
+    Raises:
+        ValueError: If a pair is not two whole numbers from 0, or `means` lacks that head.
+    """
+    pairs = {whole_numbers(pair, "A head's layer and number") for pair in heads}
+    for pair in pairs:
+        if len(pair) != 2 or min(pair) < 0:
+            raise InputError(f"A head is (layer, head), both counted from 0, not {pair}.")
+    chosen = tuple((layer, head) for layer, head in sorted(pairs))
+    if means is None:
+        return HeadAblation(chosen)
+    table = finite_array(means, "heads' means", ("layer", "head", "d_head"))
+    if lacking := pairs - set(np.ndindex(table.shape[:2])):
+        raise InputError(f"The heads' means have shape {list(table.shape)}, and so lack the head {min(lacking)}.")
+    return HeadAblation(chosen, tuple(tuple(table[head].tolist()) for head in chosen))
+
+
+def known_site(site: str) -> str:
+    if site not in get_args(Site):
+        raise InputError(f"Unknown site {site!r}. {did_you_mean(str(site), get_args(Site))}")
+    return site
+
+
+def _placement(layers: Layers, at: At, strength: float) -> tuple[tuple[int, ...], At, float]:
+    chosen = tuple(sorted(set(whole_numbers(layers, "Layers"))))
+    if not chosen or chosen[0] < 0:
+        raise InputError(f"An edit needs one or more layers, counted from 0, not {list(chosen)}.")
+    if at not in ("probe", "all"):
+        raise InputError(f'An edit applies at "probe" or at "all", not at {at!r}.')
+    return chosen, at, float(finite_array(strength, "strength", ()))

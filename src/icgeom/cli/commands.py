@@ -1,0 +1,259 @@
+"""The commands. Each imports what it needs only when it runs, so that `--help` answers at once."""
+
+import errno
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from icgeom import __version__
+from icgeom.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+_CONFIG = (
+    "A TOML file, or a shipped config: default, quick, paper, months, mechanism, scaling, robustness, sizes, "
+    "biased, unseen, switch, chat, hidden or sentences."
+)
+_GRAPH = "grid:4x4, ring:10, ring:7:3, line:8, hex:3x3, torus:4x4, tree:2x3, or the path of a graph's file."
+
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The output folder. Default: results/<config>.")]
+Device = Annotated[str | None, typer.Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Dtype = Annotated[str | None, typer.Option(help="auto, fast, float32, bfloat16 or float16.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override any option: tasks.grid.window=300, or prompts=8 for all tasks. May be repeated.",
+    ),
+]
+Audit = Annotated[bool | None, typer.Option(help="Also try every claim on dull models. Default: the config's.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Print what the work needs, and load no weights.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"icgeom {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Measure, control and patch the geometry that language models build in context.
+
+    Start with `icgeom run quick`, or ask your own question:
+    `icgeom run --graph ring:12 --words months --model openai-community/gpt2`.
+    """
+
+
+def _word_source(text: str) -> str | list[str]:
+    return text.split(",") if "," in text and not os.path.isfile(text) else text
+
+
+def _record(
+    config: str | None,
+    flags: dict[str, Any],
+    overrides: list[str] | None,
+    out: Path | None,
+    dry_run: bool,
+    **sweeping: str | None,
+) -> None:
+    """A sweep is told from a run by its further options. torch is imported only once the config has been read."""
+    from icgeom.config import config_and_folder, parse_override
+    from icgeom.studies import _with_built_ins
+
+    given, studies = {key: value for key, value in flags.items() if value is not None}, _with_built_ins(())
+    settings, folder = config_and_folder(config, given | dict(map(parse_override, overrides or ())), studies.schema)
+
+    from icgeom.cli.dry_run import print_needs
+    from icgeom.cli.output import print_results
+    from icgeom.pipeline import run_config, sweep_config
+    from icgeom.recording.progress import Progress
+
+    if dry_run:
+        print_needs(settings, studies, is_sweep=bool(sweeping))
+        return
+    record, progress = sweep_config if sweeping else run_config, Progress(quiet=False)
+    print_results(results := record(settings, studies, out or folder, progress, **sweeping), progress.warned)
+    if results.failures:
+        raise typer.Exit(1)
+
+
+@app.command()
+def run(
+    config: Annotated[str | None, typer.Argument(help=_CONFIG, show_default=False)] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="A Hugging Face name or a folder.")] = None,
+    graph: Annotated[str | None, typer.Option(help=_GRAPH)] = None,
+    words: Annotated[
+        str | None,
+        typer.Option(
+            help="objects (the default), animals, verbs, weekdays, months, a file, a,list,with,commas, "
+            "or labels for an edge list's own names."
+        ),
+    ] = None,
+    out: Out = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    overrides: Overrides = None,
+    dry_run: DryRun = False,
+    audit: Audit = None,
+) -> None:
+    """Record, analyse and draw. The same command resumes an interrupted run."""
+    flags = {"model.name": model, "model.device": device, "model.dtype": dtype, "graph": graph, "audit": audit}
+    _record(config, flags | {"words": words and _word_source(words)}, overrides, out, dry_run)
+
+
+@app.command()
+def sweep(
+    config: Annotated[str, typer.Argument(help=_CONFIG)],
+    out: Out = None,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786.")
+    ] = None,
+    device: Device = None,
+    dtype: Dtype = None,
+    overrides: Overrides = None,
+    dry_run: DryRun = False,
+    audit: Audit = None,
+) -> None:
+    """Compare models, word sets and seeds. Exits with 1 if a model failed."""
+    flags = {"model.device": device, "model.dtype": dtype, "audit": audit}
+    _record(config, flags, overrides, out, dry_run, scheduler=scheduler)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's or a sweep's folder.")],
+    others: Annotated[list[Path] | None, typer.Argument(metavar="[DIR]...", help="Further runs, to compare.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder for a comparison of runs.")] = None,
+    audit: Annotated[bool, typer.Option("--audit", help="Try every claim on dull models first.")] = False,
+) -> None:
+    """Analyse and draw a folder again, or compare runs as a sweep does. Needs no model."""
+    from icgeom.cli.output import print_results, warn
+    from icgeom.results import Results, SweepResults
+    from icgeom.store import SweepFolder
+    from icgeom.store.comparing import gather_runs
+
+    if bool(others) != bool(out):
+        raise InputError("To compare runs, give two or more and a new folder: `icgeom report A B --out C`.")
+    if others and out:
+        if earlier := gather_runs([folder, *others], out):
+            warn(f"The folder held other results. They are kept in {earlier}.")
+        folder = out
+    results = SweepResults(folder) if SweepFolder(folder).record_path.exists() else Results(folder)
+    if audit:
+        from icgeom.pipeline import audit_finished
+
+        for run in results._sweep.runs.values():
+            if not run.has_whole_audit:
+                audit_finished(run.folder)
+        results = type(results)(folder)
+    for notice in results.write_report():
+        warn(notice)
+    print_results(results)
+
+
+@app.command()
+def score(
+    means: Annotated[
+        list[Path],
+        typer.Argument(help="Means or activations: .npy, .npz, .safetensors, .pt, .mat or text. Several are pooled."),
+    ],
+    graph: Annotated[str, typer.Option(help=_GRAPH)],
+    labels: Annotated[
+        str | None, typer.Option(help="Each row's node or word: a file, or an array or a column in MEANS.")
+    ] = None,
+    words: Annotated[
+        str | None, typer.Option(help="The nodes' words: weekdays, months, a file, or a,list,with,commas.")
+    ] = None,
+    key: Annotated[str | None, typer.Option(help="The array to score, in a file that has several.")] = None,
+    columns: Annotated[str | None, typer.Option(help="The columns to score, counted from 1, such as 3-10.")] = None,
+    draws: Annotated[bool, typer.Option("--draws", help="The first axis holds draws of words. Pool them.")] = False,
+    directed: Annotated[
+        bool | None, typer.Option("--directed/--undirected", help="Whether the graph's edges lead one way only.")
+    ] = None,
+    ignore_weights: Annotated[bool, typer.Option("--ignore-weights", help="Count every edge as 1.")] = False,
+    drop_self_loops: Annotated[bool, typer.Option("--drop-self-loops", help="Drop edges to the same node.")] = False,
+    header: Annotated[
+        bool | None, typer.Option("--header/--no-header", help="Whether the graph's file begins with a header.")
+    ] = None,
+    layer: Annotated[int | None, typer.Option(help="The layer to score. Default: the best.")] = None,
+    components: Annotated[str, typer.Option(help="The principal components, counted from 1.")] = "1,2",
+    seed: Annotated[int, typer.Option(help="Seeds the permutation test.")] = 0,
+    figure: Annotated[Path | None, typer.Option(help="Write the layout as .html, .png, .svg or .pdf.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Score anyone's activations against a graph."""
+    from icgeom import graphs
+    from icgeom.score import score_file
+
+    try:
+        plane = [int(number) for number in components.split(",")]
+    except ValueError:
+        raise InputError(f"--components takes numbers with commas, such as 3,4, not {components!r}.") from None
+    shape = graphs.parse(
+        graph, directed=directed, ignore_weights=ignore_weights, drop_self_loops=drop_self_loops, header=header
+    )
+    named = _word_source(words) if words else None
+    result = score_file(
+        means,
+        shape,
+        labels=labels,
+        words=named,
+        key=key,
+        columns=columns,
+        draws=draws,
+        components=plane,
+        layer=layer,
+        seed=seed,
+    )
+    if figure:
+        from icgeom.plots.layouts import layout_figure, variance_note
+        from icgeom.report.export import write_figure
+
+        title = f"{shape.name}: {variance_note(plane, result.explained_variance)}"
+        write_figure(figure, layout_figure(result.layout, shape, result.words, title=title))
+    if as_json:
+        print(json.dumps(result.summary, indent=2))
+    else:
+        from icgeom.cli.output import print_score
+
+        print_score(result.summary)
+
+
+@app.command()
+def init(path: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("icgeom.toml")) -> None:
+    """Write a config with every option explained."""
+    from icgeom.config import commented_config
+    from icgeom.studies import _with_built_ins
+
+    if path.exists():
+        raise InputError(f"{path} exists already and was left as it is. Give another name.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(commented_config(_with_built_ins(()).schema), encoding="utf-8")
+    print(f"Wrote {path}. Edit it, then run: icgeom run {path}")
+
+
+def main() -> None:
+    """Run the command line. A user's mistake exits with status 2 and no traceback."""
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")  # A legacy code page lacks some of the tables' signs.
+    import warnings
+
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        app(prog_name="icgeom")
+    except (InputError, OSError) as error:
+        is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        advice = " Finished work is kept: free some space and repeat the command." if is_full else ""
+        print(f"error: {error}{advice}", file=sys.stderr)
+        sys.exit(2)

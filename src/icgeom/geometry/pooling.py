@@ -1,0 +1,141 @@
+"""Squared distances between node means, which can be compared and pooled where the vectors cannot."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from icgeom.arrays import as_float
+from icgeom.errors import InputError
+from icgeom.geometry.halves import Halves, Kept, as_halves, centered_on, paired_halves
+from icgeom.geometry.points import Points
+from icgeom.graphs import Graph
+
+
+def cross_gram(means: Float[Any, "*batch 2 n d"]) -> Float[np.ndarray, "*batch n n"]:
+    """The Gram matrix across two halves, (ABᵀ + BAᵀ) / 2. Only what both halves hold stays in it.
+
+    Args:
+        means: [..., 2, node, d]: the means A and B of a window's two halves. A row of NaN is a missing node.
+
+    Returns:
+        [..., node, node], centred on the nodes that both halves have, and NaN for the others. It need not be
+        positive.
+
+    Raises:
+        ValueError: If the shape is wrong, or a row is only partly finite.
+    """
+    points = as_halves(means, halves=True)
+    return np.where(_pairs(points.kept), points.gram, np.nan)
+
+
+def squared_distances(means: Points, *, halves: bool = False) -> Float[np.ndarray, "*batch n n"]:
+    """The squared distance between every two nodes, in units of its mean over the pairs.
+
+    Args:
+        means: [..., node, d]. A row of NaN is a missing node.
+        halves: If true, `means` is [..., 2, node, d], and the distances are those of `cross_gram`. They are free
+            of sampling noise on average, and so can be negative.
+
+    Returns:
+        [..., node, node], with NaN for a missing node. All is NaN where the halves have no variance in common.
+
+    Raises:
+        ValueError: If the shape is wrong, or a row is only partly finite.
+    """
+    return _squared_distances(as_halves(means, halves))
+
+
+def pooled_gram(distances: Float[Any, "draw *batch n n"]) -> Float[np.ndarray, "*batch n n"]:
+    """One Gram matrix for many draws, from their `squared_distances` averaged pair by pair.
+
+    A draw that misses a node still counts for the other pairs. With whole means and no node missing, this is the
+    matrix behind `pooled_pca`.
+
+    Args:
+        distances: [draw, ..., node, node], with NaN where a draw has no value.
+
+    Returns:
+        [..., node, node], of trace 1 and without negative eigenvalues, for `pca_from_gram`. Two nodes that no
+        draw has together lie at the mean distance. A node that no draw has is NaN.
+
+    Raises:
+        ValueError: If the shape is wrong, or a distance is infinite.
+
+    >>> from icgeom import geometry, graphs
+    >>> ring = graphs.ring(6)
+    >>> draws = np.stack([ring.positions] * 3)
+    >>> draws[[0, 1, 2], [0, 2, 4]] = np.nan  # each draw misses a node
+    >>> pooled = geometry.pca_from_gram(pooled_gram(squared_distances(draws)))
+    >>> round(geometry.procrustes_fit(pooled.layout(), ring), 2)
+    1.0
+    """
+    squared = as_float(distances, "distances")
+    if squared.ndim < 3 or squared.shape[-1] != squared.shape[-2] or not squared.size or np.isinf(squared).any():
+        raise InputError(
+            f"Pooling needs finite squared distances of shape [draw, ..., node, node], not {list(squared.shape)}."
+        )
+    known = ~np.isnan(squared)
+    counts = known.sum(axis=0)
+    kept = np.diagonal(counts, axis1=-2, axis2=-1) > 0
+    values, vectors = np.linalg.eigh(_mean_gram(squared.sum(axis=0, where=known), counts, kept))
+    values = np.maximum(values, 0)
+    values /= np.where(values.any(axis=-1), values.sum(axis=-1), np.nan)[..., None]
+    return np.where(_pairs(kept), (vectors * values[..., None, :]) @ vectors.mT, np.nan)
+
+
+def hop_profile(
+    task: Points, control: Points, graph: Graph, *, halves: bool = False
+) -> Float[np.ndarray, "*batch hop"]:
+    """The task's `squared_distances` minus its control's, averaged over the pairs at each number of hops.
+
+    A graph that is drawn as itself is negative at one hop and rises. Other patterns show too, such as nodes that
+    move together because they share a neighbour.
+
+    Args:
+        task: [..., node, d], or [..., 2, node, d] with `halves`. A row of NaN is a missing node.
+        control: The same for the control, with the same batch axes. Both are cut to the nodes that both have.
+        graph: A connected graph whose node i is row i.
+        halves: As in `squared_distances`.
+
+    Returns:
+        [..., hop], from one hop to the graph's diameter. NaN where the kept nodes have no such pair.
+
+    Raises:
+        ValueError: If the shapes do not match each other or the graph, or the graph is disconnected.
+
+    >>> from icgeom import graphs
+    >>> ring = graphs.ring(6)
+    >>> hop_profile(ring.positions, np.eye(6), ring).round(2)
+    array([-0.58,  0.25,  0.67])
+    """
+    ours, theirs = paired_halves(task, control, halves, graph)
+    hops = graph.hop_distances.astype(np.intp).ravel()
+    profile = np.empty((*ours.kept.shape[:-1], hops.max()))
+    # One entry at a time, so that memory holds a single matrix of nodes × nodes.
+    for entry in np.ndindex(profile.shape[:-1]):
+        first, second = (_squared_distances(Halves(*(part[entry] for part in each))) for each in (ours, theirs))
+        difference = (first - second).ravel()
+        counts = np.bincount(hops, ~np.isnan(difference))[1:]
+        profile[entry] = np.bincount(hops, np.nan_to_num(difference))[1:] / np.where(counts > 0, counts, np.nan)
+    return profile
+
+
+def _mean_gram(
+    sums: Float[np.ndarray, "*batch n n"], counts: Int[np.ndarray, "*batch n n"], kept: Kept
+) -> Float[np.ndarray, "*batch n n"]:
+    """From squared distances added up pair by pair. Two nodes that no draw has together lie at the mean distance."""
+    mean = np.where(counts > 0, sums / np.maximum(counts, 1), 1.0)
+    return centered_on(centered_on(-mean / 2, kept).mT, kept)
+
+
+def _squared_distances(points: Halves) -> Float[np.ndarray, "*batch n n"]:
+    gram = points.gram
+    lengths = np.diagonal(gram, axis1=-2, axis2=-1)
+    mean = 2 * points.trace / np.maximum(points.kept.sum(axis=-1) - 1, 1)
+    squared = (lengths[..., :, None] + lengths[..., None, :] - 2 * gram) / mean[..., None, None]
+    return np.where(_pairs(points.kept), squared, np.nan)
+
+
+def _pairs(kept: Kept) -> Bool[np.ndarray, "*batch n n"]:
+    return kept[..., :, None] & kept[..., None, :]

@@ -1,0 +1,99 @@
+"""The tensor work that both back ends do beside the model.
+
+NDIF's server runs this module's source, so it imports only torch, transformers and `_affine`, and
+gives shapes in prose.
+"""
+
+from typing import Any
+
+import torch
+
+from icgeom.causal.affine import apply_patches
+
+
+def add_to_sums(sums: torch.Tensor, residual: torch.Tensor, rows: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
+    """Add row rows[i] of residual [position, d] to row slots[i] of the float32 sums [slot, d]."""
+    return sums.index_add_(0, slots.to(sums.device), residual[rows.to(residual.device)].to(sums))
+
+
+def screened(slots: torch.Tensor, spares: torch.Tensor, lengths: Any, limits: Any) -> torch.Tensor:
+    """Each token's slot, or that slot's spare if the token is outsized. A slot of −1 stays so.
+
+    The NumPy arrays are the tokens' norms, lengths [layer, token], and the greatest allowed, limits [layer].
+    """
+    outsized = torch.from_numpy((lengths > limits[:, None]).any(axis=0)) & (slots >= 0)
+    moved = slots.clone()
+    moved[outsized] = spares[slots[outsized]]
+    return moved
+
+
+def norms(residual: torch.Tensor) -> torch.Tensor:
+    """The float32 norm of each vector in residual [..., d]."""
+    return torch.linalg.vector_norm(residual.float(), dim=-1)
+
+
+def chosen_scores(logits: torch.Tensor, chosen: torch.Tensor, normalised: bool) -> torch.Tensor:
+    """The float32 logits, or log-probabilities, of the chosen tokens in logits [row, vocabulary]."""
+    scores = logits[:, chosen.to(logits.device)].float()
+    if not normalised:
+        return scores
+    return scores - torch.cat([rows.float().logsumexp(dim=-1, keepdim=True) for rows in logits.split(256)])
+
+
+def after_attention(before: torch.Tensor, written: torch.Tensor, patches: dict, layer: int) -> dict:
+    """Both sites that follow attention, patched, from the block's input and what its attention writes.
+
+    The block itself adds attn_out to its input, so "added" also carries any patch of resid_mid.
+    """
+    attn_out = added = patched(written, patches, "attn_out", layer)
+    plain = before.to(attn_out.device) + attn_out
+    resid_mid = patched(plain, patches, "resid_mid", layer)
+    if resid_mid is not plain:
+        added = attn_out + (resid_mid - plain)
+    return {"attn_out": attn_out, "resid_mid": resid_mid, "added": added}
+
+
+def patched(values: torch.Tensor, patches: dict, site: str, layer: int) -> torch.Tensor:
+    return apply_patches(values, patches[site, layer]) if (site, layer) in patches else values
+
+
+def first_of(output: Any) -> torch.Tensor:
+    """A module's output is a tensor, or a tuple that starts with one."""
+    return output if isinstance(output, torch.Tensor) else output[0]
+
+
+def with_first(output: Any, first: torch.Tensor) -> Any:
+    return first if isinstance(output, torch.Tensor) else (first, *output[1:])
+
+
+def packed_keywords(hidden: torch.Tensor, at: torch.Tensor, positions: torch.Tensor, past: list) -> dict:
+    """The mask and positions of packed tokens, each of which follows the first at[i] tokens of `past`."""
+    keys = past[0][0]
+    later = torch.arange(keys.shape[-2], device=keys.device) >= at.to(keys.device)[:, None]
+    hidden = torch.cat([later, hidden.to(keys.device)], dim=1)
+    # Additive, because some architectures misread a boolean mask without complaint.
+    mask = keys.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(keys.dtype).min)
+    return {"attention_mask": mask[None, None], "position_ids": positions.to(keys.device)[None]}
+
+
+def first_tokens(past: list, count: int) -> list:
+    """Each layer's (keys, values) [batch, head, position, d] of a prompt's first tokens."""
+    return [(keys[:, :, :count], values[:, :, :count]) for keys, values in past]
+
+
+def cache_holding(past: list, batch: int) -> Any:
+    """A transformers cache with one prompt's past in each row. A forward pass leaves `past` as it is."""
+    from transformers import DynamicCache
+
+    # Given no config, the cache keeps every position, also for layers with a sliding window.
+    cache: Any = DynamicCache()
+    for layer, (keys, values) in enumerate(past):
+        cache.update(keys[:, :, :0], values[:, :, :0], layer)  # Only makes the layer: it copies its input.
+        cache.layers[layer].keys = keys.expand(batch, -1, -1, -1)
+        cache.layers[layer].values = values.expand(batch, -1, -1, -1)
+    return cache
+
+
+def past_in(cache: Any) -> list:
+    """Each layer's (keys, values) in a transformers cache."""
+    return [(layer.keys, layer.values) for layer in cache.layers]

@@ -1,0 +1,66 @@
+"""Where a study asks for work that depends on what has been measured."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from icgeom.analysis import Condition, Measurements, Task
+from icgeom.hooks import unclaimed
+from icgeom.store import json_text, plain
+
+if TYPE_CHECKING:
+    from icgeom.model import Request
+    from icgeom.recording.plan import Plan
+
+
+@dataclass(frozen=True)
+class Lab:
+    """What a study's `interventions` gets: a task, what has been measured of it, and ways to ask for more.
+
+    Attributes:
+        task: The task, which makes prompts.
+        measurements: What has been recorded of it so far, such as the word means that an edit is made from.
+        plan: The engine's list of work. A study needs none of it.
+    """
+
+    task: Task
+    measurements: Measurements
+    plan: "Plan"
+
+    def add(self, conditions: Mapping[str, Condition]) -> None:
+        """Record `conditions` too. They are done when the study's `interventions` end, or at its next `record`.
+
+        Raises:
+            ValueError: The task has a condition of that name already.
+        """
+        recorded = self.measurements.entry.conditions
+        for name, condition in unclaimed(conditions, recorded).items():
+            recorded[name] = self.plan.add_condition(self.task, name, condition)
+
+    def record(self, name: str, requests: Iterable["Request"], *, edits_key: Any = None) -> None:
+        """Ask the model anything, and wait until it has answered. Stored answers are used again.
+
+        Args:
+            name: `Measurements.recorded(name)` then gives the recordings, here and in the study's other methods.
+            requests: Values of `icgeom.model.Request`.
+            edits_key: A value for JSON that says all that the edits were made from. Stored work is then known by
+                it and not by the edits' numbers, whose last bits can differ on another machine.
+
+        Raises:
+            ValueError: The name is taken, or a request does not fit the model.
+        """
+        recordings, keys = self.measurements.entry.recordings, []
+        unclaimed({name: None}, recordings)
+        for number, request in enumerate(requests):
+            key = None if edits_key is None else json_text([name, number, edits_key])
+            keys.append(self.plan.add_request(f"{self.task.name}: {name}", request, key))
+        self.plan.run()
+        recordings[name] = keys
+
+    def request(self, condition: Condition, index: int) -> "Request":
+        """The request for prompt `index` of `condition`, for `dataclasses.replace` to change."""
+        return self.plan.request(self.task, condition, index)
+
+    def note(self, name: str, value: Any) -> None:
+        """Keep a `value` that JSON can hold, as `Measurements.notes[name]`, under a `name` that is not taken."""
+        self.measurements.notes.update(unclaimed({name: plain(value)}, self.measurements.notes))

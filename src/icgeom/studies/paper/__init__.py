@@ -1,0 +1,1 @@
+"""The paper's own questions: is the graph learnt, does its shape appear, and is that shape used?"""

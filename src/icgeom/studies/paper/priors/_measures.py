@@ -1,0 +1,97 @@
+"""What each taught order does to words that have a shape already."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from jaxtyping import Float
+
+from icgeom import geometry
+from icgeom.analysis import Measurements
+from icgeom.graphs import Graph
+from icgeom.studies.common import Grams, Replicates
+from icgeom.studies.paper.priors._orders import is_irregular
+
+
+def taught_orders(task: Measurements) -> list[str]:
+    return task.with_role("task", "order")
+
+
+def irregular_orders(task: Measurements) -> list[str]:
+    return [
+        name for name in taught_orders(task) if task.entry.prior and is_irregular(task.taught(name), task.entry.prior)
+    ]
+
+
+def order_label(task: Measurements, condition: str) -> str:
+    if label := task.conditions[condition].label:
+        return label
+    graph, prior = task.taught(condition), task.entry.prior or []
+    places = np.argsort(prior)[graph.edges]
+    steps = {int(min(gap, len(prior) - gap)) for gap in np.abs(places[:, 0] - places[:, 1])}
+    other = "the task's order" if condition == "task" else condition.replace("order", "other order ")
+    return f"+{steps.pop()} ring" if len(steps) == 1 and (graph.degrees == 2).all() else other
+
+
+def no_task_grams(task: Measurements) -> Float[np.ndarray, "layer node node"]:
+    """Of the words read at the end of neutral sentences."""
+    means = np.mean([recording.cuts[0].means for recording in task.recorded("no task")], axis=0, dtype=float)
+    centred = means - means.mean(axis=1, keepdims=True)
+    return centred @ centred.mT
+
+
+def eigenspace_shares(grams: Grams, graph: Graph) -> Float[np.ndarray, "*batch eigenspace"]:
+    """NaN where a word is missing."""
+    halves = np.stack(np.broadcast_arrays(np.nan_to_num(grams), np.eye(graph.n_nodes)), axis=-3)  # G and I give G.
+    shares = geometry.share(halves, graph, halves=True, by_eigenspace=True, strict=False)
+    return np.where(np.isnan(grams).any(axis=(-2, -1))[..., None], np.nan, shares)
+
+
+def first_eigenspace_share(graph: Graph) -> Callable[[Grams], np.ndarray]:
+    return lambda grams: eigenspace_shares(grams, graph)[..., 0]
+
+
+def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
+    """Held-out fits in the task's plane. The last row is the shuffled control's.
+
+    A column is scored at the layers chosen for the order that it looks for.
+    """
+    orders = taught_orders(task)
+    columns = []
+    for sought in orders:
+        choices = {"graph": task.taught(sought), "layers": task.held_out_layers(sought)}
+        columns.append([task.fits(taught, -1, **choices)[0] for taught in (*orders, "control")])
+    return np.array(columns).T
+
+
+def spectrum(task: Measurements, sought: str, taught: str) -> Float[np.ndarray, "replicate eigenspace"]:
+    """Held-out variance in each Laplacian eigenspace of one order, when another (or it) is taught."""
+
+    def variance(grams: Grams) -> np.ndarray:
+        total = np.trace(grams, axis1=-2, axis2=-1)[..., None] / (task.graph.n_nodes - 1)
+        return total * eigenspace_shares(grams, task.taught(sought))
+
+    return task.held_out(variance, taught, layers=task.held_out_layers(sought))
+
+
+def irregular_contrasts(task: Measurements) -> Float[np.ndarray, "fit_or_share case replicate"] | None:
+    """The fit, and the first eigenspace's share of the variance, averaged over the irregular orders.
+
+    The three cases are: that order taught, the words shuffled, and the other orders taught.
+    """
+    orders = taught_orders(task)
+    if not irregular_orders(task) or len(orders) < 2:
+        return None
+    rows = []
+    for sought in irregular_orders(task):
+        graph, layers = task.taught(sought), task.held_out_layers(sought)
+        for measure in (partial(task.fits, graph=graph), partial(task.held_out, first_eigenspace_share(graph))):
+            by_order = {name: measure(name, layers=layers) for name in (*orders, "control")}
+            others = np.mean([by_order[name] for name in orders if name != sought], axis=0)
+            rows.append([by_order[sought], by_order["control"], others])
+    return np.mean([rows[0::2], rows[1::2]], axis=1)
+
+
+def prior_fits(task: Measurements, condition: str = "task") -> Replicates:
+    assert task.prior is not None
+    return task.fits(condition, graph=task.prior, components=(1, 2))
