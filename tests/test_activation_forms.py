@@ -14,6 +14,7 @@ from tiny_models import as_bridge, tiny_model
 
 import icgeom
 from icgeom import graphs, samplers
+from icgeom.analysis.cautions import task_warnings
 from icgeom.model import Model
 
 RING = graphs.ring(6)
@@ -75,7 +76,7 @@ def layers_of(results):
 
 
 def said(results):
-    return " ".join(results._run.tasks["task"]._warnings())
+    return " ".join(task_warnings(results._run.tasks["task"]))
 
 
 def after_a_start_token(layers, nodes):

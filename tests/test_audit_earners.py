@@ -107,7 +107,7 @@ class Ablation:
         lab.add(lab.task.variant("ablated", edits=lambda _: (causal.ablate(plane, layers=1, at="all"),)))
 
     def numbers(self, task):
-        return {"lost": (task.accuracies() - task.accuracies("ablated")).mean()}
+        return {"lost": (task.main.predictions.late_accuracies - task["ablated"].predictions.late_accuracies).mean()}
 
 
 @pytest.mark.parametrize(("name", "predicts"), [("mixer", False), ("blind", False), ("counter", True)])

@@ -1,5 +1,6 @@
 """Turn whatever array a caller has into checked NumPy. Nothing here imports torch."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -93,3 +94,14 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 def _not_numbers(what: str, cause: object) -> InputError:
     return InputError(f"The {what} must be a rectangular array of real numbers ({cause}).")
+
+
+def plain(value: Any) -> Any:
+    """The value as strict JSON holds it: what is undefined becomes null."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,15 +1,24 @@
-"""How a claim is judged. The bars are the same for every model and task."""
+"""Numbers with 95% intervals, and the claims that are judged by them. The rule is the same for every model and task.
 
+Here, unlike in `geometry`, what cannot be known is NaN and not an error.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 from scipy.special import stdtrit
 
-from icgeom.analysis.estimates import Estimate
-from icgeom.analysis.metrics import MetricOnGraph
-from icgeom.hooks import as_list
+from icgeom import geometry
 
+# A statistic of all samples, followed by its value with each sample left out. Two of these from
+# paired conditions subtract to the replicates of their difference.
+Replicates = Float[np.ndarray, " replicate"]
+Bounds = tuple[float, float] | None
+
+UNIT_RANGE = (0.0, 1.0)
 # The least difference worth the name. Without it, no effect could ever be shown to be absent.
 MARGIN = 0.05
 # With fewer samples, even a perfect sign-flip test stays above p = 0.05.
@@ -17,20 +26,79 @@ LEAST_SAMPLES = 5
 # A value that would take more to decide lies within about one standard error of its bar. Its distance from the bar is
 # then mostly noise, and so is any count that is worked out from it.
 _MOST_TIMES_THE_SAMPLES = 3
-_WHICH_WAY = (
-    "its metric is lower on the graph's own shape than on a scrambled one, so say which way is better: "
-    "give `claim` the argument `higher_is_better`"
-)
 
 
-def _t_margin(n_samples: Any) -> Any:
-    return stdtrit(n_samples - 1, 0.975) / np.sqrt(n_samples)
+def number(value: float, digits: int = 2) -> str:
+    """A value as reports print it: rounded, with a real minus sign, and never as "nan" or "-0.00"."""
+    if np.isnan(value):
+        return "undefined"
+    rounded = round(value, digits) + 0.0
+    return f"{rounded:.{digits}f}".replace("-", "−")
 
 
-def _rounded_up(count: float) -> int:
-    """To the next of 10, 20, 50, 100, 200 and so on."""
-    power = 10 ** int(np.log10(count))
-    return next(step * power for step in (1, 2, 5, 10) if step * power >= count)
+def range_of_differences(bounds: Bounds) -> Bounds:
+    """Where the difference of two values within `bounds` can lie."""
+    if bounds is None:
+        return None
+    width = bounds[1] - bounds[0]
+    return -width, width
+
+
+def _widened_to(value: Any, bounds: Bounds) -> tuple[Any, Any]:
+    """Rounding, or noise across halves, can put a value just outside its range. Its interval must still hold it."""
+    lowest, highest = bounds or (-np.inf, np.inf)
+    return np.fmin(lowest, value), np.fmax(highest, value)
+
+
+class Estimate(NamedTuple):
+    """A value and the two ends of its 95% interval. What cannot be known is NaN.
+
+    Example:
+        >>> print(Estimate(0.5, 0.4, 0.6))
+        0.50 [0.40, 0.60]
+    """
+
+    value: float
+    low: float = np.nan
+    high: float = np.nan
+
+    def __str__(self) -> str:
+        if np.isnan(self.low):
+            return number(self.value)
+        digits = 3 if max(map(abs, self)) < 0.03 else 2  # A large graph's gain is small.
+        value, low, high = (number(part, digits) for part in self)
+        return f"{value} [{low}, {high}]"
+
+    @property
+    def interval(self) -> list[float]:
+        """`[low, high]`."""
+        return [self.low, self.high]
+
+    @classmethod
+    def of(cls, values: Float[np.ndarray, " sample"], bounds: Bounds = None) -> "Estimate":
+        """The mean of those `values` that are known, one for each sample. Its t interval is cut to `bounds`."""
+        return cls(*cls.band(values, bounds).tolist())
+
+    @staticmethod
+    def band(values: Float[np.ndarray, "sample ..."], bounds: Bounds = None) -> Float[np.ndarray, "3 ..."]:
+        """As `of`, for `values` with further axes: the mean, low and high, within `bounds`, ready to be drawn."""
+        known = np.isfinite(values)
+        count = known.sum(axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mean = np.sum(values, axis=0, where=known) / count
+            variance = np.sum((values - mean) ** 2, axis=0, where=known) / (count - 1)
+            margin = stdtrit(count - 1, 0.975) * np.sqrt(variance / count)
+        low, high = np.clip([mean - margin, mean + margin], *_widened_to(mean, bounds))
+        return np.stack([mean, low, high])
+
+    @classmethod
+    def jackknife(cls, replicates: Replicates, bounds: Bounds = None) -> "Estimate":
+        """From `replicates`: a statistic of all samples, and then with each left out. It lies within `bounds`."""
+        value = float(replicates[0])
+        if len(replicates) < 3 or not np.isfinite(replicates).all():
+            return cls(value)
+        interval = geometry.jackknife_interval(value, replicates[1:], bounds=_widened_to(value, bounds))
+        return cls(value, float(interval.low), float(interval.high))
 
 
 @dataclass(frozen=True)
@@ -51,17 +119,6 @@ class Requirement:
 
     def __str__(self) -> str:
         return f"the {self.measure} exceeds {self.bar:.2g}"
-
-    def _samples_needed(self, n_samples: int) -> float:
-        """For the interval to clear the bar, if the value and the samples' spread stay as they are.
-
-        Infinite where the value lies too near the bar for an estimate.
-        """
-        value, low, high = self.estimate
-        counts = np.arange(n_samples + 1, _MOST_TIMES_THE_SAMPLES * n_samples + 1)
-        spread = (value - low if value > self.bar else high - value) / _t_margin(n_samples)
-        enough = counts[spread * _t_margin(counts) < abs(value - self.bar)]
-        return enough[0] if len(enough) else np.inf
 
 
 class _Judgement(NamedTuple):
@@ -127,14 +184,14 @@ class Claim:
     samples_needed: int | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
-        # Here, so that a slip is its study's failure and never the report's.
-        vars(self).update(
-            value=Estimate(*map(float, np.atleast_1d(self.value))),
-            control=float(self.control.value if isinstance(self.control, Estimate) else self.control),
-            requirements=tuple(as_list(self.requirements)),
-            needs=tuple(as_list(self.needs)),
-        )
-        vars(self).update(self._judgement()._asdict())
+        # Judged here, so that a slip in a claim is its study's failure and never the report's.
+        control = self.control.value if isinstance(self.control, Estimate) else self.control
+        fields = vars(self)  # The class is frozen.
+        fields["value"] = Estimate(*map(float, np.atleast_1d(self.value)))
+        fields["control"] = float(control)
+        fields["requirements"] = _as_tuple(self.requirements)
+        fields["needs"] = _as_tuple(self.needs)
+        fields.update(_judge(self)._asdict())
 
     @property
     def effect(self) -> Estimate:
@@ -144,55 +201,11 @@ class Claim:
     @property
     def rule(self) -> str:
         """The requirements in words."""
-        tests = [] if self.p_value is None else ["a sign-flip test gives p < 0.05"]
-        return "; ".join([*map(str, self.requirements), *tests, *(f"“{each.text}” holds" for each in self.needs)])
-
-    def _judgement(self) -> _Judgement:
-        if self.obstacle or not self.requirements:
-            return _Judgement("inconclusive", self.obstacle or "it has no requirement")
-        own = self._own_judgement()
-        for each in self.needs:
-            if each.obstacle or (each.verdict != "holds" and own.verdict != "fails"):
-                outcome = "fails" if each.verdict == "fails" else "is not decided"
-                reason = f"it needs “{each.text}”, which {outcome}: {each.reason}"
-                own = _Judgement(each.verdict, reason, each.deciding, each.samples_needed)
-        return own
-
-    def _own_judgement(self) -> _Judgement:
-        if self.n_samples < LEAST_SAMPLES:
-            reason = f"a verdict takes at least {LEAST_SAMPLES} samples, and this has {self.n_samples}"
-            return _Judgement("inconclusive", f"{reason}: {self.more_samples}", None, LEAST_SAMPLES)
-        for each in self.requirements:
-            if each.estimate.high < each.bar:
-                found = f"{each.measure} is {each.estimate}, below the bar of {each.bar:.2g}"
-                return _Judgement("fails", f"{each.otherwise}. The {found}" if each.otherwise else f"the {found}", each)
-        if undecided := [each for each in self.requirements if not each.estimate.low > each.bar]:
-            return self._what_would_settle(undecided)
-        if self.p_value is not None and np.isnan(self.p_value):
-            return _Judgement("inconclusive", "its p-value is undefined")
-        if self.p_value is not None and self.p_value >= 0.05:
-            reason = f"the sign-flip test gives p = {self.p_value:.2g} on {self.n_samples} samples"
-            return _Judgement("inconclusive", f"{reason}: {self.more_samples}")
-        return _Judgement("holds", "", min(self.requirements, key=lambda each: each.estimate.low - each.bar))
-
-    def _what_would_settle(self, undecided: list[Requirement]) -> _Judgement:
-        """One requirement that is shown to fail decides the claim, but all must be shown to hold."""
-        for each in undecided:
-            if np.isnan(each.estimate.low):
-                found = f"the {each.measure} is {each.estimate}, against a bar of {each.bar:.2g}"
-                return _Judgement("inconclusive", f"{found}, but has no interval, as when words are missing", each)
-        needed = {each: each._samples_needed(self.n_samples) for each in undecided}
-        short = [each for each in undecided if each.estimate.value < each.bar]
-        decisive = min(short, key=needed.__getitem__) if short else max(undecided, key=needed.__getitem__)
-        found = f"the {decisive.measure} is {decisive.estimate}, too near the bar of {decisive.bar:.2g} to tell"
-        if np.isinf(needed[decisive]):
-            count = None
-            outlook = "it may take many more samples to settle"
-        else:
-            count = _rounded_up(needed[decisive])
-            outlook = f"roughly {count:,} samples may settle it"
-        reason = f"{found}; {outlook}, and this has {self.n_samples}: {self.more_samples}"
-        return _Judgement("inconclusive", reason, decisive, count)
+        parts = [str(each) for each in self.requirements]
+        if self.p_value is not None:
+            parts.append("a sign-flip test gives p < 0.05")
+        parts += [f"“{each.text}” holds" for each in self.needs]
+        return "; ".join(parts)
 
     @property
     def earned_by(self) -> list[str] | None:
@@ -208,7 +221,11 @@ class Claim:
 
     def summary(self) -> dict[str, Any]:
         """The claim as `summary.json` has it."""
-        return {
+        requirements = [
+            {"measure": each.measure, "value": each.estimate.value, "interval": each.estimate.interval, "bar": each.bar}
+            for each in self.requirements
+        ]
+        summary: dict[str, Any] = {
             "id": self.id,
             "claim": self.text,
             "verdict": self.verdict,
@@ -223,69 +240,107 @@ class Claim:
             "control": {"name": self.control_label, "value": self.control},
             "note": self.note,
             "rule": self.rule,
-            "requirements": [
-                {
-                    "measure": each.measure,
-                    "value": each.estimate.value,
-                    "interval": each.estimate.interval,
-                    "bar": each.bar,
-                }
-                for each in self.requirements
-            ],
+            "requirements": requirements,
             "p_value": self.p_value,
             "samples": self.n_samples,
             "samples_needed": self.samples_needed,
             "figure": self.figure,
-            **({} if self.audit is None else {"earned_by": self.earned_by, "audit": self.audit}),
         }
+        if self.audit is not None:
+            summary["earned_by"] = self.earned_by
+            summary["audit"] = self.audit
+        return summary
 
 
-@dataclass(frozen=True)
-class Comparison:
-    """A held-out measure beside its control, as `Measurements.compare` gives it.
+def _as_tuple(one_or_several: Any) -> tuple[Any, ...]:
+    if isinstance(one_or_several, Iterable):
+        return tuple(one_or_several)
+    return (one_or_several,) if one_or_several else ()
 
-    Attributes:
-        value: The measure of the condition.
-        control: The measure of what it is compared with.
-        difference: `value` − `control`, paired by sample.
-        control_label: What it is compared with, in words.
-        n_samples: How many independent samples had a value.
-        obstacle: Why no claim can rest on it, if so.
+
+def _judge(claim: Claim) -> _Judgement:
+    """By the claim's own numbers, and then by the claims that it needs."""
+    if claim.obstacle or not claim.requirements:
+        return _Judgement("inconclusive", claim.obstacle or "it has no requirement")
+    judgement = _judge_numbers(claim)
+    for needed in claim.needs:
+        # A claim that fails by itself keeps its own reason.
+        holds_it_back = needed.verdict != "holds" and judgement.verdict != "fails"
+        if needed.obstacle or holds_it_back:
+            outcome = "fails" if needed.verdict == "fails" else "is not decided"
+            reason = f"it needs “{needed.text}”, which {outcome}: {needed.reason}"
+            judgement = _Judgement(needed.verdict, reason, needed.deciding, needed.samples_needed)
+    return judgement
+
+
+def _judge_numbers(claim: Claim) -> _Judgement:
+    if claim.n_samples < LEAST_SAMPLES:
+        reason = f"a verdict takes at least {LEAST_SAMPLES} samples, and this has {claim.n_samples}"
+        return _Judgement("inconclusive", f"{reason}: {claim.more_samples}", samples_needed=LEAST_SAMPLES)
+
+    for each in claim.requirements:
+        if each.estimate.high < each.bar:
+            found = f"{each.measure} is {each.estimate}, below the bar of {each.bar:.2g}"
+            reason = f"{each.otherwise}. The {found}" if each.otherwise else f"the {found}"
+            return _Judgement("fails", reason, each)
+
+    undecided = [each for each in claim.requirements if not each.estimate.low > each.bar]
+    if undecided:
+        return _what_would_settle(claim, undecided)
+
+    if claim.p_value is not None and np.isnan(claim.p_value):
+        return _Judgement("inconclusive", "its p-value is undefined")
+    if claim.p_value is not None and claim.p_value >= 0.05:
+        reason = f"the sign-flip test gives p = {claim.p_value:.2g} on {claim.n_samples} samples"
+        return _Judgement("inconclusive", f"{reason}: {claim.more_samples}")
+
+    nearest_its_bar = min(claim.requirements, key=lambda each: each.estimate.low - each.bar)
+    return _Judgement("holds", "", nearest_its_bar)
+
+
+def _what_would_settle(claim: Claim, undecided: list[Requirement]) -> _Judgement:
+    for each in undecided:
+        if np.isnan(each.estimate.low):
+            found = f"the {each.measure} is {each.estimate}, against a bar of {each.bar:.2g}"
+            return _Judgement("inconclusive", f"{found}, but has no interval, as when words are missing", each)
+
+    def needed(requirement: Requirement) -> float:
+        return _samples_to_decide(requirement, claim.n_samples)
+
+    # One requirement that is shown to fail decides the claim, but all must be shown to hold.
+    below_their_bars = [each for each in undecided if each.estimate.value < each.bar]
+    deciding = min(below_their_bars, key=needed) if below_their_bars else max(undecided, key=needed)
+
+    if np.isinf(needed(deciding)):
+        count = None
+        outlook = "it may take many more samples to settle"
+    else:
+        count = _rounded_up(needed(deciding))
+        outlook = f"roughly {count:,} samples may settle it"
+    found = f"the {deciding.measure} is {deciding.estimate}, too near the bar of {deciding.bar:.2g} to tell"
+    reason = f"{found}; {outlook}, and this has {claim.n_samples}: {claim.more_samples}"
+    return _Judgement("inconclusive", reason, deciding, count)
+
+
+def _samples_to_decide(requirement: Requirement, n_samples: int) -> float:
+    """For the interval to clear the bar, if the value and the samples' spread stay as they are.
+
+    Infinite where the value lies too near the bar for an estimate.
     """
+    value, low, high = requirement.estimate
+    margin_towards_bar = value - low if value > requirement.bar else high - value
+    spread = margin_towards_bar / _margin_per_spread(n_samples)
+    counts = np.arange(n_samples + 1, _MOST_TIMES_THE_SAMPLES * n_samples + 1)
+    enough = counts[spread * _margin_per_spread(counts) < abs(value - requirement.bar)]
+    return enough[0] if len(enough) else np.inf
 
-    value: Estimate
-    control: Estimate
-    difference: Estimate
-    control_label: str
-    n_samples: int
-    obstacle: str | None = None
-    _scored_by: MetricOnGraph | None = field(default=None, repr=False, compare=False)
 
-    def claim(
-        self,
-        id: str,
-        text: str,
-        measure: str,
-        *,
-        bar: float = MARGIN,
-        figure: str = "",
-        otherwise: str = "",
-        higher_is_better: bool | None = None,
-    ) -> Claim:
-        """The `Claim` that the value is better than its control's by more than `bar`.
+def _margin_per_spread(n_samples: Any) -> Any:
+    """Half the width of a 95% t interval, for a standard deviation of 1."""
+    return stdtrit(n_samples - 1, 0.975) / np.sqrt(n_samples)
 
-        `id`, `text`, `measure` and `figure` are its fields, and `otherwise` says what it means if the claim fails.
 
-        `higher_is_better` is known for the metrics of `geometry`. For your own it is taken to be true, unless the
-        metric is lower on the graph's own shape than on a scrambled one. The claim is then open until you say.
-        """
-        if higher_is_better is None:
-            higher_is_better = self._scored_by.higher_is_better() if self._scored_by else True
-        obstacle = self.obstacle or (_WHICH_WAY if higher_is_better is None else None)
-        if higher_is_better:
-            rule = Requirement(f"{measure} minus its control's", self.difference, bar, otherwise)
-        else:
-            fall = Estimate(-self.difference.value, -self.difference.high, -self.difference.low)
-            rule = Requirement(f"fall in {measure} from its control's", fall, bar, otherwise)
-        shown = (measure, self.value, self.control_label, self.control.value)
-        return Claim(id, text, figure, *shown, (rule,), self.n_samples, obstacle=obstacle)
+def _rounded_up(count: float) -> int:
+    """To the next of 10, 20, 50, 100, 200 and so on."""
+    power = 10 ** int(np.log10(count))
+    return next(step * power for step in (1, 2, 5, 10) if step * power >= count)

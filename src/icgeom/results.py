@@ -13,12 +13,11 @@ import plotly.graph_objects as go
 import xarray as xr
 
 from icgeom.analysis import Claim, Comparison
+from icgeom.analysis.comparison import Metric
 from icgeom.analysis.differences import paired_differences, unpaired_tasks
-from icgeom.analysis.measurements import Metric
-from icgeom.analysis.search import metric_arrays
+from icgeom.analysis.numbers import metric_arrays, sample_table
 from icgeom.analysis.stage import RunResult
 from icgeom.analysis.sweep import SweepResult
-from icgeom.analysis.table import sample_table
 from icgeom.errors import InputError, did_you_mean
 from icgeom.plots.canvas import FONT, Chart, as_figure
 from icgeom.report.evidence import with_claims
@@ -167,8 +166,9 @@ class Results(_Opened):
             ValueError: There is no such task, condition or draw.
         """
         measured = self._run.tasks[self._known(task)]
-        name = condition or next(iter(measured.with_role("example")), "task")
-        entry = measured._recorded(name)
+        examples = [name for name, each in measured.conditions.items() if each.role == "example"]
+        name = condition or next(iter(examples), "task")
+        entry = measured[name]
         if draw not in range(len(entry.draws)):
             raise InputError(f"Condition {name!r} has draws 0 to {len(entry.draws) - 1}, so there is no draw {draw!r}.")
         pool = measured.pool(name)

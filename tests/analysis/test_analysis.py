@@ -13,11 +13,10 @@ from synthetic import World, no_learner, perfect_learner, taught_shape, unit_pos
 
 import icgeom
 from icgeom import graphs
-from icgeom.analysis import Estimate
 from icgeom.analysis import pooling as _pooling
-from icgeom.analysis.behaviour import log_binned
-from icgeom.analysis.pooling import Pool, Totals
-from icgeom.analysis.search import metric_arrays
+from icgeom.analysis.numbers import metric_arrays
+from icgeom.analysis.pooling import Distances, Pooled, Totals
+from icgeom.analysis.predictions import log_binned
 from icgeom.store import RunFolder
 from icgeom.studies.mechanism.rivals import geometry_rivals, mixed
 from icgeom.studies.paper.learning import accuracy_rivals
@@ -71,8 +70,10 @@ def test_the_gain_and_the_pooled_fit_equal_a_plain_loop(tiny_info, tmp_path, dra
     assert summary["share_gain_interval"] == pytest.approx(stats.ttest_1samp(held_out, 0).confidence_interval(), 1e-5)
     for name in ("task", "control"):
         expected = [naive_fit(run, name, {s: at for s, at in layers.items() if s != out}) for out in (None, *layers)]
-        assert task.fits(name) == pytest.approx(expected, rel=1e-5)
-        assert task.view(name).fit == pytest.approx(expected[0], rel=1e-5), "the panel shows the summary's number"
+        assert task[name].pooled().replicates.fit == pytest.approx(expected, rel=1e-5)
+        assert task[name].pooled().view.fit == pytest.approx(expected[0], rel=1e-5), (
+            "the panel shows the summary's number"
+        )
     results = icgeom.Results(tmp_path)
     (circles,) = (trace for trace in results.figure("it_share").data if trace.name == "one sample, held out")
     assert circles.y == pytest.approx(held_out, abs=1e-4)
@@ -83,7 +84,7 @@ def test_small_batches_change_no_number(tiny_info, tmp_path, monkeypatch):
     world = World(tiny_info, points=lambda case: taught_shape(case) * (1 + case.layer % 2), noise=0.2)
     expected = numbers_of(world.record(tmp_path, graph="grid:3x3", prompts=3).summary)
     for name, module in sys.modules.items():
-        if name.startswith("icgeom.analysis") and hasattr(module, "AT_ONCE"):
+        if name.startswith(("icgeom.analysis", "icgeom.views")) and hasattr(module, "AT_ONCE"):
             monkeypatch.setattr(module, "AT_ONCE", 100)
     results = icgeom.Results(tmp_path)
     assert len(results._run.tasks["it"]._layer_batches) == 3
@@ -120,9 +121,8 @@ def test_the_pooled_fits_interval_covers_at_twelve_draws(words):
     estimates = []
     for _ in range(300):
         means = signal + words * rng.normal(size=(12, 1, 1, 16, 32)) + 0.5 * rng.normal(size=(12, 1, 2, 16, 32))
-        pool = Pool(lambda at, *_, means=means: Totals(means[at], np.ones((2, 16))), [[0]] * 12, True)
-        (grams,) = pool.replicates(-1, np.zeros(12, int))
-        estimates.append(Estimate.jackknife(View.of(grams[:, 0], grid, (1, 2)).fit, (0, 1)))
+        distances = [Distances.of(Totals(draw, np.ones((2, 16)))) for draw in means]
+        estimates.append(Pooled(distances.__getitem__, 12, grid, (1, 2)).fit)
     truth = np.mean([estimate.value for estimate in estimates])
     assert np.mean([estimate.low <= truth <= estimate.high for estimate in estimates]) >= 0.9
 
@@ -161,14 +161,14 @@ def test_lookup_prediction_equals_the_trace_formula(graph):
 @pytest.mark.parametrize("sampler", ["walk", "pairs"])
 def test_accuracy_rivals_equal_a_plain_loop(tiny_info, tmp_path, sampler):
     task = World(tiny_info).record(tmp_path, graph="grid:3x3", sampler=sampler, prompts=2).tasks["it"]
-    behaviour, adjacency = task.behaviour(), task.graph.adjacency
+    behaviour, adjacency = task.main.predictions, task.graph.adjacency
     rivals, nodes = accuracy_rivals(task), behaviour.nodes[1]
     for column, place in enumerate(behaviour.places[:60]):
         followers = [nodes[before + 1] for before in behaviour.places[:column] if nodes[before] == nodes[place]]
         counts = np.bincount(followers, minlength=9) + 1 / 9
         assert rivals["bigram"][1, column] == pytest.approx(counts @ adjacency[nodes[place]] / counts.sum())
         assert rivals["seen_twice"][1, column] == (len(followers) >= 2)
-    assert task.accuracy("control").value == pytest.approx(task.chance, abs=0.02)
+    assert task["control"].predictions.late_accuracy.value == pytest.approx(task.chance, abs=0.02)
 
 
 def test_mixing_equals_the_mean_of_mixed_tokens():

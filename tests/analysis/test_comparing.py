@@ -8,6 +8,7 @@ from synthetic import World
 
 import icgeom
 from icgeom import geometry, graphs
+from icgeom.analysis import standard_scores
 
 OTHER_RING = graphs.ring(9, step=4)
 
@@ -61,22 +62,29 @@ def test_a_users_metric_that_ignores_the_graph_is_judged_as_it_stands(task):
 
 def test_a_variant_is_scored_against_its_own_graph(task):
     planted = np.hstack([np.sqrt(2) * OTHER_RING.positions / np.linalg.norm(OTHER_RING.positions[0]), np.eye(9) / 2])
-    assert task.fit("reordered").value > 0.95
-    assert task.single_fits("reordered").min() > 0.95
-    assert task.correlation("reordered").value > 0.9
-    assert task.energy("reordered").value == pytest.approx(geometry.dirichlet_energy(planted, OTHER_RING), abs=0.03)
+    assert task["reordered"].pooled().fit.value > 0.95
+    assert task["reordered"].pooled().singles.fit.min() > 0.95
+    scores = standard_scores(task["reordered"])
+    assert scores["neighbor_distance_correlation"].value > 0.9
+    assert scores["dirichlet_energy"].value == pytest.approx(geometry.dirichlet_energy(planted, OTHER_RING), abs=0.03)
 
 
 def test_a_window_that_a_condition_lacks_is_refused(task):
-    for read in (task.means, task.view, task.fit, task.energy):
-        with pytest.raises(ValueError, match=r"not recorded over words 201–400 .* only over 501–600, 1–100, 401–600"):
-            read("control", window=2)
+    _, first, middle, last = task.main.windows
+    control = task["control"]
+    for read in (
+        lambda window: task.means("control", window=window),
+        control.by_layer,
+        lambda at: control.pooled(at).fit,
+    ):
+        with pytest.raises(ValueError, match=r"not recorded over words 201–400, only over 501–600, 1–100, 401–600"):
+            read(middle)
     with pytest.raises(ValueError, match="'control' of it was not recorded over words 201–400"):
-        task.shares(window=2)
-    with pytest.raises(ValueError, match="windows 0 to 3"):
+        task.shares(window=middle)
+    with pytest.raises(ValueError, match="one of a condition's `windows`, not 4"):
         task.means(window=4)
-    assert np.array_equal(task.means("control", window=3), task.means("control"))
-    assert not np.array_equal(task.means("control", window=1), task.means("control"))
+    assert np.array_equal(task.means("control", window=last), task.means("control"))
+    assert not np.array_equal(task.means("control", window=first), task.means("control"))
 
 
 @pytest.fixture(scope="module")

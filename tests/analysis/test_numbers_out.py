@@ -39,12 +39,14 @@ def test_the_table_scores_a_sample_on_the_words_that_both_halves_of_both_conditi
     results = recorded(tiny_info, tmp_path, graph="grid:3x3", window=50, contexts=[])
     task, rows = results._run.tasks["it"], results.table().query("condition == 'task' and held_out")
     own, control = (
-        np.stack([task.pool(name).totals(row.sample, -1, slice(None)).means[row.layer] for row in rows.itertuples()])
+        np.stack(
+            [task.pool(name).totals(task.pool(name).prompts[row.sample]).means[row.layer] for row in rows.itertuples()]
+        )
         for name in ("task", "control")
     )
     assert np.isnan(control).any()
     assert rows.share.values == pytest.approx(geometry.share_gain(own, control, task.graph, halves=True).task)
-    assert rows.procrustes_fit.values == pytest.approx(task.single_fits(), nan_ok=True)
+    assert rows.procrustes_fit.values == pytest.approx(task.main.pooled().singles.fit, nan_ok=True)
 
 
 def test_means_of_any_condition_and_draw(tiny_info, tmp_path):

@@ -45,7 +45,7 @@ def test_every_route_to_a_share_or_gain_gives_the_same_number(tiny_info, tmp_pat
     assert task.compare(geometry.share, "task", against="bare").difference == cost.gain
     assert task.shares("bare", against="task").gain.value == pytest.approx(-cost.gain.value)
     for condition in task.conditions:
-        assert task.held_out_layers(condition).tolist() == cost.layers.tolist() == task.shares().layers.tolist()
+        assert task[condition].held_out_layers().tolist() == cost.layers.tolist() == task.shares().layers.tolist()
 
 
 @pytest.mark.parametrize("folder", ["format-1-run", "format-2-run"])
@@ -83,7 +83,7 @@ def test_copying_a_sample_changes_no_verdict(tiny_info, tmp_path, seed):
 
 def test_a_pools_totals_are_in_the_models_own_coordinates(tiny_info, tmp_path):
     task = World(tiny_info, noise=0).record(tmp_path, graph="ring:4", prompts=2, context_alone=False).tasks["it"]
-    task.fit()
-    means = task.pool().totals(0, -1, slice(None)).means
+    assert task.main.pooled().fit.value > 0  # This narrows the totals, and keeps them.
+    means = task.pool().totals([0]).means
     assert means.shape == (3, 2, 4, WIDTH)
     assert means[0, 0, :, -4:] == pytest.approx(0.5 * np.eye(4))

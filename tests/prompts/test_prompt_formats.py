@@ -49,7 +49,7 @@ def test_each_site_and_format_equals_a_plain_forward(architecture, tmp_path):
         for index, line in enumerate(lines[:2]):
             text, end, rows = json.loads(line)["text"], 0, []
             activations, logits = plain_pass(model, [0, *tokenizer.encode(text)], site=options["site"])
-            for node in task.behaviour().nodes[index]:
+            for node in task.main.predictions.nodes[index]:
                 end = text.index(" " + WORDS[node], end) + 1 + len(WORDS[node])
                 seen[WORDS[node]].append(np.asarray(activations[1][len(tokenizer.encode(text[:end]))]))
                 if end < len(text) or "between" not in options:
@@ -57,7 +57,7 @@ def test_each_site_and_format_equals_a_plain_forward(architecture, tmp_path):
                     chances = torch.as_tensor(logits[after]).softmax(-1)[first_tokens]
                     rows.append((chances[[node - 1, (node + 1) % 5]].sum().item(), chances.sum().item()))
             valid, mass = np.array(rows[:: 2 if "sampler" in options else 1]).T
-            assert task.behaviour().accuracy[index] == pytest.approx(valid / mass, abs=1e-4)
+            assert task.main.predictions.accuracy[index] == pytest.approx(valid / mass, abs=1e-4)
             late.append([each[-round(len(each) / 5) :].mean() for each in (valid, mass)])
         expected = np.array([np.mean(seen[word], axis=0) for word in WORDS])
         assert results.means(name).sel(layer=1).values == pytest.approx(expected, abs=1e-4)

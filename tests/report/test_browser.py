@@ -91,7 +91,7 @@ def test_the_explorer_shows_any_plane_of_any_draw_beside_its_control(released, v
     shown(page, "#explorer .plot")
     stated = [float(fit) for fit in re.findall(r"fit (\d\.\d\d)", page.inner_text(".readout"))]
     for condition, trace, fit in zip(("task", "control"), page.evaluate(EXPLORED), stated, strict=True):
-        expected = task.view(condition, 0, components=[1, 3], sample=1).layout
+        expected = task[condition].by_layer(sample=1).at(0).looking_for(components=[1, 3]).layout
         points = np.column_stack([trace["x"], trace["y"]])
         _, turned, disparity = procrustes(task.graph.positions, points)
         assert procrustes(expected, points)[2] < 1e-5

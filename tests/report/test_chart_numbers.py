@@ -44,9 +44,9 @@ def test_layouts_have_the_fits_that_they_state(results, task, kind):
         assert min(abs(fit - stated) for fit in fits) < 0.006
     stated_fits = [stated for _, stated in found]
     if kind == "growth":
-        assert round(float(measured.view(layer_index=measured.layer_index).fit), 2) in stated_fits
+        assert round(float(measured.main.by_layer().at(measured.layer_index).fit), 2) in stated_fits
     elif kind != "no_task":
-        assert round(float(measured.view().fit), 2) in stated_fits
+        assert round(float(measured.main.pooled().view.fit), 2) in stated_fits
 
 
 def test_heat_maps(results):

@@ -32,7 +32,7 @@ def bag_of_20(texts, candidates):
 def test_repeating_recent_words_is_accurate_and_is_not_learning(tiny_info, tmp_path, model, graph, sampler):
     task = dull_run(model, tiny_info, tmp_path, graph=graph, sampler=sampler, **SHORT).tasks["it"]
     if model is dull.copier:
-        assert task.accuracy().value > 0.95
+        assert task.main.predictions.late_accuracy.value > 0.95
     assert learning.learns(task).verdict == "fails"
     assert learning.learns(task).requirements[0].estimate.value == pytest.approx(0, abs=0.02)
 
@@ -48,7 +48,7 @@ def test_only_a_model_that_relearns_follows_a_switch(tiny_info, tmp_path, model,
 
 def test_a_counter_learns_a_walk_that_mostly_stays(tiny_info, tmp_path):
     task = dull_run(dull.counter, tiny_info, tmp_path, graph="ring:6", stay=0.7, **SHORT).tasks["it"]
-    assert task.accuracy().value < task.chance
+    assert task.main.predictions.late_accuracy.value < task.chance
     assert learning.learns(task).verdict == "holds"
 
 

@@ -88,7 +88,7 @@ def test_a_study_gets_the_true_means_and_its_own_recordings(small_config, tmp_pa
         (lambda: task.means(sample=4), "samples 0 to 3"),
         (lambda: task.means(sample=[0, 1]), "different words"),
         (lambda: task.means(layer=9), "Layer 9 was not recorded"),
-        (lambda: task.means(window="crossed"), "context_alone"),
+        (lambda: task.means(window="context_alone"), "context_alone"),
     ):
         with pytest.raises(ValueError, match=message):
             call()

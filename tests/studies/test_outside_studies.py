@@ -9,7 +9,7 @@ from synthetic import Typos, World, resolved, taught_shape
 
 import icgeom
 from icgeom import causal, geometry, graphs, samplers
-from icgeom.analysis.families import family_and_rows
+from icgeom.analysis.captions import family_and_rows
 from icgeom.recording import recorder
 from icgeom.studies import _with_built_ins
 
@@ -57,7 +57,12 @@ def test_options_and_interventions_of_an_outside_study(run_small):
             lab.note("push", lab.task.options.push)
 
         def numbers(self, task):
-            return {"push": {"size": task.notes["push"], "change": task.accuracy("pushed")[0] - task.accuracy()[0]}}
+            return {
+                "push": {
+                    "size": task.notes["push"],
+                    "change": task["pushed"].predictions.late_accuracy[0] - task.main.predictions.late_accuracy[0],
+                }
+            }
 
     def pushed(size):
         return run_small(studies=[Push()], push=size, prompts=2).summary["tasks"]["ring"]["push"]

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from icgeom.analysis.estimates import Estimate
 from icgeom.analysis.measurements import Measurements
 from icgeom.analysis.stage import RunResult
 from icgeom.analysis.sweep import Cell
+from icgeom.claims import Estimate
 
 SAME_PROMPTS = (
     "Prompts are the same if the task's name, graph, sampler, words, length, number of prompts and seed are, and the "
@@ -24,14 +24,14 @@ def settings(cell: Cell) -> dict[str, Any]:
 
 def _words(task: Measurements) -> list[Any]:
     return [
-        (task.conditions[name].draws, [nodes.tolist() for nodes, _ in task.behaviour(name).prompts()])
+        (task.conditions[name].draws, [nodes.tolist() for nodes, _ in task[name].predictions.prompts()])
         for name in ("task", task.judged)
     ]
 
 
 def _token_ids(task: Measurements) -> list[list[int]]:
     """Of each prompt. Activations that a user brought have none."""
-    units = task.conditions["task"].units if task.entry.has_predictions else []
+    units = task.conditions["task"].entry.units if task.entry.has_predictions else []
     return [task.folder.read(key, "token_ids")["token_ids"].tolist() for key in units]
 
 
@@ -68,12 +68,12 @@ def unpaired_tasks(one: RunResult, other: RunResult) -> dict[str, str]:
 
 def _paired(one: Measurements, other: Measurements) -> Iterator[tuple[str, float, float, Estimate]]:
     for measure, own, others in (
-        ("accuracy", one.accuracies(), other.accuracies()),
+        ("accuracy", one.main.predictions.late_accuracies, other.main.predictions.late_accuracies),
         ("share_gain", one.shares(one.judged).gains, other.shares(other.judged).gains),
     ):
         lost = 0 * (own + others)  # NaN where either has no value.
         yield measure, Estimate.of(own + lost).value, Estimate.of(others + lost).value, Estimate.of(own - others)
-    own, others = one.fits(), other.fits()
+    own, others = one.main.pooled().replicates.fit, other.main.pooled().replicates.fit
     yield "procrustes_fit", own[0], others[0], Estimate.jackknife(own - others, (-1, 1))
 
 

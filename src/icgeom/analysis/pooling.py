@@ -1,32 +1,47 @@
-"""A condition's samples, pooled into Gram matrices.
+"""A condition's samples, read from their units and pooled into one picture.
 
-A sample is a word draw, or a prompt where there is only one draw. Every rule of pooling is a sum over samples. So
-only one sample of a large graph is in memory at a time, and leaving one out is a subtraction.
+A sample is a word draw, or a prompt where there is only one draw. Pooling is a sum over samples. So only one sample
+of a large graph is in memory at a time, and leaving one out is a subtraction.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import Any, Final, Literal, NamedTuple, TypeVar
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from operator import add
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from einops import rearrange
 from jaxtyping import Float, Int
 
+from icgeom.claims import UNIT_RANGE, Estimate
+from icgeom.errors import InputError
 from icgeom.geometry.halves import as_halves
 from icgeom.geometry.pooling import _mean_gram, _pairs, _squared_distances
+from icgeom.graphs import Graph
 from icgeom.store import ConditionEntry, RunFolder
-from icgeom.views import AT_ONCE, Grams
+from icgeom.views import AT_ONCE, Grams, View
 
-# In place of a window: the crossed probes, whose two cuts serve as halves.
-CROSSED: Final = "crossed"
-Window = int | Literal["crossed"]
-Layers = Int[np.ndarray, " sample"]
-Parts = tuple[np.ndarray, ...]
 Result = TypeVar("Result")
+# For each sample, an index into the recorded layers.
+Layers = Int[np.ndarray, " sample"]
 
 # Below this correlation of two halves' means, their common variance is too small to divide by.
-LEAST_AGREEMENT = 0.25
+_LEAST_AGREEMENT = 0.25
+
+
+class Window(NamedTuple):
+    """The words of a prompt that are averaged: from `start`, counted from 0, up to but not with `end`."""
+
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"{self.start + 1:,}–{self.end:,}"
+
+
+# "context_alone" stands for the words that are read after every other word, at two cuts that serve as halves.
+WindowChoice = Window | Literal["last", "context_alone"]
 
 
 def where_halves_agree(
@@ -36,16 +51,28 @@ def where_halves_agree(
     kept = np.isfinite(means[..., 0]).all(axis=(0, 1))
     centred = means[:, :, kept]
     centred -= centred.sum(axis=2, keepdims=True) / max(1, kept.sum())
-    (first, common), (_, second) = np.einsum("lhnd,lgnd->hgl", centred, centred)
-    agrees = common >= LEAST_AGREEMENT * np.sqrt(first * second)
+    products = np.einsum("lhnd,lgnd->hgl", centred, centred)
+    agrees = products[0, 1] >= _LEAST_AGREEMENT * np.sqrt(products[0, 0] * products[1, 1])
     return means * agrees[:, None, None, None]
 
 
-class Totals(NamedTuple):
-    """One window's sums and counts. A single "half" is the whole window."""
+@dataclass(frozen=True)
+class Totals:
+    """One window's sums and counts. A single "half" is the whole window, which is all that format 1 stored."""
 
     sums: Float[np.ndarray, "layer half node d_model"]
     counts: Int[np.ndarray, "half node"]
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(self.sums + other.sums, self.counts + other.counts)
+
+    @property
+    def size(self) -> int:
+        return self.sums.size + self.counts.size
+
+    @property
+    def has_halves(self) -> bool:
+        return len(self.counts) == 2
 
     @property
     def means(self) -> Float[np.ndarray, "layer half node d_model"]:
@@ -54,53 +81,89 @@ class Totals(NamedTuple):
 
     @property
     def whole(self) -> "Totals":
+        """With the halves added up."""
         return Totals(self.sums.sum(axis=1, keepdims=True), self.counts.sum(axis=0, keepdims=True))
 
     @property
-    def points(self) -> tuple[np.ndarray, bool]:
-        """The means as `geometry` takes them, and its `halves`. Halves that barely agree are given no variance."""
-        if len(self.counts) == 1:
-            return self.means[:, 0], False
-        return where_halves_agree(self.means), True
-
-
-def _added(one: Parts, other: Parts) -> Parts:
-    return tuple(map(np.add, one, other))
-
-
-def stored_totals(folder: RunFolder, keys: Sequence[str], window: Window = -1, layers: slice = slice(None)) -> Totals:
-    """Of prompts that share a draw."""
-
-    def of_one(key: str) -> Parts:
-        if window == CROSSED:
-            sums = folder.read(key, CROSSED, at={CROSSED: np.s_[:, layers]})[CROSSED]
-            counts = np.ones((2, sums.shape[-2]), dtype=int)
-        else:
-            where = {"sums": np.s_[window, ..., layers, :, :], "counts": window}
-            sums, counts = folder.read(key, *where, at=where).values()
-        return sums.reshape(-1, *sums.shape[-3:]).swapaxes(0, 1).astype(np.float64, order="C"), np.atleast_2d(counts)
-
-    return Totals(*reduce(_added, map(of_one, keys)))
+    def points(self) -> Float[np.ndarray, "layer *half node d_model"]:
+        """The means as `geometry` takes them with `halves=has_halves`. Halves that barely agree have no variance."""
+        return where_halves_agree(self.means) if self.has_halves else self.means[:, 0]
 
 
 def narrowed(totals: Totals) -> Totals:
-    """The means moved and turned into as many dimensions as there are of them, with every distance kept."""
-    counts, origins = totals.counts[..., None], totals.counts.argmax(axis=1)
+    """The means moved and turned into as many dimensions as there are of them, with every distance kept.
+
+    That makes a small graph's later steps cheap. Where it would save little, the totals stay as they are.
+    """
+    if not totals.has_halves or 4 * totals.counts.size > totals.sums.shape[-1]:
+        return totals
+    counts = totals.counts[..., None]
     rows = totals.sums / np.maximum(counts, 1)
-    starts = rows[:, range(len(origins)), origins]
+
     # Each half is measured from one of its own means, so that no large offset enters the products.
-    rows -= starts[:, :, None]
+    origin_nodes = totals.counts.argmax(axis=1)
+    origins = rows[:, [0, 1], origin_nodes]
+    rows -= origins[:, :, None]
     rows[:, totals.counts == 0] = 0
-    rows[:, -1, origins[-1]] = starts[:, -1] - starts[:, 0]  # That row is zero, so it can carry the halves' offset.
+    # The second half's origin is now zero, so its row can carry the offset between the halves.
+    carrier = np.s_[:, 1, origin_nodes[1]]
+    rows[carrier] = origins[:, 1] - origins[:, 0]
+
     flat = rearrange(rows, "layer half node d -> layer (half node) d")
     gram = flat @ flat.mT
     values, vectors = np.linalg.eigh(gram)
     is_moved = np.diagonal(gram, axis1=1, axis2=2)[..., None] > 0  # Equal means stay exactly equal.
-    points = np.reshape(vectors * np.sqrt(values.clip(0))[:, None] * is_moved, (*rows.shape[:3], -1))
-    offset = points[:, -1, origins[-1]].copy()
-    points[:, -1] += offset[:, None]
-    points[:, -1, origins[-1]] = offset
+    turned = vectors * np.sqrt(values.clip(0))[:, None] * is_moved
+    points = rearrange(turned, "layer (half node) d -> layer half node d", half=2)
+
+    offset = points[carrier].copy()
+    points[:, 1] += offset[:, None]
+    points[carrier] = offset
     return Totals(points * counts, totals.counts)
+
+
+@dataclass(frozen=True)
+class Distances:
+    """The squared distances between words, summed over samples, each sample's in units of its own mean."""
+
+    squared: Float[np.ndarray, "layer node node"]
+    # How many samples have each pair of words.
+    counts: Int[np.ndarray, "layer node node"]
+    log_size: Float[np.ndarray, " layer"]
+    n_samples: Int[np.ndarray, " layer"]
+
+    @classmethod
+    def of(cls, totals: Totals) -> "Distances":
+        """Of one sample, across its halves."""
+        points = as_halves(totals.means[:, [0, -1]], halves=True)
+        squared = _squared_distances(points)
+        is_known = ~np.isnan(squared)
+        return cls(
+            squared=np.where(is_known, squared, 0),
+            counts=is_known.astype(np.int32),
+            log_size=np.nan_to_num(np.log(points.trace)),
+            n_samples=np.where(np.isnan(points.trace), 0, 1),
+        )
+
+    def __add__(self, other: "Distances") -> "Distances":
+        return Distances(*map(np.add, vars(self).values(), vars(other).values()))
+
+    def __sub__(self, other: "Distances") -> "Distances":
+        return Distances(*map(np.subtract, vars(self).values(), vars(other).values()))
+
+    @property
+    def size(self) -> int:
+        return self.squared.size + self.counts.size
+
+    def grams(self) -> Float[np.ndarray, "layer node node"]:
+        """The pooled Gram matrices, at the samples' typical size. A node that no sample has is NaN."""
+        kept = np.diagonal(self.counts, axis1=-2, axis2=-1) > 0
+        has_most_nodes = kept.mean(axis=-1, keepdims=True) > 0.5  # A few points fit anything.
+        kept = kept & has_most_nodes
+        typical_size = np.exp(self.log_size / np.maximum(self.n_samples, 1))
+        scale = 2 * typical_size / np.maximum(kept.sum(axis=-1) - 1, 1)
+        grams = _mean_gram(self.squared, self.counts, kept) * scale[:, None, None]
+        return np.where(_pairs(kept), grams, np.nan)
 
 
 class Cache:
@@ -110,134 +173,171 @@ class Cache:
         self._known: dict[Hashable, Any] = {}
         self._room = 2 * AT_ONCE
 
-    def get(self, key: Hashable, compute: Callable[[], Result], size: Callable[[Result], int] = lambda _: 0) -> Result:
+    def get(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """What `compute` gives, which is called only if nothing is kept under `key`."""
         if key in self._known:
             return self._known[key]
         found = compute()
-        if (numbers := size(found)) <= min(self._room, AT_ONCE // 16):
-            self._known[key], self._room = found, self._room - numbers
+        size = found.size if isinstance(found, Totals | Distances) else 0
+        if size <= min(self._room, AT_ONCE // 16):
+            self._known[key] = found
+            self._room -= size
         return found
-
-
-@dataclass(frozen=True)
-class Rule:
-    """What a sample adds to the pool, the last part being a count, and the Gram matrices that such a sum gives."""
-
-    parts: Callable[[Totals], Parts]
-    gram: Callable[..., Grams]
-    # Samples are dealt in turn to this many groups, which are scored apart.
-    groups: int = 1
-    # The rule for means that stand in for the model's, if it is another.
-    for_rivals: "Rule | None" = None
-
-
-def _distance_parts(totals: Totals) -> Parts:
-    points = as_halves(totals.means[:, [0, -1]], halves=True)
-    squared, size = _squared_distances(points), points.trace
-    known = ~np.isnan(squared)
-    return np.where(known, squared, 0), known.astype(np.int32), np.nan_to_num(np.log(size)), ~np.isnan(size) * 1
-
-
-def _from_distances(squared: Grams, counts: np.ndarray, log_size: np.ndarray, n_samples: np.ndarray) -> Grams:
-    """At the samples' typical size."""
-    kept = np.diagonal(counts, axis1=-2, axis2=-1) > 0
-    kept = kept & (kept.mean(axis=-1, keepdims=True) > 0.5)  # A few points fit anything.
-    scale = 2 * np.exp(log_size / np.maximum(n_samples, 1)) / np.maximum(kept.sum(axis=-1) - 1, 1)
-    return np.where(_pairs(kept), _mean_gram(squared, counts, kept) * scale[:, None, None], np.nan)
-
-
-BY_DISTANCES = Rule(_distance_parts, _from_distances)
-
-
-def _size(arrays: Parts) -> int:
-    return sum(array.size for array in arrays)
-
-
-@dataclass(frozen=True, eq=False)
-class Pool:
-    """A condition's samples, as `Measurements.pool` gives them.
-
-    Attributes:
-        totals: From a sample, one of the condition's windows and a slice of the recorded layers to the `sums`
-            [layer, half, node, d_model] and `counts` [half, node] of its activations.
-        prompts: Each sample's prompts.
-        over_draws: Whether a sample is a draw of words, and not a prompt.
-    """
-
-    totals: Callable[[int, Window, slice], Totals]
-    prompts: Sequence[Sequence[int]]
-    over_draws: bool
-    rule: Rule = BY_DISTANCES
-    _cache: Cache = field(default_factory=Cache)
-
-    @property
-    def n_samples(self) -> int:
-        """How many samples there are."""
-        return len(self.prompts)
-
-    def with_means(self, means: Callable[[int], Float[np.ndarray, "half node d"]]) -> "Pool":
-        """The same samples at any layer, with `means(sample)` [half, node, d] in place of the model's."""
-
-        def totals(sample: int, *_: object) -> Totals:
-            given = means(sample)
-            return Totals(np.nan_to_num(given)[None], np.isfinite(given[..., 0]).astype(int))
-
-        return replace(self, totals=totals, rule=self.rule.for_rivals or self.rule, _cache=Cache())
-
-    def _turned(self, sample: int, window: Window, layers: slice) -> Totals:
-        """With halves, only the distances within a sample count, so a small graph's totals are narrowed."""
-
-        def turned() -> Totals:
-            found = self.totals(sample, window, layers)
-            return (
-                narrowed(found) if len(found.counts) == 2 and 4 * found.counts.size <= found.sums.shape[-1] else found
-            )
-
-        return self._cache.get((self, "totals", sample, window, str(layers)), turned, _size)
-
-    def _parts(self, sample: int, window: Window, layers: Layers | slice) -> Parts:
-        own = layers if isinstance(layers, slice) else slice(int(layers[sample]), int(layers[sample]) + 1)
-        key = (self, "parts", sample, window, str(own))
-        return self._cache.get(key, lambda: self.rule.parts(self._turned(sample, window, own)), _size)
-
-    def _sum(self, window: Window, layers: Layers | slice, samples: slice = slice(None)) -> Parts:
-        return reduce(_added, (self._parts(sample, window, layers) for sample in range(self.n_samples)[samples]))
-
-    def grams(self, window: Window, layers: Layers | slice, samples: slice = slice(None)) -> Grams:
-        """The pooled Gram matrix [layer, node, node] of `samples` in a `window`.
-
-        With a slice of `layers` there is one for each. With an index for each sample, there is one in all.
-        """
-        return self.rule.gram(*self._sum(window, layers, samples))
-
-    def _grams_without_each_group(self, window: Window, layers: slice, n_groups: int) -> Iterator[Grams]:
-        """The samples are dealt in turn to groups. For each group, the others' Gram matrices [layer, node, node]."""
-        sums = [self._sum(window, layers, slice(group, None, n_groups)) for group in range(n_groups)]
-        whole = reduce(_added, sums)
-        for own in sums:
-            yield self.rule.gram(*map(np.subtract, whole, own))
-
-    def replicates(self, window: Window, layers: Layers) -> Iterator[Float[np.ndarray, "replicate group node node"]]:
-        """In batches: the Gram matrix in `window` of all samples, each at its one of `layers`, then of all but each."""
-        groups = self.rule.groups
-        sums = [self._sum(window, layers, slice(group, None, groups)) for group in range(groups)]
-        whole = np.concatenate([self.rule.gram(*each) for each in sums])
-        batch = [whole]
-        for sample in range(self.n_samples):
-            if len(batch) * whole.size > AT_ONCE:
-                yield np.stack(batch)
-                batch = []
-            rest = map(np.subtract, sums[sample % groups], self._parts(sample, window, layers))
-            batch.append(whole.copy())
-            batch[-1][sample % groups] = self.rule.gram(*rest)[0]
-        yield np.stack(batch)
 
 
 def distinct_prompts(condition: ConditionEntry, *originals: ConditionEntry) -> list[list[int]]:
     """Each sample's prompts. One that repeats an earlier one, here or in `originals`, is no new evidence."""
-    kept = set(range(len(condition.units)))
-    for units in (each.units for each in (condition, *originals) if len(each.units) == len(condition.units)):
-        kept &= set(np.unique(units, return_index=True)[1].tolist())
-    n_groups = len(condition.draws) if len(condition.draws) > 1 else len(condition.units)
-    groups = ([at for at in range(first, len(condition.units), n_groups) if at in kept] for first in range(n_groups))
-    return [group for group in groups if group]
+    n_prompts = len(condition.units)
+    kept = set(range(n_prompts))
+    for each in (condition, *originals):
+        if len(each.units) == n_prompts:
+            _, first_places = np.unique(each.units, return_index=True)
+            kept &= set(first_places.tolist())
+
+    n_samples = len(condition.draws) if len(condition.draws) > 1 else n_prompts
+    samples: list[list[int]] = [[] for _ in range(n_samples)]
+    for prompt in sorted(kept):
+        samples[prompt % n_samples].append(prompt)
+    return [prompts for prompts in samples if prompts]
+
+
+class Pool:
+    """A condition's prompts, grouped into independent samples, and their stored sums.
+
+    Attributes:
+        prompts: Each sample's prompts, counted from 0.
+        n_samples: How many samples there are.
+        over_draws: Whether a sample is a draw of words, and not a prompt.
+    """
+
+    def __init__(
+        self, folder: RunFolder, entry: ConditionEntry, prompts: list[list[int]], cache: Cache, subject: str
+    ) -> None:
+        self.prompts = prompts
+        self.n_samples = len(prompts)
+        self.over_draws = len(entry.draws) > 1
+        self._folder = folder
+        self._entry = entry
+        self._cache = cache
+        self._subject = subject
+
+    def by_sample(self, by_prompt: Float[np.ndarray, "prompt ..."]) -> Float[np.ndarray, "sample ..."]:
+        """The mean of `by_prompt` over each sample, since prompts that share a draw are not independent."""
+        return np.stack([np.take(by_prompt, prompts, axis=0).mean(axis=0) for prompts in self.prompts])
+
+    def totals(self, prompts: Sequence[int], window: WindowChoice = "last", layers: slice = slice(None)) -> Totals:
+        """The sums and counts of `prompts` that share a draw, in a `window`, at a slice of the recorded `layers`."""
+        place = self._place_of(window)
+        return reduce(add, (self._read(self._entry.units[prompt], place, layers) for prompt in prompts))
+
+    def narrowed_totals(self, sample: int, window: WindowChoice, layers: slice) -> Totals:
+        """As `totals` of a `sample`, with the distances kept and the model's own coordinates given up."""
+        key = (self, "totals", sample, self._place_of(window), str(layers))
+        return self._cache.get(key, lambda: narrowed(self.totals(self.prompts[sample], window, layers)))
+
+    def distances(self, sample: int, window: WindowChoice, layers: slice) -> Distances:
+        """What a `sample` adds to a pooled picture of `window` at each of `layers`."""
+        key = (self, "distances", sample, self._place_of(window), str(layers))
+        return self._cache.get(key, lambda: Distances.of(self.narrowed_totals(sample, window, layers)))
+
+    def _place_of(self, window: WindowChoice) -> int | None:
+        """Where the window stands among those of a unit. None for context alone, which is stored apart."""
+        windows = self._entry.windows
+        if window == "context_alone":
+            if not self._entry.crossed:
+                raise InputError(f"{self._subject} was not recorded from context alone. See `context_alone`.")
+            return None
+        if window in ("last", windows[-1]):
+            return -1
+        if window in windows:
+            return windows.index(window)
+        if not isinstance(window, tuple):
+            raise InputError(f'A window is "last", "context_alone" or one of a condition\'s `windows`, not {window!r}.')
+        recorded = ", ".join(dict.fromkeys(str(Window(*each)) for each in windows))
+        raise InputError(f"{self._subject} was not recorded over words {Window(*window)}, only over {recorded}.")
+
+    def _read(self, key: str, place: int | None, layers: slice) -> Totals:
+        if place is None:
+            sums = self._folder.read(key, "crossed", at={"crossed": np.s_[:, layers]})["crossed"]
+            counts = np.ones((2, sums.shape[-2]), dtype=int)
+        else:
+            parts = {"sums": np.s_[place, ..., layers, :, :], "counts": place}
+            sums, counts = self._folder.read(key, *parts, at=parts).values()
+        by_half = sums.reshape(-1, *sums.shape[-3:])
+        return Totals(by_half.swapaxes(0, 1).astype(np.float64, order="C"), np.atleast_2d(counts))
+
+
+@dataclass(frozen=True, eq=False)
+class Pooled:
+    """Samples pooled into one picture, each at one layer. Every score of a picture comes from here.
+
+    Attributes:
+        distances: From a sample to its squared distances.
+        n_samples: How many samples there are.
+        graph: The graph that they were taught.
+        components: Where it is looked for, counted from 1.
+    """
+
+    distances: Callable[[int], Distances]
+    n_samples: int
+    graph: Graph
+    components: Sequence[int]
+
+    def with_means(self, means: Callable[[int], Float[np.ndarray, "half node d"]]) -> "Pooled":
+        """As many samples, with `means(sample)` [half, node, d] in place of the model's."""
+
+        def distances(sample: int) -> Distances:
+            given = means(sample)
+            counts = np.isfinite(given[..., 0]).astype(int)
+            return Distances.of(narrowed(Totals(np.nan_to_num(given)[None], counts)))
+
+        cache = Cache()
+
+        def remembered(sample: int) -> Distances:
+            return cache.get(sample, partial(distances, sample))
+
+        return Pooled(remembered, self.n_samples, self.graph, self.components)
+
+    def _sum(self) -> Distances:
+        return reduce(add, map(self.distances, range(self.n_samples)))
+
+    @cached_property
+    def n_known(self) -> int:
+        """How many samples have enough words to add to the picture."""
+        return int(self._sum().n_samples.item())
+
+    @cached_property
+    def view(self) -> View:
+        """The picture of all samples."""
+        return View.of(self._sum().grams()[0], self.graph, self.components)
+
+    @cached_property
+    def singles(self) -> View:
+        """The picture of each sample alone, along a first axis."""
+        each = (self.distances(sample).grams() for sample in range(self.n_samples))
+        return View.of_batches(each, self.graph, self.components)
+
+    @cached_property
+    def replicates(self) -> View:
+        """Along a first axis: the picture of all samples, and then with each left out, for `Estimate.jackknife`."""
+        return View.of_batches(self.replicate_grams(), self.graph, self.components)
+
+    @property
+    def fit(self) -> Estimate:
+        """The picture's Procrustes fit to the graph."""
+        return Estimate.jackknife(self.replicates.fit, UNIT_RANGE)
+
+    def measure(self, statistic: Callable[[Grams], np.ndarray]) -> Float[np.ndarray, "replicate ..."]:
+        """A `statistic` of each replicate's Gram matrix, for what needs all of the dimensions."""
+        return np.concatenate([statistic(grams) for grams in self.replicate_grams()])
+
+    def replicate_grams(self) -> Iterator[Float[np.ndarray, "replicate node node"]]:
+        """The Gram matrix of all samples and then of all but each, in batches that fit in memory."""
+        whole = self._sum()
+        batch = [whole.grams()]
+        for sample in range(self.n_samples):
+            if len(batch) * whole.squared.size > AT_ONCE:
+                yield np.concatenate(batch)
+                batch = []
+            batch.append((whole - self.distances(sample)).grams())
+        yield np.concatenate(batch)

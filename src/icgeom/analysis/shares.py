@@ -1,17 +1,15 @@
 """Each sample's share beside its control's, at a layer that it had no part in choosing."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom import geometry
-from icgeom.analysis.estimates import UNIT_RANGE, Bounds, Estimate
-from icgeom.analysis.metrics import range_of_differences
 from icgeom.analysis.pooling import where_halves_agree
-from icgeom.claims import LEAST_SAMPLES
+from icgeom.claims import LEAST_SAMPLES, UNIT_RANGE, Bounds, Estimate, range_of_differences
 from icgeom.graphs import Graph
 
 # A share is a part of a whole. One that lies this far outside 0 to 1 is only the noise of its denominator.
@@ -21,12 +19,15 @@ _MOST_DISAGREEING = 0.25
 
 
 def possible(shares: Float[np.ndarray, "*batch"]) -> Float[np.ndarray, "*batch"]:
-    return np.where(np.abs(shares - 0.5) <= 0.5 + _FARTHEST_OUTSIDE, shares, np.nan)
+    """The shares, with NaN for those that cannot be one."""
+    is_in_range = np.abs(shares - 0.5) <= 0.5 + _FARTHEST_OUTSIDE
+    return np.where(is_in_range, shares, np.nan)
 
 
 def best_of(merits: Float[np.ndarray, "*batch choice"]) -> Any:
-    """The last of equals. They are rounded, so that the last bits of a sum do not decide."""
-    return merits.shape[-1] - 1 - merits[..., ::-1].round(9).argmax(axis=-1)
+    """The index of the best, and the last of equals. They are rounded, so that a sum's last bits do not decide."""
+    from_the_end = merits[..., ::-1].round(9).argmax(axis=-1)
+    return merits.shape[-1] - 1 - from_the_end
 
 
 def chosen_earlier(merits: Float[np.ndarray, "sample choice"]) -> Int[np.ndarray, " sample"]:
@@ -77,16 +78,25 @@ class Shares:
         As in `Measurements.shares`, halves that barely agree give no share. If that leaves too little to judge, the
         `obstacle` says so, and ends in the `remedy`.
         """
-        own_shares, control_shares, kept = [], [], []
+        gains = []
         for own, shuffled in zip(means, control, strict=True):
             points = where_halves_agree(own), where_halves_agree(shuffled)
-            gain = geometry.share_gain(*points, graph, halves=True, strict=False)
-            own_shares.append(gain.task)
-            control_shares.append(gain.control)
-            kept.append(gain.kept.mean())
-        found = cls(possible(np.array(own_shares)), possible(np.array(control_shares)), np.array(kept))
-        cause, is_decisive = lost_samples(found, graph, remedy)
-        return replace(found, obstacle=cause if is_decisive else None, bounds=UNIT_RANGE)
+            gains.append([geometry.share_gain(*points, graph, halves=True, strict=False)])
+        found = cls._of_gains(gains)
+        loss = lost_samples(found, graph, remedy)
+        return replace(found, obstacle=loss.obstacle)
+
+    @classmethod
+    def _of_gains(cls, gains: Sequence[Sequence[geometry.ShareGain]]) -> "Shares":
+        """From each sample's gains, one for each batch of layers."""
+        own = []
+        control = []
+        kept = []
+        for batches in gains:
+            own.append(np.concatenate([batch.task for batch in batches]))
+            control.append(np.concatenate([batch.control for batch in batches]))
+            kept.append(batches[-1].kept.mean())
+        return cls(possible(np.array(own)), possible(np.array(control)), np.array(kept), bounds=UNIT_RANGE)
 
     @property
     def gains_by_layer(self) -> Float[np.ndarray, "sample layer ..."]:
@@ -128,21 +138,34 @@ class Shares:
         return Estimate.of(np.where(np.isfinite(self.gains), self.at(self.control_by_layer), np.nan), self.bounds)
 
 
-def lost_samples(shares: Shares, graph: Graph, advice: str) -> tuple[str, bool]:
-    """Why some samples have no gain, if any has none, and whether that leaves too little to judge."""
-    if (chance := geometry.chance_share(graph)) >= 1:
-        return "this graph's shape spans every arrangement of its nodes, so the share says nothing", True
-    lost, has_enough_words = np.isnan(shares.gains), shares.kept * graph.n_nodes - 1.5 > chance * (graph.n_nodes - 1)
-    disagreeing, lacking = np.sum(lost & has_enough_words), np.sum(lost & ~has_enough_words)
-    causes = [
-        f"in {count} of {len(lost)} samples {cause}"
-        for count, cause in (
-            (disagreeing, "the two halves of the word means barely agree"),
-            (lacking, "too many words are missing from the window"),
-        )
-        if count
-    ]
+class Loss(NamedTuple):
+    """Why some samples have no gain ("" if all have one), and whether that leaves too little to judge."""
+
+    cause: str
+    is_decisive: bool
+
+    @property
+    def obstacle(self) -> str | None:
+        return self.cause if self.is_decisive else None
+
+
+def lost_samples(shares: Shares, graph: Graph, remedy: str) -> Loss:
+    chance = geometry.chance_share(graph)
+    if chance >= 1:
+        return Loss("this graph's shape spans every arrangement of its nodes, so the share says nothing", True)
+
+    is_lost = np.isnan(shares.gains)
+    # A share needs more directions among the words that are there than the shape itself has.
+    has_enough_words = shares.kept * graph.n_nodes - 1.5 > chance * (graph.n_nodes - 1)
+    n_disagreeing = np.sum(is_lost & has_enough_words)
+    n_lacking = np.sum(is_lost & ~has_enough_words)
+
+    causes = []
+    if n_disagreeing:
+        causes.append(f"in {n_disagreeing} of {len(is_lost)} samples the two halves of the word means barely agree")
+    if n_lacking:
+        causes.append(f"in {n_lacking} of {len(is_lost)} samples too many words are missing from the window")
     if not causes:
-        return "", False
-    is_decisive = shares.n_samples < LEAST_SAMPLES or disagreeing > _MOST_DISAGREEING * len(lost)
-    return f"{' and '.join(causes)}, so they have no gain: {advice}", is_decisive
+        return Loss("", False)
+    is_decisive = shares.n_samples < LEAST_SAMPLES or n_disagreeing > _MOST_DISAGREEING * len(is_lost)
+    return Loss(f"{' and '.join(causes)}, so they have no gain: {remedy}", bool(is_decisive))

@@ -7,11 +7,11 @@ from functools import cached_property, partial
 from typing import Any
 
 from icgeom import dull
-from icgeom.analysis.families import told_apart
-from icgeom.analysis.format_1 import FirstFormat
+from icgeom.analysis.captions import told_apart
+from icgeom.analysis.cautions import task_warnings
 from icgeom.analysis.majority import majority
 from icgeom.analysis.measurements import Measurements
-from icgeom.analysis.summary import with_intervals
+from icgeom.analysis.numbers import task_numbers, with_intervals
 from icgeom.claims import Claim
 from icgeom.errors import InputError
 from icgeom.hooks import Studies, as_list, study_name, unclaimed
@@ -34,8 +34,8 @@ class RunResult:
     def __init__(self, folder: RunFolder, studies: Studies, manifest: Manifest | None = None) -> None:
         self.folder, self.manifest, self.studies = folder, manifest or folder.manifest(), replace(studies)
         self.studies.failures.update(self.manifest.failures)
-        kind, model = FirstFormat if self.manifest.format == 1 else Measurements, self.manifest.model
-        self.tasks = {name: kind(name, entry, folder, model) for name, entry in self.manifest.tasks.items()}
+        model = self.manifest.model
+        self.tasks = {name: Measurements(name, entry, folder, model) for name, entry in self.manifest.tasks.items()}
         self.plain_titles = {name: task.title for name, task in self.tasks.items()}
         for name, title in told_apart(self.plain_titles).items():
             self.tasks[name].title = title
@@ -145,14 +145,16 @@ class RunResult:
     @cached_property
     def numbers(self) -> dict[str, dict[str, Any]]:
         """By task, with their `Estimate`s whole."""
-        return {name: self.studies.merged("numbers", task, into=task._numbers()) for name, task in self.tasks.items()}
+        return {
+            name: self.studies.merged("numbers", task, into=task_numbers(task)) for name, task in self.tasks.items()
+        }
 
     @cached_property
     def _cautions(self) -> list[str]:
         return [
             *self.manifest.notices,
             *self.manifest.ignored,
-            *dict.fromkeys(text for task in self.tasks.values() for text in task._warnings()),
+            *dict.fromkeys(text for task in self.tasks.values() for text in task_warnings(task)),
             *(str(text) for task in self.tasks.values() for text in self.studies.listed("warnings", task)),
         ]
 

@@ -9,11 +9,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from icgeom.analysis.estimates import Estimate
-from icgeom.analysis.families import told_apart
+from icgeom.analysis.captions import told_apart
 from icgeom.analysis.measurements import Measurements
 from icgeom.analysis.stage import RunResult, claim_id
-from icgeom.claims import Claim
+from icgeom.claims import Claim, Estimate
 from icgeom.hooks import Studies
 from icgeom.store import SweepFolder, plain
 

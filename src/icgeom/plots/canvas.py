@@ -14,7 +14,7 @@ import plotly.graph_objects as go
 from plotly.colors import get_colorscale, hex_to_rgb
 from plotly.io import to_json
 
-from icgeom.store import plain
+from icgeom.arrays import plain
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9"

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from plotly.colors import sample_colorscale, sequential
 
 from icgeom import geometry
-from icgeom.analysis.estimates import number
 from icgeom.arrays import as_float
+from icgeom.claims import number
 from icgeom.errors import InputError
 from icgeom.graphs import Graph
 from icgeom.plots.canvas import FAINT, GREY, Canvas, Panel, as_figure, listed, literal

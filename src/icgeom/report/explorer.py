@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from icgeom.analysis import Measurements
-from icgeom.analysis.measurements import EARLIEST
 from icgeom.graphs import Graph
 from icgeom.plots.layouts import MOST_LABELS, node_colours
 
@@ -20,7 +19,12 @@ MOST_VALUES = 1_200_000
 
 
 def explorer_data(tasks: Sequence[Measurements]) -> dict[str, Any]:
-    shown = [(task, condition) for task in tasks for condition in task.with_role("task", "example")]
+    shown = [
+        (task, condition)
+        for task in tasks
+        for condition in task.conditions
+        if task[condition].role in ("task", "example")
+    ]
     sources: list[dict[str, Any]] = []
     views, rooms, left = [], {}, MOST_VALUES
     # What a small task does not need goes to the larger ones.
@@ -30,7 +34,7 @@ def explorer_data(tasks: Sequence[Measurements]) -> dict[str, Any]:
         left -= rooms[pair]
     for task, condition in shown:
         name = task.name if condition == "task" else f"{task.name}: the {condition}"
-        views.append(_view(name, len(sources), task.taught(condition), task.components))
+        views.append(_view(name, len(sources), task[condition].graph, task.components))
         if condition == "task" and task.prior and task.overrides_prior:
             views.append(_view(f"{name}: the prior's edges", len(sources), task.prior, [1, 2]))
         sources.append(_source(task, condition, rooms[task, condition]))
@@ -73,9 +77,9 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
 
     def packed(name: str, contexts: list[int]) -> str:
         """[pooled and each sample, context, layer, component, node], with a total variance of 1, in float16."""
-        windows = [EARLIEST + entry.contexts.index(context) for context in contexts]
+        windows = [task.main.windows[1:][entry.contexts.index(context)] for context in contexts]
         views = [
-            task.view(name, layers, window, components=components, sample=sample)
+            task[name].by_layer(window, sample).at(layers).looking_for(components=components)
             for sample in (None, *range(n_samples))
             for window in windows
         ]
@@ -84,7 +88,7 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
         scores *= np.sqrt(explained / np.nansum(scores**2, axis=(-2, -1)))[..., None, None]
         return base64.b64encode(scores.swapaxes(-1, -2).astype("<f2").tobytes()).decode()
 
-    control, ends = task.control_of(condition), dict.fromkeys((entry.contexts[0], entry.contexts[-1]))
+    control, ends = task[condition].control.name, dict.fromkeys((entry.contexts[0], entry.contexts[-1]))
     contexts = {
         "task": _contexts(task, condition),
         "control": [each for each in _contexts(task, control) if each in ends],
@@ -92,7 +96,7 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
     draws, kind = task.conditions[condition].draws, "draw" if pool.over_draws else "prompt"
     return {
         "samples": [f"all {pool.n_samples} {kind}s", *(f"{kind} {each + 1}" for each in range(n_samples))],
-        "words": [task.words(condition), *(draws[:n_samples] if pool.over_draws else ())],
+        "words": [task[condition].words, *(draws[:n_samples] if pool.over_draws else ())],
         "colours": node_colours(n_nodes),
         "layers": entry.layers[layers],
         "layer": entry.layers[task.layer_index],
@@ -106,6 +110,6 @@ def _source(task: Measurements, condition: str, room: int) -> dict[str, Any]:
 
 def _contexts(task: Measurements, condition: str) -> list[int]:
     """Those at which the condition was recorded."""
-    windows, own = task.conditions["task"].windows[EARLIEST:], task.conditions[condition].windows
+    windows, own = task.conditions["task"].windows[1:], task.conditions[condition].windows
     *earlier, last = task.entry.contexts
     return [*(context for context, window in zip(earlier, windows, strict=False) if window in own), last]

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from icgeom.analysis import Measurements
-from icgeom.analysis.estimates import number
+from icgeom.analysis import Measurements, clearer_picture, describe_layers
+from icgeom.claims import number
 from icgeom.plots.labels import label_offsets, needs_leader
 from icgeom.plots.layouts import MOST_LABELS, flat, node_colours
 from icgeom.views import View, plane_label
@@ -17,13 +17,15 @@ _SIDE, _FONT_SIZE = 220, 12
 def picture(task: Measurements, subject: str) -> dict[str, Any]:
     pool, plane = task.pool(), plane_label(task.components)
     dots = f"a node, pooled over {pool.n_samples} draws" if pool.over_draws else "a word"
-    caption = f"Mean activations on {subject}, in {plane}, {task.where}. A dot is {dots}, and a line is an edge."
-    panels = (("the task", "task"), ("shuffled", task.control_of("task")))
+    caption = (
+        f"Mean activations on {subject}, in {plane}, {describe_layers(task)}. A dot is {dots}, and a line is an edge."
+    )
+    panels = (("the task", "task"), ("shuffled", task.main.control.name))
     return {
         "side": _SIDE,
         "font_size": _FONT_SIZE,
-        "panels": [_panel(title, task.view(condition), task.words(condition)) for title, condition in panels],
-        "caption": f"{caption} {task.clearer_picture}".strip(),
+        "panels": [_panel(title, task[condition].pooled().view, task[condition].words) for title, condition in panels],
+        "caption": f"{caption} {clearer_picture(task)}".strip(),
     }
 
 

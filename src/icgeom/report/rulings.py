@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from icgeom.analysis import Claim
-from icgeom.analysis.estimates import number
 from icgeom.analysis.stage import claim_id
 from icgeom.analysis.sweep import Cell, SweepResult
+from icgeom.claims import number
 from icgeom.dull import LABELS
 
 VERDICTS = ("holds", "fails", "inconclusive")

@@ -8,10 +8,10 @@ from textwrap import fill
 import numpy as np
 
 from icgeom import geometry
-from icgeom.analysis import Measurements
-from icgeom.analysis.behaviour import log_binned
-from icgeom.analysis.estimates import UNIT_RANGE, Estimate
+from icgeom.analysis import Measurements, clearer_picture, describe_layers
+from icgeom.analysis.predictions import log_binned
 from icgeom.analysis.sweep import SweepResult
+from icgeom.claims import UNIT_RANGE, Estimate
 from icgeom.plots.canvas import COLOURS, DASHES, Canvas, Chart, Panel
 from icgeom.report.rulings import span
 
@@ -41,7 +41,8 @@ def compared(sweep: SweepResult) -> list[list[str]]:
         for name, variants in by_run.items():
             if len(variants) == 1:  # Word sets and seeds each have layers of their own.
                 only = variants[0]
-                sentences.append(f"In {name}, {only.where}, the fit is {only.fit()}. {only.clearer_picture}".strip())
+                fit = f"In {name}, {describe_layers(only)}, the fit is {only.main.pooled().fit}."
+                sentences.append(f"{fit} {clearer_picture(only)}".strip())
         findings.append(sentences)
     return findings
 
@@ -89,7 +90,7 @@ def _depth_chart(sweep: SweepResult) -> Chart:
     for task, panel in panels.items():
         panel.axes("relative depth", "Procrustes fit", y_range=(0, 1.02))
         for variants, depth, name, colour in _by_depth(sweep, task):
-            own, control = (np.array([each.view(c, slice(None)).fit for each in variants]) for c in ("task", "control"))
+            own, control = (np.array([each[c].by_layer().fit for each in variants]) for c in ("task", "control"))
             panel.band(depth, [own.mean(axis=0), own.min(axis=0), own.max(axis=0)], name, colour)
             panel.canvas.traces[-1]["hovertext"] = [f"layer {layer}" for layer in variants[0].entry.layers]
             panel.line(depth, control.mean(axis=0), f"{name}, shuffled", colour, "dot", 1.2)
@@ -124,10 +125,12 @@ def _accuracy_chart(sweep: SweepResult) -> Chart:
         for place, (label, name, colour) in enumerate(_models(sweep)):
             if not (variants := sweep.variants(label, task)):
                 continue
-            places = min((each.behaviour().places for each in variants), key=len)
+            places = min((each.main.predictions.places for each in variants), key=len)
             by_seed = defaultdict(list)  # A seed's word sets share their walks, so they are no new samples.
             for each in variants:
-                by_seed[each.entry.seed].append(each.by_sample(each.behaviour().accuracy[:, : len(places)]))
+                by_seed[each.entry.seed].append(
+                    each.main.pool.by_sample(each.main.predictions.accuracy[:, : len(places)])
+                )
             curves = np.concatenate([np.mean(word_sets, axis=0) for word_sets in by_seed.values()])
             lengths, binned = log_binned(places, curves)
             spans[variants[0].chance] = lengths

@@ -10,8 +10,8 @@ import numpy as np
 
 from icgeom.analysis import Claim
 from icgeom.analysis.differences import paired_differences, settings
-from icgeom.analysis.estimates import number
 from icgeom.analysis.sweep import SweepResult
+from icgeom.claims import number
 from icgeom.report.rulings import Ruling, counted, shown, verdict_words
 from icgeom.store import plain
 from icgeom.views import plane_label

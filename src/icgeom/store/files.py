@@ -2,7 +2,6 @@
 
 import io
 import json
-import math
 import os
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 import xarray as xr
+
+from icgeom.arrays import plain
 
 PARTIAL = ".partial"
 # How the netCDF-4 format marks an axis that has no coordinates.
@@ -27,17 +28,6 @@ def write_atomically(path: Path, *parts: bytes | memoryview | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def plain(value: Any) -> Any:
-    """The value as strict JSON holds it: what is undefined becomes null."""
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    if hasattr(value, "tolist"):
-        value = value.tolist()
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def json_text(value: Any) -> str:

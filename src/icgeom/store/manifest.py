@@ -11,7 +11,7 @@ from pydantic import BaseModel, model_validator
 from pydantic_core import to_json
 
 from icgeom.graphs import Graph
-from icgeom.prompts import Role, stated_transitions
+from icgeom.prompts import Role, overrides, stated_transitions
 from icgeom.samplers import BUILT_IN, beliefs
 from icgeom.store import older
 
@@ -185,6 +185,15 @@ class Manifest(BaseModel):
             return stored
         decisive = to_json({key: stored.get(key) for key in ("model", "tasks")})
         return stored | {"work": hashlib.sha256(decisive).hexdigest()}
+
+    @model_validator(mode="after")
+    def _say_what_format_1_lacks(self) -> Self:
+        for name, task in self.tasks.items() if self.format == 1 else ():
+            lacks = older.limits_of_format_1(
+                name, task.in_pairs, "causal" in task.notes, overrides(task.graph, task.prior)
+            )
+            task.skipped = list(dict.fromkeys([*task.skipped, *lacks]))
+        return self
 
     @property
     def units(self) -> list[str]:

@@ -34,6 +34,24 @@ def with_roles(task: dict[str, Any], graph: Graph) -> dict[str, Any]:
     }
 
 
+def limits_of_format_1(name: str, in_pairs: bool, was_patched: bool, overrides_prior: bool) -> list[str]:
+    """Warnings on what a task of format 1 did not record."""
+    limits = [
+        "this folder has format 1, so its shares and fits come from whole windows, and drift with position is not "
+        "cancelled. In a short walk, that alone can look like structure. Repeat the run to record halves."
+    ]
+    if not in_pairs:
+        limits.append(f"the claim beyond_mixing.{name} needs a new recording, so mixing is not ruled out.")
+    if was_patched:
+        limits.append(f"the claim causal_context.{name} needs a new recording, so only the word swap is tested.")
+    if overrides_prior:
+        limits.append(
+            f"the claims structure.{name} and imprint.{name} need a new recording, with random orders. "
+            "Without them, each order is judged at the layers where it gains most."
+        )
+    return limits
+
+
 def recordings_in(notes: dict[str, Any]) -> dict[str, list[str]]:
     """Studies kept their units' keys among their notes."""
     pairs = notes.get("transplant", {}).get("pairs", [])

@@ -74,7 +74,7 @@ class Study(Protocol):
     Example:
         >>> class Length:
         ...     def numbers(self, task):
-        ...         return {"late_accuracy": task.accuracy()}
+        ...         return {"late_accuracy": task.main.predictions.late_accuracy}
     """
 
     def conditions(self, task: Task) -> Mapping[str, Condition] | None:

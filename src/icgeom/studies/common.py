@@ -2,36 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Final
+from typing import Any, ClassVar
 
 import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom import geometry
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Task
+from icgeom.analysis import Claim, Curves, Estimate, Measurements, Requirement, Task
+from icgeom.claims import UNIT_RANGE, Replicates
 from icgeom.graphs import Graph
-
-# A statistic of all samples, followed by its value with each sample left out.
-Replicates = Float[np.ndarray, " replicate"]
-Curves = Float[np.ndarray, "prompt scored"]
-Grams = Float[np.ndarray, "*batch node node"]
 
 # A shape "appears" above this fit. Random layouts average 0.25 on a 7-ring and 0.10 on the 4×4 grid.
 FIT_BAR = 0.5
-# The least difference worth the name. Without it, no effect could ever be shown to be absent.
-MARGIN = 0.05
-UNIT_RANGE = (0.0, 1.0)
-# Windows, as `Measurements` numbers them.
-CROSSED: Final = "crossed"
-LATE_MATCH, EARLIEST = 0, 1
 # The labels of the two usual controls. A gain's is the level from which it starts.
 SHUFFLED, ADDED_TO = "with shuffled words", "added to the {} with shuffled words"
 
 _EARLY_WORDS = 5
-
-
-def number(value: float) -> str:
-    return str(Estimate(value))
 
 
 def above(measure: str, difference: Replicates, bar: float, otherwise: str) -> Requirement:

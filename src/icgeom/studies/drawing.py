@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from icgeom.analysis import Estimate, Measurements, View
+from icgeom.analysis import Estimate, Measurements, View, clearer_picture, describe_layers
 from icgeom.plots import COLOURS, Canvas, Chart, Panel, draw_view
 
 Figures = Mapping[str, Callable[[Measurements], Chart]]
@@ -16,7 +16,7 @@ _SPACED = 5
 
 def picture_note(task: Measurements) -> str:
     """For a claim on the task's picture: its layer, and a clearer one if other samples would choose it."""
-    return f"The picture is taken {task.where}. {task.clearer_picture}".strip()
+    return f"The picture is taken {describe_layers(task)}. {clearer_picture(task)}".strip()
 
 
 def draw_estimates(panel: Panel, measure: str, estimates: Mapping[str, Estimate]) -> None:

@@ -59,7 +59,7 @@ def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
 
 def interventions(lab: Any) -> None:
     task, (count, layers) = lab.task, _plan(lab.task)
-    if not count or lab.measurements.conditions["task"].rule is None:
+    if not count or lab.measurements.conditions["task"].entry.rule is None:
         return
     main, scored, words, cuts = task.conditions["task"], range(SETTLING, LENGTH, 1 + task.options.in_pairs), [], []
     for index in range(main.prompts):
@@ -77,7 +77,7 @@ def interventions(lab: Any) -> None:
 
 def next_chances(task: Measurements) -> Float[np.ndarray, "prompt scored word"]:
     """The truth at the scored places of all of each prompt's stretches, as the probes follow each other."""
-    rule: Any = task.conditions["task"].rule
+    rule: Any = task.conditions["task"].entry.rule
     words, scored = np.array(task.notes["stretches"]["words"]), task.notes["stretches"]["scored"]
     chances = [[rule.next_chances(task.graph, each, task.emissions)[scored] for each in own] for own in words]
     return np.array([np.vstack(own) for own in chances])

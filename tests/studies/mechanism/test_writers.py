@@ -61,9 +61,9 @@ def test_credits_equal_those_of_plain_transformers(architecture, tiny_folder, tm
     folder = tiny_folder if architecture == "llama" else save_tiny_model(tmp_path / "model", architecture)
     _, task, made = run(folder, tmp_path / "run")
     hf, parts = transformers.AutoModelForCausalLM.from_pretrained(folder), writers.numbers(task)["writers"]
-    for key, window in (("credit", -1), ("context_alone_credit", "crossed")):
+    for key, window in (("credit", "last"), ("context_alone_credit", "context_alone")):
         by_sample = []
-        for sample, layer in enumerate(task.held_out_layers(window=window)):
+        for sample, layer in enumerate(task.main.held_out_layers(window=window)):
             own, control = (
                 plain_credit(plain_means(hf, reading(made, made.conditions[name], sample).request, window != -1), layer)
                 for name in ("task", "control")
@@ -95,7 +95,7 @@ def test_credits_add_up_to_the_gain_however_samples_are_made(options, tiny_folde
     assert sum(part["credit"] for part in parts) == pytest.approx(task.shares(task.judged).gain.value, abs=1e-5)
     if "draws" in options or "emissions" in options:
         alone = sum(part["context_alone_credit"] for part in parts)
-        assert alone == pytest.approx(task.shares(window="crossed").gain.value, abs=1e-5)
+        assert alone == pytest.approx(task.shares(window="context_alone").gain.value, abs=1e-5)
     else:
         assert "context_alone_credit" not in parts[0]
     assert task.shares().kept.min() < 1 or options.get("graph") != "ring:12"
@@ -162,7 +162,7 @@ def test_the_one_head_that_writes_the_graph_is_found(tmp_path):
     results, task, _ = run(wrapped(induction_model()), tmp_path, **options)
     found, claim = results.summary["tasks"]["it"]["writers"], results.claims["writers.it"]
     credit = {(part["layer"], part["head"]): part for part in found["parts"]}
-    gain = task.shares(window="crossed").gain.value
+    gain = task.shares(window="context_alone").gain.value
     assert claim.verdict == "holds"
     assert credit[1, 2]["context_alone_credit"] == pytest.approx(gain, abs=0.01)
     assert credit[0, 1]["credit"] > 1e-3 > abs(credit[0, 1]["context_alone_credit"]), "copying counts only as read"

@@ -24,7 +24,7 @@ def test_a_model_that_knows_only_the_edges_is_accurate_but_diverges(tiny_info, t
     task = run.tasks["it"]
     found = divergence.numbers(task)
     assert task.graph == BIASED
-    assert task.accuracy().value == pytest.approx(1)
+    assert task.main.predictions.late_accuracy.value == pytest.approx(1)
     assert found["divergence"].value == pytest.approx(stats.entropy([3, 1], [forwards, 1 - forwards]), abs=1e-6)
     assert found["control"]["divergence"].value == pytest.approx(np.log(6) - stats.entropy([3, 1]))
     assert found["rivals"]["uniform"]["divergence"].value == pytest.approx(found["control"]["divergence"].value)
@@ -36,7 +36,7 @@ def test_a_model_that_knows_only_the_edges_is_accurate_but_diverges(tiny_info, t
 
 def test_accuracy_and_chance_count_only_the_ways_that_edges_lead(tiny_info, tmp_path):
     task = World(tiny_info).record(tmp_path, graph=graphs.Graph(CLOCKWISE, directed=True), **SMALL).tasks["it"]
-    assert (task.accuracy().value, task.chance) == pytest.approx((0.5, 1 / 6))
+    assert (task.main.predictions.late_accuracy.value, task.chance) == pytest.approx((0.5, 1 / 6))
 
 
 def test_a_first_order_model_diverges_from_a_non_backtracking_walk(tiny_info, tmp_path):

@@ -91,7 +91,9 @@ def test_means_and_accuracy_are_by_the_true_node(run, read):
         assert task.means("task", sample, 2) == pytest.approx(np.array(expected), abs=1e-4)
         by_node = chances[2::2].reshape(-1, 4, 2).sum(axis=-1)
         accuracies.append((by_node * graphs.ring(4).adjacency[nodes[sample][:-1]]).sum(axis=-1)[-16:].mean())
-    assert (task.accuracy().value, task.chance) == pytest.approx((np.mean(accuracies), 0.5), abs=1e-5)
+    assert (task.main.predictions.late_accuracy.value, task.chance) == pytest.approx(
+        (np.mean(accuracies), 0.5), abs=1e-5
+    )
     assert run.means("twins", draw=1).word.values.tolist() == ["/".join(words[at : at + 2]) for at in range(0, 8, 2)]
 
 
@@ -106,11 +108,12 @@ def test_words_are_read_in_new_sentences(run, read):
 
 def test_merging_is_the_part_of_the_variance_between_nodes(run):
     fractions = []
-    for prompt in run._run.tasks["twins"].prompts():
+    task = run._run.tasks["twins"]
+    for index, prompt in enumerate(task.prompts()):
         first, second = prompt.word_means[:, 0].reshape(2, 4, 2, -1)
         within = np.sum((first - first.mean(1, keepdims=True)) * (second - second.mean(1, keepdims=True)))
         fractions.append(1 - within / np.sum((first - first.mean((0, 1))) * (second - second.mean((0, 1)))))
-        assert prompt.means("crossed", 0)[0] == pytest.approx(first.mean(axis=1), abs=1e-5)
+        assert task.pool().totals([index], "context_alone").means[0, 0] == pytest.approx(first.mean(axis=1), abs=1e-5)
     assert run.summary["tasks"]["twins"]["merges"]["share"] == pytest.approx(np.mean(fractions))
 
 

@@ -123,8 +123,8 @@ def _numbers(task: Measurements) -> dict[str, Any]:
 def _ablation(task: Measurements, name: str) -> dict[str, Estimate]:
     shares = task.shares(name)
     return {
-        "accuracy": task.accuracy(name),
-        "procrustes_fit": task.fit(name),
+        "accuracy": task[name].predictions.late_accuracy,
+        "procrustes_fit": task[name].pooled().fit,
         "share": shares.task,
         "share_gain": shares.gain,
         "share_lost": task.shares("task", against=name).gain,
@@ -134,7 +134,10 @@ def _ablation(task: Measurements, name: str) -> dict[str, Estimate]:
 def findings(task: Measurements) -> Iterator[str]:
     for count in task.notes.get("mechanism", {}).get("counts", [])[-1:]:
         names = {f"without {count} {label}": f"{kind}-{count}" for kind, label in _HEAD_LABELS.items()}
-        for measure, of in (("gain", lambda name: task.shares(name).gain), ("accuracy", task.accuracy)):
+        for measure, of in (
+            ("gain", lambda name: task.shares(name).gain),
+            ("accuracy", lambda name: task[name].predictions.late_accuracy),
+        ):
             left = ", ".join(f"{of(name)} {label}" for label, name in names.items())
             yield f"The {measure} on {task.title} is {of('task')} in the intact model. It is {left}."
 
@@ -146,7 +149,10 @@ def figures(task: Measurements) -> Figures:
 def mechanism_chart(task: Measurements) -> Chart:
     canvas, counts = Canvas(2, 2, size=(340, 220), gap=(80, 85), right=190), [0, *task.notes["mechanism"]["counts"]]
     # A pooled fit is blind to strength: with enough draws, a faint shape fits as well as a strong one.
-    measures = {"accuracy": task.accuracy, "share of the variance": lambda condition: task.shares(condition).task}
+    measures = {
+        "accuracy": lambda name: task[name].predictions.late_accuracy,
+        "share of the variance": lambda condition: task.shares(condition).task,
+    }
     for column, (name, measure) in enumerate(measures.items()):
         panel = canvas.panel(0, column).axes("heads ablated", name)
         panel.y["rangemode"] = "tozero"

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from icgeom.analysis import Claim, Estimate, Measurements
+from icgeom.analysis import Claim, Estimate, Measurements, describe_layers
+from icgeom.claims import number
 from icgeom.plots import Canvas, Chart, draw_view
-from icgeom.studies.common import CROSSED, number, shares_words
+from icgeom.studies.common import shares_words
 from icgeom.studies.drawing import BLUE, VERMILION, Figures
 from icgeom.studies.paper.learning import learns
 from icgeom.studies.paper.structure import gain_claim, gain_panel
@@ -21,21 +22,24 @@ terms = {
 
 
 def _is_recorded(task: Measurements) -> bool:
-    return task.conditions[task.judged].crossed
+    return task.conditions[task.judged].has_context_alone
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
     if not _is_recorded(task):
         return {"context_alone_gain": Estimate(np.nan)}
-    fits = {"procrustes_fit": task.fit(task.judged, CROSSED)}
-    control = {"procrustes_fit": task.fit(task.control_of(task.judged), CROSSED)}
-    return {"context_alone_gain": task.shares(task.judged, CROSSED).gain, "context_alone": fits | {"control": control}}
+    fits = {"procrustes_fit": task[task.judged].pooled("context_alone").fit}
+    control = {"procrustes_fit": task[task.judged].control.pooled("context_alone").fit}
+    return {
+        "context_alone_gain": task.shares(task.judged, "context_alone").gain,
+        "context_alone": fits | {"control": control},
+    }
 
 
 def claims(task: Measurements) -> Iterator[Claim]:
     if _is_recorded(task):
         text = f"The shape of {task.title} is more than each word mixing with the one before"
-        shares = task.shares(task.judged, CROSSED)
+        shares = task.shares(task.judged, "context_alone")
         claim = gain_claim(task, "beyond_mixing", text, "context_alone", shares, "gain from context alone")
         # Both cuts share which words were visited lately, so a model that only counts those would gain too.
         yield replace(claim, needs=(learns(task),))
@@ -56,19 +60,19 @@ def figures(task: Measurements) -> Figures:
 
 
 def context_alone_chart(task: Measurements) -> Chart:
-    own, control = task.judged, task.control_of(task.judged)
-    read, alone = task.shares(own), task.shares(own, CROSSED)
+    own, control = task.judged, task[task.judged].control.name
+    read, alone = task.shares(own), task.shares(own, "context_alone")
     canvas = Canvas(2, 2, size=(320, 320), gap=(75, 80), left=35, right=160, top=45)
-    draw_view(canvas, 0, 0, "within the prompt", task.view(own), task.words(own))
-    draw_view(canvas, 0, 1, "context alone", task.view(own, window=CROSSED), task.words(own))
-    draw_view(canvas, 1, 0, "context alone, shuffled", task.view(control, window=CROSSED), task.words(own))
+    draw_view(canvas, 0, 0, "within the prompt", task[own].pooled().view, task[own].words)
+    draw_view(canvas, 0, 1, "context alone", task[own].pooled("context_alone").view, task[own].words)
+    draw_view(canvas, 1, 0, "context alone, shuffled", task[control].pooled("context_alone").view, task[own].words)
     panel = gain_panel(canvas.panel(1, 1), task)
     panel.band(task.entry.layers, Estimate.band(read.gains_by_layer), "within the prompt", BLUE)
     panel.band(task.entry.layers, Estimate.band(alone.gains_by_layer), "context alone", VERMILION)
     caption = (
         "In a walk, the word before is always a neighbour, and mixing with it can draw the graph. From context alone, "
         "every word is read after the same words, so any shape that is left comes from earlier in the prompt. "
-        f"The first picture is taken {task.describe_layers(read.layers)}, and those from context alone "
-        f"{task.describe_layers(alone.layers)}."
+        f"The first picture is taken {describe_layers(task, read.layers)}, and those from context alone "
+        f"{describe_layers(task, alone.layers)}."
     )
     return canvas.chart(f"The shape of {task.title} from context alone", caption)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement
 from icgeom.plots import Canvas, Chart
-from icgeom.studies.common import ADDED_TO, CROSSED, claim_of, shares_words
+from icgeom.studies.common import ADDED_TO, claim_of, shares_words
 from icgeom.studies.drawing import BLUE, INK, Figures
 from icgeom.studies.paper.learning import learns
 
@@ -27,7 +27,7 @@ def _why_undefined(task: Measurements) -> str | None:
     words = np.eye(task.graph.n_nodes)
     if np.isnan(geometry.far_gain(words, words, task.graph, strict=False).gain):
         return "too few nodes of this graph are three or more hops apart: a ring needs 9, and a grid 3×4"
-    if not (task.entry.halves and (task.entry.in_pairs or task.conditions[task.judged].crossed)):
+    if not (task.entry.halves and (task.entry.in_pairs or task.conditions[task.judged].has_context_alone)):
         return "it needs halves, and on a walk context alone: repeat the run, with `context_alone` unset or true"
     return None
 
@@ -37,8 +37,8 @@ def _gains(task: Measurements) -> Float[np.ndarray, "3 sample"]:
     found = np.full((3, task.pool(task.judged).n_samples), np.nan)
     if task.once(_why_undefined):
         return found
-    window: Any = -1 if task.entry.in_pairs else CROSSED
-    shares, names = task.shares(task.judged, window), (task.judged, task.control_of(task.judged))
+    window: Any = "last" if task.entry.in_pairs else "context_alone"
+    shares, names = task.shares(task.judged, window), (task.judged, task[task.judged].control.name)
     for sample in [] if shares.obstacle else np.flatnonzero(np.isfinite(shares.gains)).tolist():
         layer = task.entry.layers[shares.layers[sample]]
         own, control = (task.means(name, sample, layer, window=window, halves=True) for name in names)
@@ -58,7 +58,10 @@ def claims(task: Measurements) -> Iterator[Claim]:
         task.once(_gains),
         not task.entry.in_pairs and task.graph.n_nodes > _MOST_NODES_ON_A_WALK,
     )
-    obstacle = task.once(_why_undefined) or task.shares(task.judged, -1 if task.entry.in_pairs else CROSSED).obstacle
+    obstacle = (
+        task.once(_why_undefined)
+        or task.shares(task.judged, "last" if task.entry.in_pairs else "context_alone").obstacle
+    )
     otherwise = "teaching does little or nothing to place far words as the graph has them"
     yield claim_of(
         "reach",

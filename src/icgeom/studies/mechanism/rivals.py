@@ -9,11 +9,13 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy import sparse
 
-from icgeom.analysis import Estimate, Measurements, View
+from icgeom.analysis import Estimate, Measurements, View, describe_layers
+from icgeom.claims import UNIT_RANGE, number
 from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.samplers import generator
-from icgeom.studies.common import UNIT_RANGE, Grams, number, shares_words
+from icgeom.studies.common import shares_words
 from icgeom.studies.drawing import Figures
+from icgeom.views import Grams
 
 _RANDOM_WIDTH = 512
 left_out = shares_words
@@ -57,7 +59,7 @@ def _steps(task: Measurements) -> list[list[Int[np.ndarray, "2 step"]]]:
 
 
 def geometry_rivals(task: Measurements) -> dict[str, Rival]:
-    entry, pool, steps, layers = task.entry, task.pool(), _steps(task), task.held_out_layers()
+    entry, pool, steps = task.entry, task.pool(), _steps(task)
     layer = f"layer {entry.layers[0]}"
 
     @lru_cache(maxsize=1)
@@ -77,12 +79,10 @@ def geometry_rivals(task: Measurements) -> dict[str, Rival]:
                 else own
             )
 
-        own, fits, shared = pool.with_means(means), [], []
-        for grams, model in zip(own.replicates(-1, layers), pool.replicates(-1, layers), strict=True):
-            fits.append(View.of(grams, task.graph, task.components).fit)
-            shared.append(shared_variance(grams, model))
-        fit, explained = (Estimate.jackknife(np.concatenate(each).mean(axis=1), UNIT_RANGE) for each in (fits, shared))
-        return Rival(label, View.of(own.grams(-1, layers)[0], task.graph, task.components), fit, explained)
+        own = task.main.pooled().with_means(means)
+        batches = zip(own.replicate_grams(), task.main.pooled().replicate_grams(), strict=True)
+        shared = np.concatenate([shared_variance(grams, model) for grams, model in batches])
+        return Rival(label, own.view, own.fit, Estimate.jackknife(shared, UNIT_RANGE))
 
     return {
         "first_layer": rival(f"{layer} as it is", first, False),
@@ -102,7 +102,7 @@ def findings(task: Measurements) -> Iterator[str]:
     rival = task.once(geometry_rivals)["random_mixed"]
     yield (
         f"Give each word of {task.title} a random vector, and add the mean vector of the words that come just before "
-        f"it. That picture has a fit of {rival.fit}, where the model's has {number(task.fit().value)}."
+        f"it. That picture has a fit of {rival.fit}, where the model's has {number(task.main.pooled().fit.value)}."
     )
 
 
@@ -113,14 +113,15 @@ def figures(task: Measurements) -> Figures:
 def rivals_chart(task: Measurements) -> Chart:
     rivals = task.once(geometry_rivals).values()
     canvas = Canvas(1, 1 + len(rivals), size=(260, 260), gap=(14, 0), left=16, right=16, top=45, bottom=30)
-    draw_view(canvas, 0, 0, "the model", task.view(), task.words())
+    draw_view(canvas, 0, 0, "the model", task.main.pooled().view, task.main.words)
     for column, rival in enumerate(rivals, 1):
         title = f"{rival.label}: R² {number(rival.share_explained.value)}"
-        draw_view(canvas, 0, column, title, rival.view, task.words())
+        draw_view(canvas, 0, column, title, rival.view, task.main.words)
     scores = "; ".join(f"{rival.label}: fit {rival.fit}, R² {rival.share_explained}" for rival in rivals)
     caption = (
         "A mixed vector is a word's own plus the mean of those just before it in the same prompts. R² says how well "
-        f"its squared distances between words predict the model's, from 0 to 1. The model: fit {task.fit()}; {scores}. "
-        f"The model's picture is taken {task.where}."
+        f"its squared distances between words predict the model's, from 0 to 1. "
+        f"The model: fit {task.main.pooled().fit}; {scores}. "
+        f"The model's picture is taken {describe_layers(task)}."
     )
     return canvas.chart(f"The model beside vectors that learn nothing, on {task.title}", caption)

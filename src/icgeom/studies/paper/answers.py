@@ -29,7 +29,7 @@ def _papers_task(task: Measurements) -> str | None:
     graph = task.graph
     name = _TASKS.get((task.family, graph.n_nodes, len(graph.edges), task.entry.sampler, tuple(task.components)))
     if name == "weekdays":
-        has_its_words = task.overrides_prior and any(word.lower().startswith("mon") for word in task.words())
+        has_its_words = task.overrides_prior and any(word.lower().startswith("mon") for word in task.main.words)
     else:
         has_its_words = task.prior is None
     return name if graph.is_plain and has_its_words and task.emissions is None else None

@@ -8,12 +8,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from icgeom import geometry, graphs
-from icgeom.analysis import Claim, Condition, Estimate, Measurements, Task, View
+from icgeom.analysis import Claim, Condition, Estimate, Measurements, Task, View, standard_scores
+from icgeom.claims import MARGIN, Replicates, number
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart, draw_view
 from icgeom.samplers import Balanced
 from icgeom.studies import InputError, Options, option
-from icgeom.studies.common import MARGIN, Replicates, above, appears, number
+from icgeom.studies.common import above, appears
 from icgeom.studies.drawing import BLUE, VERMILION, Figures, picture_note
 from icgeom.studies.paper.structure import has_structure, resting_on_the_gain
 
@@ -69,7 +70,7 @@ def collapse(view: View, corner: Bool[np.ndarray, " node"]) -> Float[np.ndarray,
 
 def collapses(task: Measurements, condition: str = "task") -> Replicates:
     graph = task.once(lattice)
-    return task.held_out(lambda grams: collapse(View.of(grams, graph, task.components), corners(task)), condition)
+    return collapse(task[condition].pooled().replicates.looking_for(graph), corners(task))
 
 
 def spectral_collapse(graph: Graph, corner: Bool[np.ndarray, " node"]) -> float:
@@ -80,12 +81,12 @@ def spectral_collapse(graph: Graph, corner: Bool[np.ndarray, " node"]) -> float:
 
 
 def visits(task: Measurements, condition: str = "task") -> Float[np.ndarray, "prompt node"]:
-    counts = [np.bincount(nodes, minlength=task.graph.n_nodes) for nodes, _ in task.behaviour(condition).prompts()]
+    counts = [np.bincount(nodes, minlength=task.graph.n_nodes) for nodes, _ in task[condition].predictions.prompts()]
     return np.array(counts, dtype=float)
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    return {"equal_visits": task.scores("balanced")} if "balanced" in task.conditions else {}
+    return {"equal_visits": standard_scores(task["balanced"])} if "balanced" in task.conditions else {}
 
 
 def claims(task: Measurements) -> Iterator[Claim]:
@@ -93,9 +94,12 @@ def claims(task: Measurements) -> Iterator[Claim]:
         return
     walked, spectral = collapses(task), spectral_collapse(lattice(task), corners(task))
     inwards = above("collapse", walked, MARGIN, "the corners are hardly drawn in, if at all")
-    text, rule = f"The corners of {task.title} collapse inwards", (has_structure(task), appears(task.fits()), inwards)
+    text, rule = (
+        f"The corners of {task.title} collapse inwards",
+        (has_structure(task), appears(task.main.pooled().replicates.fit), inwards),
+    )
     control = "in the graph's smoothest layout", spectral
-    claim = Claim("corners", text, "visits", "collapse", inwards.estimate, *control, rule, task.n_samples)
+    claim = Claim("corners", text, "visits", "collapse", inwards.estimate, *control, rule, task.main.pooled().n_known)
     claim = replace(resting_on_the_gain(task, claim), note=picture_note(task))
     yield claim
     if "balanced" in task.conditions:
@@ -126,10 +130,12 @@ def visits_chart(task: Measurements) -> Chart:
         panel.y["range"] = [0, 1.08 * Estimate.band(visits(task)).max()]
         panel.points(nodes[corner] + 1, counts[:, corner], "corner", VERMILION, symbol="square", size=10)
         panel.points(nodes[~corner] + 1, counts[:, ~corner], "other", BLUE)
-        panel.level(nodes + 1, (task.behaviour().nodes >= 0).sum(axis=1).mean() / len(nodes), "if all were equal")
+        panel.level(nodes + 1, (task.main.predictions.nodes >= 0).sum(axis=1).mean() / len(nodes), "if all were equal")
         panel.x.update(dtick=-(-len(nodes) // 16), range=[0.4, len(nodes) + 0.6])
         collapse = number(collapses(task, condition)[0])
-        layout = draw_view(canvas, row, 1, f"{name}: collapse {collapse}", task.view(condition), task.words())
+        layout = draw_view(
+            canvas, row, 1, f"{name}: collapse {collapse}", task[condition].pooled().view, task.main.words
+        )
         layout.x["constrain"] = "domain"
     counts = visits(task).mean(axis=0)
     caption = (

@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement
+from icgeom.analysis import Claim, Curves, Estimate, Measurements, Requirement
+from icgeom.claims import MARGIN, UNIT_RANGE, number
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import fresh_text as _fresh_text
-from icgeom.studies.common import MARGIN, SHUFFLED, UNIT_RANGE, Curves, bigram_counter, claim_of, number
+from icgeom.studies.common import SHUFFLED, bigram_counter, claim_of
 from icgeom.studies.drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Figures, draw_estimates
 
 report_rank = 1
@@ -30,7 +31,7 @@ _RIVALS = {
 def accuracy_rivals(task: Measurements) -> dict[str, Curves]:
     """A bigram counter with one pseudo-count spread over all words, and whether a word was seen before."""
     valid = task.entry.valid_words(task.graph)
-    bigram, times = np.full((2, *task.behaviour().accuracy.shape), np.nan)
+    bigram, times = np.full((2, *task.main.predictions.accuracy.shape), np.nan)
     for row, prompt in enumerate(task.prompts()):
         read, counted = prompt.emitted[prompt.scored], bigram_counter(prompt.emitted, prompt.scored, task.n_words)
         bigram[row, : len(read)] = counted.sum(axis=1, where=valid[prompt.nodes[prompt.scored]])
@@ -40,11 +41,11 @@ def accuracy_rivals(task: Measurements) -> dict[str, Curves]:
 
 
 def _unnormalised(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
-    behaviour = task.behaviour(condition)
+    behaviour = task[condition].predictions
     if behaviour.mass is None:
         return {}
     curves = {"whole_vocabulary_accuracy": behaviour.accuracy * behaviour.mass, "word_mass": behaviour.mass}
-    return {name: Estimate.of(task.late(each, condition), UNIT_RANGE) for name, each in curves.items()}
+    return {name: Estimate.of(task[condition].predictions.late(each), UNIT_RANGE) for name, each in curves.items()}
 
 
 def _by_edges(predictions: Float[np.ndarray, "cut first second next"], graph: Graph) -> tuple[float, float]:
@@ -59,10 +60,10 @@ def _by_edges(predictions: Float[np.ndarray, "cut first second next"], graph: Gr
 
 def _from_context_alone(task: Measurements, condition: str) -> Float[np.ndarray, "2 sample"] | None:
     """Each sample's accuracy from context alone, and its chance level."""
-    if not task.conditions[condition].crossed_predictions:
+    if not task.conditions[condition].entry.crossed_predictions:
         return None
     by_prompt = [_by_edges(prompt.context_alone, task.graph) for prompt in task.prompts(condition)]  # type: ignore[arg-type]
-    return task.by_sample(np.array(by_prompt), condition).T
+    return task[condition].pool.by_sample(np.array(by_prompt)).T
 
 
 def _context_alone_accuracy(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
@@ -73,7 +74,9 @@ def _context_alone_accuracy(task: Measurements, condition: str = "task") -> dict
 def numbers(task: Measurements) -> dict[str, Any]:
     if not task.entry.has_predictions:
         return {}
-    rivals = {name: {"accuracy": task.late(each).mean()} for name, each in task.once(accuracy_rivals).items()}
+    rivals = {
+        name: {"accuracy": task.main.predictions.late(each).mean()} for name, each in task.once(accuracy_rivals).items()
+    }
     own, control = (_unnormalised(task, name) | _context_alone_accuracy(task, name) for name in ("task", "control"))
     fresh = {}
     if "stretches" in task.notes:
@@ -86,7 +89,9 @@ def _on_fresh_text(task: Measurements, divergence: Callable[[np.ndarray, np.ndar
 
     def by_sample(measure: Callable[[np.ndarray, np.ndarray], float], condition: str) -> Float[np.ndarray, " sample"]:
         prompts = zip(task.once(_fresh_text.next_chances), task.recorded(f"stretches {condition}"), strict=True)
-        return task.by_sample(np.array([measure(truth, read.cuts[-1].probabilities) for truth, read in prompts]))
+        return task.main.pool.by_sample(
+            np.array([measure(truth, read.cuts[-1].probabilities) for truth, read in prompts])
+        )
 
     taught = by_sample(divergence, "task")
     shuffled = by_sample(divergence, "control")
@@ -120,8 +125,10 @@ def findings(task: Measurements) -> Iterator[str]:
         )
     if task.chance < 1:
         yield (
-            f"On {task.title}, the model predicts the next word with an accuracy of {task.accuracy()}, against "
-            f"{number(task.accuracy('control').value)} with shuffled words and {number(task.chance)} by chance."
+            f"On {task.title}, the model predicts the next word with an accuracy of "
+            f"{task.main.predictions.late_accuracy}, against "
+            f"{number(task['control'].predictions.late_accuracy.value)} with shuffled words and "
+            f"{number(task.chance)} by chance."
         )
     if not (task.entry.in_pairs or "stretches" in task.notes or (claim := learns(task)).obstacle):
         yield (
@@ -137,7 +144,7 @@ def findings(task: Measurements) -> Iterator[str]:
 
 def needs_context_alone(task: Measurements, condition: str = "task") -> str | None:
     """Why predictions on a walk cannot be judged, if so."""
-    if task.entry.in_pairs or task.conditions[condition].crossed_predictions:
+    if task.entry.in_pairs or task.conditions[condition].entry.crossed_predictions:
         return None
     return (
         "on a walk, a model that only repeats recent words is accurate too, and this run lacks the predictions that "
@@ -163,7 +170,12 @@ def _learns(task: Measurements) -> Claim:
         return claim_of("learns", text, [rule], start, figure="fresh_text", n_samples=task.pool().n_samples)
     obstacle = needs_context_alone(task)
     if task.entry.in_pairs or obstacle:
-        measure, own, chance, shuffled = "accuracy", task.accuracies(), task.chance, task.accuracies("control")
+        measure, own, chance, shuffled = (
+            "accuracy",
+            task.main.predictions.late_accuracies,
+            task.chance,
+            task["control"].predictions.late_accuracies,
+        )
     else:
         measure = "accuracy from context alone"
         (own, chance), (shuffled, _) = (task.once(_from_context_alone, name) for name in ("task", "control"))  # type: ignore[misc]
@@ -214,9 +226,9 @@ def fresh_text_chart(task: Measurements) -> Chart:
 
 
 def accuracy_chart(task: Measurements) -> Chart:
-    behaviour, canvas = task.behaviour(), Canvas(size=(520, 320), right=175, top=12)
+    behaviour, canvas = task.main.predictions, Canvas(size=(520, 320), right=175, top=12)
     panel = canvas.panel().axes("context (words)", "accuracy", log_x=True, y_range=(0, 1.02))
-    lengths, own = task.curve(behaviour.accuracy)
+    lengths, own = task.main.predictions.band(behaviour.accuracy)
     panel.band(lengths, own, "in context", BLUE)
     caption = (
         "The probability that the next word is one that the graph allows, counting only the task's words, with 95% "
@@ -224,15 +236,18 @@ def accuracy_chart(task: Measurements) -> Chart:
         "and “twice” are how often the current word has come up that many times before."
     )
     if task.overrides_prior and behaviour.semantic is not None:
-        panel.band(*task.curve(behaviour.semantic), "semantic", VERMILION)
-        panel.band(*task.curve(task.behaviour("control").semantic), "semantic, shuffled", VERMILION, "dash")  # type: ignore[arg-type]
+        panel.band(*task.main.predictions.band(behaviour.semantic), "semantic", VERMILION)
+        shuffled = task["control"].predictions.semantic
+        assert shuffled is not None
+        panel.band(*task.main.predictions.band(shuffled), "semantic, shuffled", VERMILION, "dash")
         panel.level(lengths, 1 / task.graph.n_nodes, "semantic chance", "dash")
     if behaviour.mass is not None:
-        panel.band(*task.curve(behaviour.accuracy * behaviour.mass), "whole vocabulary", SKY)
-    panel.band(*task.curve(task.behaviour("control").accuracy), "shuffled control", GREY)
+        panel.band(*task.main.predictions.band(behaviour.accuracy * behaviour.mass), "whole vocabulary", SKY)
+    panel.band(*task.main.predictions.band(task["control"].predictions.accuracy), "shuffled control", GREY)
     rivals = task.once(accuracy_rivals)
     for name, (label, colour, dash) in _RIVALS.items():
-        panel.line(lengths, task.curve(rivals[name])[1][0], label, colour, dash)
+        panel.line(lengths, task.main.predictions.band(rivals[name])[1][0], label, colour, dash)
     panel.level(lengths, task.chance, "chance")
-    caption += f" Over the last fifth of the prompt, a bigram counter has {number(task.late(rivals['bigram']).mean())}."
+    counters = task.main.predictions.late(rivals["bigram"]).mean()
+    caption += f" Over the last fifth of the prompt, a bigram counter has {number(counters)}."
     return canvas.chart(f"Accuracy on {task.title}", caption)

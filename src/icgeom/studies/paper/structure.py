@@ -10,8 +10,9 @@ from jaxtyping import Float
 
 from icgeom import geometry
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task, chosen_earlier
+from icgeom.claims import UNIT_RANGE, number
 from icgeom.plots import Canvas, Chart, Panel
-from icgeom.studies.common import ADDED_TO, UNIT_RANGE, claim_of, has_no_shape, is_complete, number
+from icgeom.studies.common import ADDED_TO, claim_of, has_no_shape, is_complete
 from icgeom.studies.drawing import BLUE, GREY, Figures
 from icgeom.studies.remedies import samples_to_ask_for, set_flags
 
@@ -56,16 +57,14 @@ def gain_claim(task: Measurements, kind: str, text: str, figure: str, shares: Sh
 
 def hop_profiles(task: Measurements) -> Float[np.ndarray, "sample hop"]:
     """Against a prior, at the layers where teaching does most, in whichever eigenspace."""
-    rows, layers = [], task.held_out_layers()
+    rows, layers = [], task.main.held_out_layers()
     if task.judged != "task":
         gains = task.shares(task.judged, by_eigenspace=True).gains_by_layer
         layers = chosen_earlier(gains.reshape(len(gains), -1)) // gains.shape[-1]
     for sample, layer in enumerate(layers):
-        (own, halves), (control, _) = (
-            task.pool(name).totals(sample, -1, slice(layer, layer + 1)).points
-            for name in (task.judged, task.control_of(task.judged))
-        )
-        rows.append(geometry.hop_profile(own[0], control[0], task.graph, halves=halves))
+        pools = task[task.judged].pool, task[task.judged].control.pool
+        own, control = (pool.totals(pool.prompts[sample], "last", slice(layer, layer + 1)) for pool in pools)
+        rows.append(geometry.hop_profile(own.points[0], control.points[0], task.graph, halves=own.has_halves))
     return np.array(rows)
 
 

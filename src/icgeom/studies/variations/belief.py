@@ -10,15 +10,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from icgeom import dull, geometry, samplers
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares
+from icgeom.claims import MARGIN, number
 from icgeom.plots import Canvas
-from icgeom.studies.common import MARGIN, number, shares_words
+from icgeom.studies.common import shares_words
 from icgeom.studies.fresh_text import LENGTH, SETTLING, next_chances
 from icgeom.studies.variations.gains import Gain
 
 
 def _targets(task: Measurements, prompt: int) -> tuple[Float[np.ndarray, "scored node"], np.ndarray]:
     """The true beliefs, and the stretch of each."""
-    rule: Any = task.conditions["task"].rule
+    rule: Any = task.conditions["task"].entry.rule
     steps = rule.next_chances(task.graph, np.arange(task.graph.n_nodes))
     beliefs = samplers.beliefs(steps, np.array(task.emissions), task.notes["stretches"]["words"][prompt])[:, SETTLING:]
     return np.vstack([*beliefs]), np.arange(len(beliefs)).repeat(LENGTH - SETTLING)
@@ -31,7 +32,9 @@ def _activations(task: Measurements, condition: str) -> Iterator[Float[np.ndarra
 
 
 def _r2(task: Measurements, prompts: Iterable[np.ndarray]) -> Float[np.ndarray, "sample ..."]:
-    return task.by_sample(np.array([geometry.decoding(rows, *_targets(task, at)) for at, rows in enumerate(prompts)]))
+    return task.main.pool.by_sample(
+        np.array([geometry.decoding(rows, *_targets(task, at)) for at, rows in enumerate(prompts)])
+    )
 
 
 class Belief(Gain):

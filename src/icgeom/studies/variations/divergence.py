@@ -7,9 +7,10 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import rel_entr
 
-from icgeom.analysis import Estimate, Measurements
+from icgeom.analysis import Curves, Estimate, Measurements
+from icgeom.claims import UNIT_RANGE, number
 from icgeom.plots import Canvas, Chart
-from icgeom.studies.common import UNIT_RANGE, Curves, bigram_counter, is_complete, number
+from icgeom.studies.common import bigram_counter, is_complete
 from icgeom.studies.drawing import BLUE, GREEN, GREY, INK, Figures
 
 _LEVELS = 10
@@ -20,7 +21,7 @@ terms = {"nats": "The unit of divergence between two distributions. 0 means that
 
 def _has_a_rule_of_its_own(task: Measurements) -> bool:
     """Whether a step's chance follows from more than the edges."""
-    rule = task.conditions["task"].rule
+    rule = task.conditions["task"].entry.rule
     if rule is None:
         return False
     is_plain = task.graph.is_plain and task.emissions is None
@@ -29,7 +30,7 @@ def _has_a_rule_of_its_own(task: Measurements) -> bool:
 
 def rivals(task: Measurements) -> dict[str, Curves]:
     """The divergence of a bigram counter, and of the same probability for every word."""
-    bigram, uniform = np.full((2, *task.behaviour().accuracy.shape), np.nan)
+    bigram, uniform = np.full((2, *task.main.predictions.accuracy.shape), np.nan)
     for row, prompt in enumerate(task.prompts()):
         truth, counted = prompt.chances, bigram_counter(prompt.emitted, prompt.scored, task.n_words)
         for curves, predicted in ((bigram, counted), (uniform, 1 / task.n_words)):
@@ -39,7 +40,7 @@ def rivals(task: Measurements) -> dict[str, Curves]:
 
 def _late(task: Measurements, curves: Curves | None) -> Estimate:
     assert curves is not None
-    return Estimate.of(task.late(curves), (0, np.inf))
+    return Estimate.of(task.main.predictions.late(curves), (0, np.inf))
 
 
 def calibration(task: Measurements) -> Float[np.ndarray, "2 sample level"]:
@@ -50,17 +51,17 @@ def calibration(task: Measurements) -> Float[np.ndarray, "2 sample level"]:
         truth, given = prompt.chances[prompt.late], prompt.probabilities[prompt.late]
         levels = np.ceil(truth * _LEVELS - 1e-9).astype(int).ravel()
         by_prompt.append([np.bincount(levels, each.ravel(), _LEVELS + 1) for each in (truth**0, truth, given)])
-    counts, *sums = task.by_sample(np.array(by_prompt)).swapaxes(0, 1)
+    counts, *sums = task.main.pool.by_sample(np.array(by_prompt)).swapaxes(0, 1)
     in_all = counts.all(axis=0)
     return np.array(sums)[..., in_all] / counts[:, in_all]
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    if task.conditions["task"].rule is None:
+    if task.conditions["task"].entry.rule is None:
         return {}
     return {
-        "divergence": _late(task, task.behaviour().divergence),
-        "control": {"divergence": _late(task, task.behaviour("control").divergence)},
+        "divergence": _late(task, task.main.predictions.divergence),
+        "control": {"divergence": _late(task, task["control"].predictions.divergence)},
         "rivals": {name: {"divergence": _late(task, each)} for name, each in task.once(rivals).items()},
     }
 
@@ -97,12 +98,14 @@ def divergence_chart(task: Measurements) -> Chart:
     left = canvas.panel(0, 0, "against context").axes("context (words)", "divergence (nats)", log_x=True)
     left.y["rangemode"] = "tozero"
     for name, label, colour in (("task", "in context", BLUE), ("control", "shuffled control", GREY)):
-        curves = task.behaviour(name).divergence
+        curves = task[name].predictions.divergence
         assert curves is not None
-        lengths, binned = task.binned(curves)
+        lengths, binned = task.main.predictions.binned(curves)
         left.band(lengths, Estimate.band(binned, (0, np.inf)), label, colour)
     for name, label, colour, dash in (("bigram", "bigram counter", GREEN, "dash"), ("uniform", "chance", INK, "dot")):
-        left.line(lengths, Estimate.band(task.binned(task.once(rivals)[name])[1])[0], label, colour, dash)
+        left.line(
+            lengths, Estimate.band(task.main.predictions.binned(task.once(rivals)[name])[1])[0], label, colour, dash
+        )
 
     truth, given = task.once(calibration)
     right = canvas.panel(0, 1, "late in the context").axes("true chance of a step", "the model's probability")

@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares
+from icgeom.claims import MARGIN, number
 from icgeom.plots import Canvas, Chart
-from icgeom.studies.common import ADDED_TO, MARGIN, claim_of, number
+from icgeom.studies.common import ADDED_TO, claim_of
 from icgeom.studies.drawing import Figures, draw_estimates
 from icgeom.studies.paper.learning import learns
 
@@ -29,7 +30,7 @@ class Gain:
         return {}
 
     def shares(self, task: Measurements) -> Shares:
-        own, control = (self.by_layer(task, name) for name in (task.judged, task.control_of(task.judged)))
+        own, control = (self.by_layer(task, name) for name in (task.judged, task[task.judged].control.name))
         return Shares(own, control, np.ones(len(own)))
 
     def numbers(self, task: Measurements) -> dict[str, Any]:
@@ -62,7 +63,7 @@ class Gain:
 
     def chart(self, task: Measurements) -> Chart:
         found, canvas = task.once(self.shares), Canvas(*self.panels, size=(330, 330), gap=(62, 50), left=20, bottom=95)
-        conditions = {"taught": task.judged, "shuffled": task.control_of(task.judged)}
+        conditions = {"taught": task.judged, "shuffled": task[task.judged].control.name}
         title, caption = self.draw(canvas, task, conditions, found)
         rivals = {name.replace("_", " "): Estimate.of(each) for name, each in task.once(self.rivals).items()}
         estimates = {"taught": found.task, "shuffled": found.control, **rivals}

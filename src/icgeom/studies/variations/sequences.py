@@ -12,7 +12,7 @@ from icgeom.studies.common import with_loops
 def numbers(task: Measurements) -> dict[str, Any]:
     if task.entry.sampler != "sequences":
         return {}
-    sequences = [nodes for nodes, _ in task.behaviour().prompts()]
+    sequences = [nodes for nodes, _ in task.main.predictions.prompts()]
     weights = np.concatenate([with_loops(task.graph)[nodes[:-1], nodes[1:]] for nodes in sequences])
     lengths = [len(nodes) for nodes in sequences]
     return {"sequences": {"lengths": lengths, "steps": len(weights), "off_graph_steps": int(np.sum(weights == 0))}}

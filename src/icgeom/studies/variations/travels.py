@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom.analysis import Measurements, Shares, Task, View
+from icgeom.analysis import Measurements, Shares, Task, describe_layers, untaught_edges
 from icgeom.plots import Canvas, draw_view
 from icgeom.studies import InputError, Lab, Options, option
 from icgeom.studies.common import shares_words
@@ -29,7 +29,7 @@ def _openings(task: Task) -> list[tuple[int, ...]]:
 def _means(task: Measurements, condition: str) -> Float[np.ndarray, "sample layer half node d_model"]:
     """Every other sentence goes into each half."""
     by_prompt = [[cut.means for cut in each.cuts] for each in task.recorded(f"sentences {condition}")]
-    means = task.by_sample(np.array(by_prompt), condition)
+    means = task[condition].pool.by_sample(np.array(by_prompt))
     halves = np.stack([means[:, first::2].mean(axis=1, dtype=float) for first in (0, 1)], axis=2)
     return halves if task.emissions is None else task.emissions @ halves
 
@@ -63,7 +63,7 @@ class Travels(Gain):
 
     def interventions(self, lab: Lab) -> None:
         task, judged, openings = lab.task, lab.measurements.judged, _openings(lab.task)
-        for name in (judged, lab.measurements.control_of(judged)) if openings else ():
+        for name in (judged, lab.measurements[judged].control.name) if openings else ():
             condition, requests = task.conditions[name], []
             for index in range(condition.prompts):
                 cuts = [[opening + word for word in task.prompt(condition, index).word_ids] for opening in openings]
@@ -75,18 +75,19 @@ class Travels(Gain):
 
     def shares(self, task: Measurements) -> Shares:
         own = _means(task, task.judged)
-        control = _means(task, task.control_of(task.judged))
+        control = _means(task, task[task.judged].control.name)
         found = Shares.from_halves(own, control, task.graph, "give more `sentences`")
-        return replace(found, obstacle=task.untaught_edges or found.obstacle)
+        return replace(found, obstacle=task.once(untaught_edges) or found.obstacle)
 
     def draw(self, canvas: Canvas, task: Measurements, conditions: dict[str, str], shares: Shares) -> tuple[str, str]:
         for column, (title, name) in enumerate(conditions.items()):
-            pool = task.pool(name).with_means(shares.at(_means(task, name)).__getitem__)
-            view = View.of(pool.grams(-1, shares.layers)[0], task.graph, (1, 2))
-            draw_view(canvas, 0, column, title, view, task.words(name))
+            pooled = task[name].pooled().with_means(shares.at(_means(task, name)).__getitem__)
+            view = pooled.view.looking_for(task.graph, (1, 2))
+            draw_view(canvas, 0, column, title, view, task[name].words)
         return f"The shape of {task.title} in a new sentence", (
             "After the prompt, each word is read at the end of new sentences. The pictures are taken "
-            f"{task.describe_layers(shares.layers)}. They are pooled, which shows a faint shape as clearly as a strong "
+            f"{describe_layers(task, shares.layers)}. "
+            f"They are pooled, which shows a faint shape as clearly as a strong "
             f"one. Within the prompt, the gain is {task.shares(task.judged).gain}."
         )
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from icgeom.analysis import Claim, Measurements, Task
+from icgeom.claims import number
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import Lab
 from icgeom.studies.causal_options import PatchingOptions, patchable, patched_layers
-from icgeom.studies.common import number
 from icgeom.studies.drawing import BLUE, GREY, ORANGE, Figures
 from icgeom.studies.mechanism.transplant._effects import MOST_WORDS, PARTS, transplant_of
 from icgeom.studies.paper.learning import learns

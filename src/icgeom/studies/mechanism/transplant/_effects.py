@@ -9,8 +9,9 @@ from jaxtyping import Float, Int
 from pydantic import BaseModel
 
 from icgeom.analysis import Claim, Comparison, Estimate, Measurements, chosen_earlier
+from icgeom.claims import MARGIN
 from icgeom.studies.causal_options import WEAK_PLACEBO, after_the_last_block
-from icgeom.studies.common import MARGIN, mean_replicates
+from icgeom.studies.common import mean_replicates
 
 PARTS = {"full": "the whole difference", "pc12": "PC1–2", "pc34": "PC3–4", "graph": "the graph's planes"}
 MOST_WORDS = 16

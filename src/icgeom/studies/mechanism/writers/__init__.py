@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from icgeom import geometry
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares, Task, untaught_edges
+from icgeom.claims import number
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import InputError, Lab, Options, option
-from icgeom.studies.common import claim_of, number
+from icgeom.studies.common import claim_of
 from icgeom.studies.drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, VERMILION, Figures
 from icgeom.studies.mechanism.heads import head_scores, scoring_requests, top_heads
 from icgeom.studies.mechanism.writers import _work
@@ -47,7 +48,7 @@ def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
 
 def interventions(lab: Lab) -> None:
     if lab.task.options.writers:
-        for name in (lab.measurements.judged, lab.measurements.control_of(lab.measurements.judged)):
+        for name in (lab.measurements.judged, lab.measurements[lab.measurements.judged].control.name):
             lab.record(f"parts of {name}", _work.parts_requests(lab, name))
         lab.record("writers' scores", scoring_requests(lab.task))
         _work.record_silenced(lab)
@@ -87,7 +88,7 @@ def claims(task: Measurements) -> Iterator[Claim]:
             Requirement("share lost without the writers", writers.gain, 0, "silencing them makes the shape stronger"),
         )
         text, control = f"A few attention heads write the shape of {task.title}", "beyond that lost without others"
-        obstacle = task.untaught_edges or extra.obstacle
+        obstacle = task.once(untaught_edges) or extra.obstacle
         fields = {"n_samples": extra.n_samples, "obstacle": obstacle, "needs": (learns(task),)}
         yield claim_of("writers", text, rules, (control, others.gain.value), **fields)
 
@@ -96,7 +97,7 @@ def findings(task: Measurements) -> Iterator[str]:
     for claim in claims(task):
         (writers, others, _), credit = _losses(task), _work.block_credits(task)
         outcome = "write" if claim.verdict == "holds" else "are not shown to write"
-        how = "within the prompt" if _work.judged_window(task) == -1 else "from context alone"
+        how = "within the prompt" if _work.judged_window(task) == "last" else "from context alone"
         yield (
             f"On {task.title}, a few attention heads {outcome} the graph's shape. With the writers silenced (the "
             f"{task.notes['writers'][-1]} of {credit[0, :, :-1].size} heads that have the most credit), the shape's "
@@ -127,13 +128,16 @@ def writers_chart(task: Measurements) -> Chart:
     for name, each, colour in (("all heads", credit[..., :-1].sum(axis=2), BLUE), ("MLPs", credit[..., -1], ORANGE)):
         panel.band(range(len(cells)), Estimate.band(each.cumsum(axis=1)), name, colour)
 
-    measures = {"share of the variance": lambda name: _shares(task, name, own).task, "accuracy": task.accuracy}
+    measures = {
+        "share of the variance": lambda name: _shares(task, name, own).task,
+        "accuracy": lambda name: task[name].predictions.late_accuracy,
+    }
     for column, (name, measure) in enumerate(measures.items()):
         panel = canvas.panel(1, column, f"{name} as heads are silenced").axes("heads silenced", name)
         silenced = [measure(f"writers-{count}" if count else own) for count in counts]
         panel.points(counts, np.transpose(silenced), "writers silenced", VERMILION, joined=True)
         panel.points(counts[-1:], np.transpose([measure("other-heads")]), "others silenced", GREY, symbol="diamond")
-        panel.level(counts, measure(task.control_of(own)).value, "shuffled control")
+        panel.level(counts, measure(task[own].control.name).value, "shuffled control")
 
     panel, first = canvas.panel(2, 0, "what the writers attend to"), top_heads(cells[:, :-1], counts[-1])
     panel.axes("layer.head, most credit first", "mean attention", y_range=(-0.03, 1.03))

@@ -12,17 +12,16 @@ from scipy.linalg import orth
 from icgeom.analysis import Measurements, Task
 from icgeom.samplers import generator
 from icgeom.studies import Lab
-from icgeom.studies.common import CROSSED
 from icgeom.studies.mechanism.heads import top_heads
 
 
 def windows_of(task: Measurements) -> list[Any]:
-    return [-1, CROSSED] if task.conditions[task.judged].crossed else [-1]
+    return ["last", "context_alone"] if task.conditions[task.judged].has_context_alone else ["last"]
 
 
 def judged_window(task: Measurements) -> Any:
     """In a walk, a head that only copies the word before draws the graph too. So there it is context alone."""
-    return -1 if task.entry.in_pairs else windows_of(task)[-1]
+    return "last" if task.entry.in_pairs else windows_of(task)[-1]
 
 
 def _sample_of(task: Measurements, index: int) -> int:
@@ -34,11 +33,14 @@ def _directions(task: Measurements, condition: str, sample: int, window: Any) ->
     """A part's sums along these, added up and averaged over the sample's prompts, give its share less chance."""
     shares, directions = task.shares(task.judged, window), np.zeros((2, task.graph.n_nodes, task.model.d_model))
     if np.isfinite(shares.gains[sample]):
-        layer, both = shares.layers[sample], (task.judged, task.control_of(task.judged))
-        totals = {name: task.pool(name).totals(sample, window, slice(layer, layer + 1)) for name in both}
+        layer, both = shares.layers[sample], (task.judged, task[task.judged].control.name)
+        totals = {
+            name: task.pool(name).totals(task.pool(name).prompts[sample], window, slice(layer, layer + 1))
+            for name in both
+        }
         kept = np.all([each.counts for each in totals.values()], axis=(0, 1))  # The nodes that the gain is taken on.
         centring = np.eye(kept.sum()) - 1 / kept.sum()
-        basis = orth(centring @ task.taught(condition).shape_basis[kept], rcond=1e-8)
+        basis = orth(centring @ task[condition].graph.shape_basis[kept], rcond=1e-8)
         beyond_chance = basis @ basis.T - basis.shape[1] / (kept.sum() - 1) * centring
         first, second = centring @ totals[condition].means[0][:, kept]
         of_means = beyond_chance @ np.stack([second, first]) / (2 * np.sum(first * second))
@@ -62,10 +64,10 @@ def parts_requests(lab: Lab, name: str) -> Iterator[Any]:
 
 def credits_of(task: Measurements, window: Any) -> Float[np.ndarray, "sample part"]:
     """In the order of `Recording.parts`. They add up to each sample's gain, and are NaN where it has none."""
-    shares, both = task.shares(task.judged, window), (task.judged, task.control_of(task.judged))
+    shares, both = task.shares(task.judged, window), (task.judged, task[task.judged].control.name)
     own, control = (np.array([each.parts for each in task.recorded(f"parts of {name}")], float) for name in both)
     as_read, at_cuts = np.split(own - control, [2 * task.graph.n_nodes], axis=1)
-    credit = task.by_sample((at_cuts if window == CROSSED else as_read).sum(axis=(1, 3)), task.judged)
+    credit = task[task.judged].pool.by_sample((at_cuts if window == "context_alone" else as_read).sum(axis=(1, 3)))
     in_a_layer = (credit.shape[1] - 1) // task.model.n_layers
     for sample, layer in enumerate(np.take(task.entry.layers, shares.layers)):
         credit[sample, 1 + (layer + 1) * in_a_layer :] = 0  # The stream at that layer holds nothing of later ones.
@@ -97,7 +99,9 @@ def record_silenced(lab: Lab) -> None:
         return (causal.ablate_heads(heads, means=intact[index].head_means),)
 
     own = lab.task.conditions[task.judged]
-    variant = replace(own, windows=own.windows[-1:], role="variant", label="", crossed=judged_window(task) == CROSSED)
+    variant = replace(
+        own, windows=own.windows[-1:], role="variant", label="", crossed=judged_window(task) == "context_alone"
+    )
     lab.add({f"writers-{count}": replace(variant, edits=partial(edits, count, True)) for count in counts})
     lab.add({"other-heads": replace(variant, edits=partial(edits, counts[-1], False))})
     lab.note("writers", counts)

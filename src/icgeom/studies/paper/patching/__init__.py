@@ -96,10 +96,10 @@ def run_numbers(tasks: Sequence[Measurements]) -> dict[str, Any]:
 def _numbers(study: Patching) -> dict[str, Any]:
     task, subspaces = study.task, study.entry.subspaces
     effects = {name: study.effect(name) for name in subspaces}
-    fit = task.view(study.condition, task.entry.layers.index(study.entry.layer)).fit
+    fit = task[study.condition].by_layer().at(task.entry.layers.index(study.entry.layer)).fit
     return _bases.numbers(study) | {
         "layer": study.entry.layer,
-        "words": task.words(study.condition),
+        "words": task[study.condition].words,
         "procrustes_fit": fit,
         "sentence": study.sentence,
         "undefined": study.undefined,
@@ -137,7 +137,7 @@ def claims(task: Measurements) -> list[Claim]:
 def _more_prompts(study: Patching, count: int) -> str:
     """How to patch `count` prompts. Only recorded prompts can be patched, so there may have to be more of those."""
     task, values = study.task, {"causal.prompts": count}
-    if count <= len(task.conditions[study.condition].units):
+    if count <= len(task.conditions[study.condition].entry.units):
         return f"add {set_flags(task.name, values)}"
     values[_prompts_option(study.condition)] = count
     first = f"give {count} `sequences`, and " if task.entry.sampler == "sequences" else ""

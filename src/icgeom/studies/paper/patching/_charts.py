@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from icgeom.analysis import Estimate
+from icgeom.claims import UNIT_RANGE, number
 from icgeom.plots import Canvas, Chart
 from icgeom.studies.causal_options import WEAK_PLACEBO
-from icgeom.studies.common import UNIT_RANGE, number
 from icgeom.studies.drawing import BLUE, GREEN, GREY, ORANGE, VERMILION
 from icgeom.studies.paper.patching._effects import Patching
 
@@ -49,7 +49,7 @@ def patching_chart(study: Patching) -> Chart:
 
 
 def rotation_chart(study: Patching) -> Chart:
-    graph, words, plane = study.graph, study.task.words(study.condition), study.label(study.plane)
+    graph, words, plane = study.graph, study.task[study.condition].words, study.label(study.plane)
     turned, angles = study.turned, np.array(study.entry.angles)
     degrees, probes = np.degrees(angles), np.arange(study.entry.rotated_words)
     # Round the ring, or round the middle of any other graph, so that a turn reads as a diagonal.

@@ -10,9 +10,10 @@ from jaxtyping import Float
 from pydantic import BaseModel
 
 from icgeom.analysis import Claim, Comparison, Estimate, Measurements, plane_label
+from icgeom.claims import Replicates, number
 from icgeom.graphs import Graph
 from icgeom.studies.causal_options import WEAK_PLACEBO, after_the_last_block
-from icgeom.studies.common import Replicates, mean_replicates, number
+from icgeom.studies.common import mean_replicates
 from icgeom.studies.paper.priors._measures import order_label
 
 # Reading the target instead of the probe must move at least this much mass for a ratio to mean anything.
@@ -70,7 +71,7 @@ class Patching:
     def __init__(self, task: Measurements, condition: str) -> None:
         self.task, self.condition = task, condition
         self.entry = entry = CausalEntry(**task.notes["causal"][condition])
-        self.graph = task.taught(condition)
+        self.graph = task[condition].graph
         self.plane = plane_name(task.components)
         self.noun = "plane" if len(task.components) == 2 else "subspace"
         self.part = f".{condition}" if task.conditions[condition].role == "order" else ""
@@ -93,7 +94,7 @@ class Patching:
     @property
     def n_prompts(self) -> int:
         """Without copies, which format 2 patched too."""
-        return len(set(self.task.conditions[self.condition].units[: len(self.entry.pairs)]))
+        return len(set(self.task.conditions[self.condition].entry.units[: len(self.entry.pairs)]))
 
     def label(self, subspace: str) -> str:
         if subspace.startswith(BASIS):

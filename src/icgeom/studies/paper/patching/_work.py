@@ -190,7 +190,7 @@ def record_patching(lab: Lab, name: str, layer: int) -> CausalEntry | str:
     """The entry, or why nothing can be patched."""
     task = lab.task
     options, condition, (patched, ablated) = task.options.causal, task.conditions[name], patched_prompts(task)[name]
-    units = lab.measurements.conditions[name].units[:patched]
+    units = lab.measurements.conditions[name].entry.units[:patched]
     if len(set(units)) < len(units):
         return "some of its prompts are copies, so one would be patched with subspaces that were fitted on itself"
     means = [lab.measurements.means(name, range(half, patched, 2)) for half in (0, 1)]

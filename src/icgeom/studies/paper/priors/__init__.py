@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from icgeom.analysis import Condition, Estimate, Measurements, Task
+from icgeom.claims import UNIT_RANGE, number
 from icgeom.studies import InputError, Lab, Options, option
-from icgeom.studies.common import EARLIEST, UNIT_RANGE, number
 from icgeom.studies.drawing import Figures
 from icgeom.studies.fresh_text import after_text
 from icgeom.studies.paper.priors import _charts, _imprint, _planes
@@ -69,7 +69,7 @@ def conditions(task: Task) -> dict[str, Condition]:
         main = task.conditions["task"]
         prompts = task.options.random_orders or main.prompts
         made |= task.variant("random-orders", role="placements", places=True, prompts=prompts, crossed=main.crossed)
-    order = partial(task.variant, controlled=False, role="order", windows=task.conditions["task"].windows[EARLIEST:])
+    order = partial(task.variant, controlled=False, role="order", windows=task.conditions["task"].windows[1:])
     for place, spec in enumerate(task.options.other_orders, 1):
         made |= order(f"order{place}", graph=other_order(task, spec))
     usual = 2 if task.overrides_prior and task.options.sequences is None else 0
@@ -91,21 +91,21 @@ def interventions(lab: Lab) -> None:
 def numbers(task: Measurements) -> dict[str, Any]:
     if task.prior is None:
         return {}
-    semantic, orders = task.behaviour().semantic, taught_orders(task)
+    semantic, orders = task.main.predictions.semantic, taught_orders(task)
     assert semantic is not None
     matrix = order_matrix(task)
     return _imprint.numbers(task) | {
         "planes": _planes.numbers(task),
         "prior": {
             "procrustes_fit": Estimate.jackknife(prior_fits(task), UNIT_RANGE),
-            "semantic_accuracy": Estimate.of(task.late(semantic), UNIT_RANGE),
+            "semantic_accuracy": Estimate.of(task.main.predictions.late(semantic), UNIT_RANGE),
             "control": {"procrustes_fit": prior_fits(task, "control")[0]},
         },
         "orders": {
             name: {
                 "label": order_label(task, name),
                 "irregular": name in irregular_orders(task),
-                "accuracy": task.accuracy(name).value,
+                "accuracy": task[name].predictions.late_accuracy.value,
                 "fit_when_taught": dict(zip([*orders, "control"], matrix[:, column], strict=True)),
                 "eigenspace_variance": spectrum(task, name, name)[0],
                 "control_eigenspace_variance": spectrum(task, name, "control")[0],

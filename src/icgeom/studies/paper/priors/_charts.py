@@ -1,12 +1,10 @@
 """Figures of words that have a shape already: Figures 3, 8 and 9, and the orders."""
 
-from functools import partial
-
 import numpy as np
 
-from icgeom.analysis import Estimate, Measurements, View, plane_label
+from icgeom.analysis import Estimate, Measurements, View, describe_layers, describe_protocol, plane_label
+from icgeom.claims import UNIT_RANGE, Replicates, number
 from icgeom.plots import Canvas, Chart, draw_view
-from icgeom.studies.common import UNIT_RANGE, Replicates, number
 from icgeom.studies.drawing import BLUE, GREY, layer_grid
 from icgeom.studies.paper.priors._measures import (
     first_eigenspace_share,
@@ -25,14 +23,22 @@ _EIGENSPACE = "eigenspace, smoothest first"
 def planes_chart(task: Measurements) -> Chart:
     canvas, plane = Canvas(2, 2, size=(340, 340), gap=(30, 80), left=45, top=45, bottom=32), task.components
     for row, (condition, name) in enumerate((("task", "the task"), ("control", "shuffled control"))):
-        prior = task.view(condition, graph=task.prior, components=(1, 2))
-        draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.words()).name_row(name)
-        draw_view(canvas, row, 1, f"{plane_label(plane)}, with the taught edges", task.view(condition), task.words())
+        prior = task[condition].pooled().view.looking_for(task.prior, (1, 2))
+        draw_view(canvas, row, 0, "PC1–2, with the prior's edges", prior, task.main.words).name_row(name)
+        draw_view(
+            canvas,
+            row,
+            1,
+            f"{plane_label(plane)}, with the taught edges",
+            task[condition].pooled().view,
+            task.main.words,
+        )
     caption = (
-        f"{task.protocol}, {task.where}. The prior's ring fits PC1–2 at "
+        f"{describe_protocol(task)}, {describe_layers(task)}. The prior's ring fits PC1–2 at "
         f"{Estimate.jackknife(prior_fits(task), UNIT_RANGE)} (shuffled control: "
         f"{number(prior_fits(task, 'control')[0])}), and "
-        f"the taught order fits {plane_label(plane)} at {task.fit()} (shuffled control: {task.fit('control')})."
+        f"the taught order fits {plane_label(plane)} at {task.main.pooled().fit} "
+        f"(shuffled control: {task['control'].pooled().fit})."
     )
     if "task" not in irregular_orders(task):
         caption += (
@@ -48,7 +54,7 @@ def no_task_chart(task: Measurements) -> Chart:
     assert task.prior is not None
     grams = no_task_grams(task)
     view = View.of(grams, task.prior, (1, 2))
-    canvas = layer_grid(task, {"no task": (lambda layer: View.of(grams[layer], view.graph, (1, 2)), task.words())})
+    canvas = layer_grid(task, {"no task": (lambda layer: View.of(grams[layer], view.graph, (1, 2)), task.main.words)})
     caption = (
         f"Each word read at the end of {len(task.entry.recordings['no task'])} neutral sentences, averaged. The "
         f"prior's ring fits PC1–2 at {number(view.fit[task.layer_index])} at the task's layer, "
@@ -63,15 +69,15 @@ def no_task_chart(task: Measurements) -> Chart:
 
 
 def planes_by_layer_chart(task: Measurements) -> Chart:
-    plane, words = plane_label(task.components), task.words()
+    plane, words = plane_label(task.components), task.main.words
     rows = {
-        "PC1–2, the prior": (partial(task.view, "task", graph=task.prior, components=(1, 2)), words),
-        f"{plane}, taught": (partial(task.view, "task"), words),
-        f"{plane}, shuffled": (partial(task.view, "control"), words),
+        "PC1–2, the prior": (task.main.by_layer().looking_for(task.prior, (1, 2)).at, words),
+        f"{plane}, taught": (task.main.by_layer().at, words),
+        f"{plane}, shuffled": (task["control"].by_layer().at, words),
     }
-    own, control = (task.view(name, slice(None)).fit for name in ("task", "control"))
+    own, control = (task[name].by_layer().fit for name in ("task", "control"))
     caption = (
-        f"{task.protocol}. Averaged over all {len(own)} layers, the taught order fits {plane} at "
+        f"{describe_protocol(task)}. Averaged over all {len(own)} layers, the taught order fits {plane} at "
         f"{number(own.mean())}, and at {number(control.mean())} in the shuffled control."
     )
     return layer_grid(task, rows).chart(f"Both planes by layer, on {task.title}", caption)
@@ -105,7 +111,7 @@ def eigenspaces_chart(task: Measurements) -> Chart:
     changes = []
     for column, order in enumerate(orders):
         label = order_label(task, order)
-        chosen = sorted({task.entry.layers[index] for index in task.held_out_layers(order)})
+        chosen = sorted({task.entry.layers[index] for index in task[order].held_out_layers()})
         title = f"{label}\nlayer {' and '.join(map(str, chosen))}"
         absolute, relative, by_layer = canvas.panel(0, column, title), canvas.panel(1, column), canvas.panel(2, column)
         absolute.axes(_EIGENSPACE, "" if column else "variance").y["rangemode"] = "tozero"
@@ -122,7 +128,7 @@ def eigenspaces_chart(task: Measurements) -> Chart:
                 estimates = np.transpose([_within_range(each, most) for each in replicates.T])
                 panel.points(np.arange(variance.shape[1]) + 1 + shift, estimates, name, colour)
                 panel.x["dtick"] = 1
-            every_layer = first_eigenspace_share(task.taught(order))(task.pool(condition).grams(-1, slice(None)))
+            every_layer = first_eigenspace_share(task[order].graph)(task[condition].grams_by_layer())
             by_layer.line(task.entry.layers, every_layer, name, colour, width=2)
             firsts.append((variance[0, 0], share[0, 0]))
         (own, own_share), (control, control_share) = firsts

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label
-from icgeom.studies.common import FIT_BAR, MARGIN, SHUFFLED, above, appears, claim_of, early, number
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, plane_label, untaught_edges
+from icgeom.claims import MARGIN, number
+from icgeom.studies.common import FIT_BAR, SHUFFLED, above, appears, claim_of, early
 from icgeom.studies.drawing import picture_note
 from icgeom.studies.paper.priors import _imprint
 from icgeom.studies.paper.priors._measures import irregular_contrasts, irregular_orders, prior_fits
@@ -21,25 +22,26 @@ def claims(task: Measurements) -> list[Claim]:
 
 def _calendar_stays(task: Measurements) -> Claim:
     text = f"While {task.title} is taught, PC1–2 keeps the words' usual order"
-    own, taught = prior_fits(task), task.fits(components=(1, 2))
+    own, taught = prior_fits(task), task.main.pooled().replicates.looking_for(components=(1, 2)).fit
     rules = (
         appears(own, "fit of the usual order", "PC1–2 does not show the usual order"),
         above("lead of its fit over the taught order's", own - taught, _FIT_MARGIN, "the taught order rivals it there"),
     )
     control = "of the taught order", taught[0]
     return claim_of(
-        "calendar", text, rules, control, figure="layout", n_samples=task.n_samples, note=picture_note(task)
+        "calendar", text, rules, control, figure="layout", n_samples=task.main.pooled().n_known, note=picture_note(task)
     )
 
 
 def _only_the_prior(task: Measurements) -> str:
     fair = "irregular orders, which only teaching could draw, do not appear there"
-    if "task" in irregular_orders(task) or not task.fit().value > FIT_BAR:
+    if "task" in irregular_orders(task) or not task.main.pooled().fit.value > FIT_BAR:
         return fair
     return (
-        f"the task's own {task.family or 'graph'} does appear there (fit {number(task.fit().value)}), but that proves "
+        f"the task's own {task.family or 'graph'} does appear there "
+        f"(fit {number(task.main.pooled().fit.value)}), but that proves "
         "little: it goes round the words' usual order in even steps, and such a pattern can show with nothing taught "
-        f"(with shuffled words, its fit is {number(task.fit('control').value)}). {fair.capitalize()}"
+        f"(with shuffled words, its fit is {number(task['control'].pooled().fit.value)}). {fair.capitalize()}"
     )
 
 
@@ -53,7 +55,7 @@ def _ring_beside_prior(task: Measurements) -> Claim:
         above("gain of irregular orders", taught - shuffled, _SHARE_MARGIN, untaught),
         above("share that they lose when others are taught", taught - other, _SHARE_MARGIN, untaught),
     )
-    obstacle = task.untaught_edges
+    obstacle = task.once(untaught_edges)
     if contrasts is None:
         obstacle = "it takes an irregular order and one more: set `irregular_orders`"
     return claim_of(
@@ -62,20 +64,25 @@ def _ring_beside_prior(task: Measurements) -> Claim:
         rules,
         (SHUFFLED, control_fit[0]),
         figure="orders",
-        n_samples=task.n_samples,
+        n_samples=task.main.pooled().n_known,
         obstacle=obstacle,
         note=picture_note(task),
     )
 
 
 def _semantic_accuracy_falls(task: Measurements) -> Claim:
-    own, shuffled = task.behaviour(), task.behaviour("control")
+    own, shuffled = task.main.predictions, task["control"].predictions
     assert own.semantic is not None
     assert shuffled.semantic is not None
-    falls, control = (task.by_sample(early(curves)) - task.late(curves) for curves in (own.semantic, shuffled.semantic))
+    falls, control = (
+        task.main.pool.by_sample(early(curves)) - task.main.predictions.late(curves)
+        for curves in (own.semantic, shuffled.semantic)
+    )
     fall = Estimate.of(falls, _CHANGE_RANGE)
-    beyond = Estimate.of(task.late(shuffled.semantic - own.semantic), _CHANGE_RANGE)
-    rise = Estimate.of(task.accuracies() - task.by_sample(early(own.accuracy)), _CHANGE_RANGE)
+    beyond = Estimate.of(task.main.predictions.late(shuffled.semantic - own.semantic), _CHANGE_RANGE)
+    rise = Estimate.of(
+        task.main.predictions.late_accuracies - task.main.pool.by_sample(early(own.accuracy)), _CHANGE_RANGE
+    )
     # Both start alike, so their ends compare the falls, without the noise of the first few words.
     extra = "gap to the shuffled prompt at the last words (the first words, where both falls start, only add noise)"
     rules = (

@@ -46,7 +46,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
     if task.judged == "task":
         return {}
     (imprint, eigenspace), gains = imprint_of(task), task.shares(task.judged, by_eigenspace=True).gains_by_layer
-    found = {"gain": imprint.gain, "eigenspace": eigenspace, "accuracy": task.accuracy(task.judged)}
+    found = {"gain": imprint.gain, "eigenspace": eigenspace, "accuracy": task[task.judged].predictions.late_accuracy}
     return {"imprint": found | {"gains_at_layer": Estimate.band(gains[:, task.layer_index])[0]}}
 
 

@@ -1,32 +1,32 @@
 """What each taught order does to words that have a shape already."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom.analysis import Measurements
+from icgeom.analysis import Measurements, Pooled
+from icgeom.claims import Replicates
 from icgeom.graphs import Graph
-from icgeom.studies.common import Grams, Replicates
 from icgeom.studies.paper.priors._orders import is_irregular
+from icgeom.views import Grams
 
 
 def taught_orders(task: Measurements) -> list[str]:
-    return task.with_role("task", "order")
+    return [name for name, each in task.conditions.items() if each.role in ("task", "order")]
 
 
 def irregular_orders(task: Measurements) -> list[str]:
     return [
-        name for name in taught_orders(task) if task.entry.prior and is_irregular(task.taught(name), task.entry.prior)
+        name for name in taught_orders(task) if task.entry.prior and is_irregular(task[name].graph, task.entry.prior)
     ]
 
 
 def order_label(task: Measurements, condition: str) -> str:
     if label := task.conditions[condition].label:
         return label
-    graph, prior = task.taught(condition), task.entry.prior or []
+    graph, prior = task[condition].graph, task.entry.prior or []
     places = np.argsort(prior)[graph.edges]
     steps = {int(min(gap, len(prior) - gap)) for gap in np.abs(places[:, 0] - places[:, 1])}
     other = "the task's order" if condition == "task" else condition.replace("order", "other order ")
@@ -51,6 +51,10 @@ def first_eigenspace_share(graph: Graph) -> Callable[[Grams], np.ndarray]:
     return lambda grams: eigenspace_shares(grams, graph)[..., 0]
 
 
+def _at_layers_of(task: Measurements, sought: str, taught: str) -> Pooled:
+    return task[taught].pooled(layer_indices=task[sought].held_out_layers())
+
+
 def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
     """Held-out fits in the task's plane. The last row is the shuffled control's.
 
@@ -59,8 +63,8 @@ def order_matrix(task: Measurements) -> Float[np.ndarray, "taught looked_for"]:
     orders = taught_orders(task)
     columns = []
     for sought in orders:
-        choices = {"graph": task.taught(sought), "layers": task.held_out_layers(sought)}
-        columns.append([task.fits(taught, -1, **choices)[0] for taught in (*orders, "control")])
+        pictures = [_at_layers_of(task, sought, taught).view for taught in (*orders, "control")]
+        columns.append([picture.looking_for(task[sought].graph).fit for picture in pictures])
     return np.array(columns).T
 
 
@@ -69,9 +73,9 @@ def spectrum(task: Measurements, sought: str, taught: str) -> Float[np.ndarray, 
 
     def variance(grams: Grams) -> np.ndarray:
         total = np.trace(grams, axis1=-2, axis2=-1)[..., None] / (task.graph.n_nodes - 1)
-        return total * eigenspace_shares(grams, task.taught(sought))
+        return total * eigenspace_shares(grams, task[sought].graph)
 
-    return task.held_out(variance, taught, layers=task.held_out_layers(sought))
+    return _at_layers_of(task, sought, taught).measure(variance)
 
 
 def irregular_contrasts(task: Measurements) -> Float[np.ndarray, "fit_or_share case replicate"] | None:
@@ -84,9 +88,11 @@ def irregular_contrasts(task: Measurements) -> Float[np.ndarray, "fit_or_share c
         return None
     rows = []
     for sought in irregular_orders(task):
-        graph, layers = task.taught(sought), task.held_out_layers(sought)
-        for measure in (partial(task.fits, graph=graph), partial(task.held_out, first_eigenspace_share(graph))):
-            by_order = {name: measure(name, layers=layers) for name in (*orders, "control")}
+        graph = task[sought].graph
+        pooled = {name: _at_layers_of(task, sought, name) for name in (*orders, "control")}
+        fits = {name: each.replicates.looking_for(graph).fit for name, each in pooled.items()}
+        shares = {name: each.measure(first_eigenspace_share(graph)) for name, each in pooled.items()}
+        for by_order in (fits, shares):
             others = np.mean([by_order[name] for name in orders if name != sought], axis=0)
             rows.append([by_order[sought], by_order["control"], others])
     return np.mean([rows[0::2], rows[1::2]], axis=1)
@@ -94,4 +100,4 @@ def irregular_contrasts(task: Measurements) -> Float[np.ndarray, "fit_or_share c
 
 def prior_fits(task: Measurements, condition: str = "task") -> Replicates:
     assert task.prior is not None
-    return task.fits(condition, graph=task.prior, components=(1, 2))
+    return task[condition].pooled().replicates.looking_for(task.prior, (1, 2)).fit

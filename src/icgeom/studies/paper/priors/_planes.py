@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from icgeom.analysis import Measurements, View, plane_label
+from icgeom.analysis import Measurements, View, describe_layers, plane_label
+from icgeom.claims import number
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart
-from icgeom.studies.common import EARLIEST, FIT_BAR, number
+from icgeom.studies.common import FIT_BAR
 from icgeom.studies.paper.priors._measures import order_label, taught_orders
 
 
@@ -28,22 +29,19 @@ class Course(NamedTuple):
 
 def _best(view: View) -> Plane:
     pairs = list(itertools.combinations(range(1, view.scores.shape[-1] + 1), 2))
-    fits = np.array([View(view.leading, view.graph, pair).fit for pair in pairs])
+    fits = np.array([view.looking_for(components=pair).fit for pair in pairs])
     best = int(np.nan_to_num(fits).argmax())
     return Plane(pairs[best], float(fits[best]))
 
 
 def courses(task: Measurements) -> dict[str, Course]:
     def course(label: str, condition: str, graph: Graph) -> Course:
-        windows = list(enumerate(task.conditions["task"].windows))[EARLIEST:]
-        recorded = [
-            (place, end) for place, (start, end) in windows if (start, end) in task.conditions[condition].windows
-        ]
-        by_context = {end: _best(task.view(condition, window=place, graph=graph)) for place, end in recorded}
-        return Course(label, by_context, _best(task.view("control", graph=graph)))
+        recorded = [window for window in task.main.windows[1:] if window in task[condition].windows]
+        by_context = {each.end: _best(task[condition].pooled(each).view.looking_for(graph)) for each in recorded}
+        return Course(label, by_context, _best(task["control"].pooled().view.looking_for(graph)))
 
     assert task.prior is not None
-    taught = {name: course(order_label(task, name), name, task.taught(name)) for name in taught_orders(task)}
+    taught = {name: course(order_label(task, name), name, task[name].graph) for name in taught_orders(task)}
     return {"prior": course("the prior", "task", task.prior), **taught}
 
 
@@ -85,7 +83,8 @@ def planes_chart(task: Measurements) -> Chart:
     panel.categories("x", [*(f"{end:,}" for end in contexts), "shuffled"])
     panel.categories("y", [row.label for row in rows], range=[len(rows) - 0.5, -0.5])
     caption = (
-        f"The pair of the first six components that fits each order best when it is taught, {task.where}. The "
+        f"The pair of the first six components that fits each order best when it is taught, "
+        f"{describe_layers(task)}. The "
         "prior's row is from the task's prompts. A search flatters a fit, so the last column searches the shuffled "
         "control in the same way."
     )

@@ -20,7 +20,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
     ceiling = geometry.spectral_ceiling(geometry.procrustes_fit, task.graph, len(task.components))
     found: dict[str, Any] = {"p_value": task.once(best_layer_p_value), "spectral_ceiling": ceiling}
     if task.pool().over_draws:
-        found["single_draws"] = {"procrustes_fits": task.single_fits(), "share": share_of_draws(task)}
+        found["single_draws"] = {"procrustes_fits": task.main.pooled().singles.fit, "share": share_of_draws(task)}
     return found
 
 

@@ -1,12 +1,10 @@
 """Figures of a task's geometry: Figures 1, 2, 4 and 6, and the heat map."""
 
-from functools import partial
-
 import numpy as np
 
-from icgeom.analysis import Measurements, plane_label
+from icgeom.analysis import Measurements, clearer_picture, describe_layers, describe_protocol, plane_label
+from icgeom.claims import number
 from icgeom.plots import Canvas, Chart, Panel, draw_view
-from icgeom.studies.common import EARLIEST, number
 from icgeom.studies.drawing import BLUE, GREY, VERMILION, layer_grid, spaced
 from icgeom.studies.paper.shape._claims import best_layer_p_value
 
@@ -22,30 +20,33 @@ def layout_chart(task: Measurements) -> Chart:
     rows = -(-(len(panels) + pool.over_draws) // columns)
     canvas = Canvas(rows, columns, size=(340, 340), gap=(62, 80), left=35, top=45, bottom=45)
     for place, (title, condition) in enumerate(panels):
-        draw_view(canvas, *divmod(place, columns), title, task.view(condition), task.words(condition))
+        draw_view(canvas, *divmod(place, columns), title, task[condition].pooled().view, task[condition].words)
     caption = (
-        f"{task.protocol}, in {plane}, {task.where}. A line is an edge of the graph. The held-out fit is "
-        f"{task.fit()}, against {task.fit('control')} with shuffled words."
+        f"{describe_protocol(task)}, in {plane}, {describe_layers(task)}. "
+        f"A line is an edge of the graph. The held-out fit is "
+        f"{task.main.pooled().fit}, against {task['control'].pooled().fit} with shuffled words."
     )
-    if task.clearer_picture:
-        caption += f" {task.clearer_picture}"
+    if clearer_picture(task):
+        caption += f" {clearer_picture(task)}"
     if pool.over_draws:
         _draw_spread(canvas.panel(*divmod(len(panels), columns), "single draws, each alone"), task)
         caption += " Pooled pictures number their nodes, since each draw has other words."
     if "example" in task.entry.conditions:
-        caption += f" With its words shuffled, the example's fit is {number(task.fit('example-control').value)}."
+        caption += (
+            f" With its words shuffled, the example's fit is {number(task['example-control'].pooled().fit.value)}."
+        )
     return canvas.chart(f"The words of {task.title} in {plane}", caption)
 
 
 def _draw_spread(panel: Panel, task: Measurements) -> None:
     panel.axes(y="Procrustes fit", y_range=(0, 1.04)).categories("x", ["task", "shuffled control"], range=[-0.4, 1.6])
     for place, (condition, colour) in enumerate((("task", BLUE), ("control", GREY))):
-        fits = task.single_fits(condition)
+        fits = task[condition].pooled().singles.fit
         spread = np.linspace(-0.22, 0.22, len(fits))
         draws = [f"draw {number}" for number in range(1, len(fits) + 1)]
         marker = {"color": colour, "size": 8, "opacity": 0.8}
         panel.add(x=place + spread, y=fits, mode="markers", marker=marker, hovertext=draws)
-        pooled = task.fit(condition).value
+        pooled = task[condition].pooled().fit.value
         if not np.isnan(pooled):
             dash = {"symbol": "line-ew", "size": 72, "line": {"color": VERMILION, "width": 2}}
             panel.add(x=[place], y=[pooled], mode="markers", marker=dash, hovertext=["pooled"])
@@ -59,15 +60,17 @@ def _shown_condition(task: Measurements) -> str:
 def growth_chart(task: Measurements) -> Chart:
     entry, contexts, rows = task.entry, spaced(len(task.entry.contexts), -1), {}
     for context in contexts:
-        view_at = partial(task.view, "task", window=EARLIEST + context)
-        rows[f"{entry.contexts[context]:,} words"] = view_at, task.words()
-    places = {(layer, EARLIEST + context): None for layer, context in ((0, 0), (task.layer_index, contexts[-1]))}
+        view_at = task.main.by_layer(task.main.windows[1:][context]).at
+        rows[f"{entry.contexts[context]:,} words"] = view_at, task.main.words
+    places = {
+        (layer, task.main.windows[1:][context]): None for layer, context in ((0, 0), (task.layer_index, contexts[-1]))
+    }
     fits = (
-        f"{number(float(task.view('task', layer, window).fit))} at layer {entry.layers[layer]} after "
-        f"{entry.contexts[window - EARLIEST]:,} words"
+        f"{number(float(task.main.by_layer(window).at(layer).fit))} at layer {entry.layers[layer]} after "
+        f"{window.end:,} words"
         for layer, window in places
     )
-    control = number(float(task.view("control", task.layer_index).fit))
+    control = number(float(task["control"].by_layer().at(task.layer_index).fit))
     caption = (
         f"{plane_label(task.components)}, {_shown_condition(task)}. Each picture shows what the two halves of a "
         f"window have in common. The fit is {', and '.join(fits)}. With shuffled words (not drawn) it ends at "
@@ -79,21 +82,23 @@ def growth_chart(task: Measurements) -> Chart:
 def depth_chart(task: Measurements) -> Chart:
     pooled = "pooled over draws" if task.pool().over_draws else "task"
     labels = {"example": "one draw", "task": pooled, "control": "shuffled control"}
-    rows = {labels[name]: (partial(task.view, name), task.words(name)) for name in labels if name in task.conditions}
+    rows = {labels[name]: (task[name].by_layer().at, task[name].words) for name in labels if name in task.conditions}
     fits = (
-        f"{number(float(task.view(layer_index=layer).fit))} at layer {task.entry.layers[layer]}"
+        f"{number(float(task.main.by_layer().at(layer).fit))} at layer {task.entry.layers[layer]}"
         for layer in dict.fromkeys((0, task.layer_index))
     )
+    control = task["control"].by_layer().at(task.layer_index)
     caption = (
-        f"{task.protocol}, in {plane_label(task.components)}. The fit ({_shown_condition(task)}) is "
-        f"{' and '.join(fits)}, where shuffled words have {number(float(task.view('control', task.layer_index).fit))}."
+        f"{describe_protocol(task)}, in {plane_label(task.components)}. The fit ({_shown_condition(task)}) is "
+        f"{' and '.join(fits)}, where shuffled words have {number(float(control.fit))}."
     )
     return layer_grid(task, rows).chart(f"The shape of {task.title} by layer", caption)
 
 
 def heatmap_chart(task: Measurements) -> Chart:
-    entry, every = task.entry, slice(None)
-    fits, control = task.view("task", every, slice(EARLIEST, None)).fit, task.view("control", every).fit
+    entry = task.entry
+    fits = np.stack([task.main.by_layer(window).fit for window in task.main.windows[1:]])
+    control = task["control"].by_layer().fit
     canvas = Canvas(size=(620, 40 * len(fits) + 40), left=135, right=90, top=12)
     panel = canvas.panel().axes("layer", "context (words)")
     panel.heat(np.vstack([control, fits]), "Procrustes fit")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from icgeom.analysis import Estimate, Measurements
+from icgeom.analysis import Estimate, Measurements, pooled_energy
+from icgeom.claims import number
 from icgeom.plots import Canvas, Chart
-from icgeom.studies.common import EARLIEST, number
 from icgeom.studies.drawing import BLUE, GREEN, GREY, INK, VERMILION, Figures
 from icgeom.studies.paper.transition._fitting import Transition, find_transition, growth_exponent
 
@@ -20,14 +20,14 @@ def left_out(task: Measurements) -> str | bool:
 
 
 def transition_of(task: Measurements) -> Transition | None:
-    lengths, curves = task.binned(task.behaviour().accuracy)
+    lengths, curves = task.main.predictions.binned(task.main.predictions.accuracy)
     in_all = np.isfinite(curves).all(axis=0)
     return find_transition(lengths[in_all], curves[:, in_all], task.entry.seed) if in_all.any() else None
 
 
 def _manner(task: Measurements) -> str:
     """All that sets the task apart from a plain walk in the plain format."""
-    rule = task.conditions["task"].rule
+    rule = task.conditions["task"].entry.rule
     unusual = task.entry.model_dump(include={"template", "between", "chat"}, exclude_defaults=True)
     unusual |= rule.model_dump(include={"stay", "teleport"}, exclude_defaults=True) if rule else {}
     parts = [task.entry.sampler] * (task.entry.sampler != "walk") + ["weighted"] * (not task.graph.is_plain)
@@ -80,10 +80,11 @@ def transition_chart(task: Measurements) -> Chart:
     canvas, contexts = Canvas(size=(520, 320), right=175, top=12), task.entry.contexts
     panel = canvas.panel().axes("context (words)", "accuracy, or normalised Dirichlet energy", log_x=True)
     panel.y["rangemode"] = "tozero"
-    lengths, accuracy = task.curve(task.behaviour().accuracy)
+    lengths, accuracy = task.main.predictions.band(task.main.predictions.accuracy)
     panel.band(lengths, accuracy, "accuracy", BLUE)
     panel.level(lengths, task.chance, "chance")
-    own, control = [task.energy(window=EARLIEST + place) for place in range(len(contexts))], task.energy("control")
+    own = [pooled_energy(task.main.pooled(window)) for window in task.main.windows[1:]]
+    control = pooled_energy(task["control"].pooled())
     panel.points(contexts, np.transpose(own), "energy", VERMILION, joined=True)
     panel.points(contexts[-1:], np.transpose([control]), "energy, shuffled", GREY, symbol="diamond")
     found = "none found"

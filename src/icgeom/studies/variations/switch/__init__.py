@@ -10,9 +10,10 @@ from pydantic import Field, PlainSerializer
 
 from icgeom import graphs
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
+from icgeom.claims import MARGIN, UNIT_RANGE, number
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import InputError, Lab, Options, option
-from icgeom.studies.common import MARGIN, UNIT_RANGE, number, with_loops
+from icgeom.studies.common import with_loops
 from icgeom.studies.drawing import BLUE, INK, VERMILION, Figures
 from icgeom.studies.paper.learning import needs_context_alone
 from icgeom.studies.variations.switch._sampling import Switching, choose_places
@@ -107,7 +108,7 @@ def numbers(task: Measurements) -> dict[str, Any]:
 
 def claims(task: Measurements) -> Iterator[Claim]:
     measure = "probability of the new graph's steps"
-    if task.conditions["switch"].crossed_predictions:
+    if task.conditions["switch"].entry.crossed_predictions:
         measure += " from context alone"
         own, shuffled = (from_context_alone(task, name) for name in ("switch", "switch-control"))
     else:

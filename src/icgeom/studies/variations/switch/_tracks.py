@@ -6,9 +6,9 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom.analysis import Estimate, Measurements, Shares
+from icgeom.claims import UNIT_RANGE
 from icgeom.graphs import Graph
 from icgeom.samplers import generator
-from icgeom.studies.common import UNIT_RANGE
 from icgeom.studies.variations.switch._sampling import own_steps, placed
 
 _BINS = 40
@@ -62,7 +62,7 @@ def second_graphs(task: Measurements) -> list[Graph]:
 
 def accuracy_track(task: Measurements) -> Track:
     """The probability of the steps that only one of the graphs allows."""
-    places, at = task.behaviour("switch").places, task.notes["switch"]["at"]
+    places, at = task["switch"].predictions.places, task.notes["switch"]["at"]
     first_after, width = int(places.searchsorted(at)), max(_LEAST_IN_A_BIN, len(places) // _BINS)
     starts = np.union1d([0, first_after], np.arange(first_after % width, len(places) - width + 1, width)[1:])
     sizes = np.diff(starts, append=len(places))
@@ -72,7 +72,7 @@ def accuracy_track(task: Measurements) -> Track:
             (own_steps(task.graph, second)[:, prompt.nodes[places]] * prompt.probabilities).sum(axis=-1)
             for second, prompt in zip(task.once(second_graphs), task.prompts(condition), strict=True)
         ]
-        return task.by_sample(np.add.reduceat(curves, starts, axis=-1) / sizes, condition)
+        return task[condition].pool.by_sample(np.add.reduceat(curves, starts, axis=-1) / sizes)
 
     n_before = int(starts.searchsorted(first_after))
     before, end = slice(n_before * 4 // 5, n_before), slice(n_before + (len(starts) - n_before) * 4 // 5, None)
@@ -86,23 +86,26 @@ def from_context_alone(task: Measurements, condition: str) -> Float[np.ndarray, 
         assert prompt.context_alone is not None
         steps = own_steps(task.graph, second)[:, None]
         by_prompt.append(np.nansum(prompt.context_alone[-1] * steps, axis=-1).mean(axis=(1, 2)))
-    return task.by_sample(np.array(by_prompt), condition)
+    return task[condition].pool.by_sample(np.array(by_prompt))
 
 
 def share_track(task: Measurements) -> Track:
     """At the layers that the task without a switch holds out. A window stands at its middle."""
-    windows, layers = task.conditions["switch"].windows, task.held_out_layers()
+    windows, layers = task.conditions["switch"].windows, task.main.held_out_layers()
     # [prompt, taught or shuffled, graph, window]
-    shares = np.empty((len(task.conditions["switch"].units), 2, 2, len(windows)))
-    prompts = zip(task.once(second_graphs), task.prompts("switch"), task.prompts("switch-control"), strict=True)
-    for index, (second, *pair) in enumerate(prompts):
+    shares = np.empty((len(task.conditions["switch"].entry.units), 2, 2, len(windows)))
+    prompts = task.once(second_graphs)
+    pools = task.pool("switch"), task.pool("switch-control")
+    for index, second in enumerate(prompts):
         layer = layers[index % len(layers)]
         # Each window has its own missing words, so it goes in as a sample with one layer.
-        own, control = ([prompt.means(window, layer)[None] for window in range(len(windows))] for prompt in pair)
+        own, control = (
+            [pool.totals([index], window, slice(layer, layer + 1)).means for window in windows] for pool in pools
+        )
         for side, graph in enumerate((task.graph, second)):
             found = Shares.from_halves(own, control, graph)
             by_window = np.array([found.task_by_layer[:, 0], found.control_by_layer[:, 0]])
             shares[index, :, side] = np.where(np.isfinite(found.gains), by_window, np.nan)
     last = [end for _, end in windows].index(task.notes["switch"]["at"])
-    taught, shuffled = task.by_sample(shares, "switch").swapaxes(0, 1)
+    taught, shuffled = task["switch"].pool.by_sample(shares).swapaxes(0, 1)
     return Track(np.mean(windows, axis=1), taught, shuffled, slice(last, last + 1), slice(-1, None))

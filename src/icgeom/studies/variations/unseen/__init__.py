@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Requirement, Task
+from icgeom.claims import MARGIN
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import InputError, Lab, Options, option
-from icgeom.studies.common import MARGIN, claim_of
+from icgeom.studies.common import claim_of
 from icgeom.studies.drawing import BLUE, GREEN, GREY, VERMILION, Figures
 from icgeom.studies.variations.unseen._advantage import log_chances
 from icgeom.studies.variations.unseen._hiding import Hiding, choose_hidden

@@ -84,4 +84,4 @@ def log_chances(task: Measurements, condition: str) -> LogChances:
             for a, b, alike in steps
         ]
         by_prompt.append(np.mean(rows, axis=0))
-    return LogChances(*task.by_sample(np.array(by_prompt), condition).T)
+    return LogChances(*task[condition].pool.by_sample(np.array(by_prompt)).T)
