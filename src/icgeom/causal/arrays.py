@@ -1,22 +1,19 @@
-"""A user's numbers as checked, read-only arrays."""
+"""A user's numbers as checked, read-only arrays. Tensors are taken too."""
 
 import operator
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import torch
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from icgeom.arrays import as_float, frozen
 from icgeom.errors import InputError
 
-Numbers = ArrayLike | torch.Tensor
 
-
-def finite_array(values: Numbers, what: str, axes: tuple[str, ...]) -> Float[np.ndarray, "..."]:
-    """A read-only float64 copy with the named axes."""
+def finite_array(values: ArrayLike, what: str, axes: tuple[str, ...]) -> Float[np.ndarray, "..."]:
+    """A read-only float64 copy with the named axes. `what` names the values in an error."""
     array = np.array(as_float(values, what), order="C")
     if array.ndim != len(axes) or array.size == 0:
         raise InputError(f"The {what} must have shape [{', '.join(axes)}], not {list(array.shape)}.")
@@ -25,7 +22,8 @@ def finite_array(values: Numbers, what: str, axes: tuple[str, ...]) -> Float[np.
     return frozen(array)
 
 
-def vector_of_width(values: Numbers, what: str, d_model: int) -> Float[np.ndarray, " d"]:
+def vector_of_width(values: ArrayLike, what: str, d_model: int) -> Float[np.ndarray, " d"]:
+    """A finite vector that is as wide as a subspace's basis."""
     vector = finite_array(values, what, ("d_model",))
     if len(vector) != d_model:
         raise InputError(f"The {what} has width {len(vector)}, but the subspace's basis has width {d_model}.")
@@ -34,8 +32,9 @@ def vector_of_width(values: Numbers, what: str, d_model: int) -> Float[np.ndarra
 
 def whole_numbers(values: Any, what: str) -> tuple[int, ...]:
     """One integer, or any iterable of them, as a tuple."""
-    several = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
+    is_several = isinstance(values, Iterable) and getattr(values, "ndim", 1) > 0
+    numbers = values if is_several else [values]
     try:
-        return tuple(operator.index(value) for value in (values if several else [values]))
+        return tuple(operator.index(number) for number in numbers)
     except TypeError as error:
         raise InputError(f"{what} must be whole numbers, not {values!r}.") from error

@@ -4,17 +4,20 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import numpy as np
-import torch
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from icgeom.arrays import frozen
-from icgeom.causal.affine import apply_affine
-from icgeom.causal.arrays import Numbers, finite_array, vector_of_width, whole_numbers
+from icgeom.causal.affine import affine_change, at_least_float32
+from icgeom.causal.arrays import finite_array, vector_of_width, whole_numbers
 from icgeom.causal.subspace import Subspace
 from icgeom.errors import InputError, did_you_mean
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Layers = int | Iterable[int]
 At = Literal["probe", "all"]
@@ -52,21 +55,41 @@ class Edit:
         """The width of the activations that it edits."""
         return self._write.shape[1]
 
+    @property
+    def _terms(self) -> tuple[np.ndarray | None, ...]:
+        """In the order in which `affine_change` takes them."""
+        return self._read, self._offset, self._write, self._anchor
+
     @cached_property
     def fingerprint(self) -> str:
         """A hex digest of everything that decides what the edit does."""
-        terms = (self._read, self._offset, self._write, self._anchor)
-        shapes = [None if term is None else term.shape for term in terms]
+        shapes = [None if term is None else term.shape for term in self._terms]
         digest = hashlib.sha256(repr((self.layers, self.at, self.strength, shapes)).encode())
         if self.site != "resid_post":
             digest.update(self.site.encode())
-        for term in terms:
+        for term in self._terms:
             if term is not None:
                 digest.update(term.astype("<f8").tobytes())
         return digest.hexdigest()
 
-    def apply(self, activations: Float[torch.Tensor, "*batch d"]) -> Float[torch.Tensor, "*batch d"]:
-        """Edit activations as a model would: only the last position if `at` is "probe", and else all of them.
+    def change(self, activations: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch d"]:
+        """What the edit adds to each vector of a NumPy array, wherever that vector stands. It needs no torch.
+
+        Args:
+            activations: [..., d_model].
+
+        Returns:
+            The changes, of the same shape, in float64.
+
+        Raises:
+            ValueError: If the width is not the edit's.
+        """
+        self._check_width(activations.shape)
+        change = affine_change(activations, self._read, self._offset, self._write, self._anchor, self.strength)
+        return np.full(activations.shape, change)
+
+    def apply(self, activations: "Float[Tensor, '*batch d']") -> "Float[Tensor, '*batch d']":
+        """Edit a tensor as a model would: only the last position if `at` is "probe", and else all of them.
 
         `layers` and `site` only say where in a model that happens.
 
@@ -79,18 +102,18 @@ class Edit:
         Raises:
             ValueError: If the width is not the edit's.
         """
-        if activations.shape[-1:] != (self.d_model,):
-            raise InputError(
-                f"The edit has width {self.d_model}, but the activations have shape {list(activations.shape)}."
-            )
-        read, anchor = (None if term is None else torch.tensor(term) for term in (self._read, self._anchor))
-        offset, write = torch.tensor(self._offset), torch.tensor(self._write)
-        strength = torch.tensor(self.strength, dtype=torch.float64)
-        terms = (read, offset, write, anchor, strength)
-        if self.at == "all" or activations.ndim == 1:
-            return apply_affine(activations, *terms)
-        earlier, last = activations[..., :-1, :], activations[..., -1:, :]
-        return torch.cat([earlier, apply_affine(last, *terms)], dim=-2)
+        self._check_width(activations.shape)
+        everywhere = self.at == "all" or activations.ndim == 1
+        positions = np.s_[...] if everywhere else np.s_[..., -1:, :]
+        x = at_least_float32(activations[positions])
+        read, offset, write, anchor = (None if term is None else x.new_tensor(term) for term in self._terms)
+        edited = activations.clone()
+        edited[positions] = x + affine_change(x, read, offset, write, anchor, self.strength)
+        return edited
+
+    def _check_width(self, shape: tuple[int, ...]) -> None:
+        if shape[-1:] != (self.d_model,):
+            raise InputError(f"The edit has width {self.d_model}, but the activations have shape {list(shape)}.")
 
 
 @dataclass(frozen=True)
@@ -108,13 +131,14 @@ class HeadAblation:
     @property
     def fingerprint(self) -> str:
         """A hex digest of the heads and their means."""
-        return hashlib.sha256(repr(("heads", self.heads, *(self.means or ()))).encode()).hexdigest()
+        contents = ("heads", self.heads, *(self.means or ()))
+        return hashlib.sha256(repr(contents).encode()).hexdigest()
 
 
 def swap(
     subspace: Subspace,
-    source_mean: Numbers,
-    target_mean: Numbers,
+    source_mean: ArrayLike,
+    target_mean: ArrayLike,
     *,
     layers: Layers,
     at: At = "probe",
@@ -137,18 +161,18 @@ def swap(
             not valid.
 
     >>> edit = swap(Subspace([[1, 0]]), source_mean=[1, 1], target_mean=[4, 9], layers=3)
-    >>> edit.apply(torch.zeros(2)).tolist()
+    >>> edit.change(np.zeros(2)).tolist()
     [3.0, 0.0]
     """
     source = vector_of_width(source_mean, "source mean", subspace.d_model)
     target = vector_of_width(target_mean, "target mean", subspace.d_model)
-    offset = frozen(subspace.basis @ (target - source))
-    return Edit(*_placement(layers, at, strength), subspace.model, None, offset, subspace.basis, site=known_site(site))
+    offset = subspace.basis @ (target - source)
+    return _edit(layers, at, strength, site, model=subspace.model, offset=offset, write=subspace.basis)
 
 
 def interchange(
     subspace: Subspace,
-    donor: Numbers,
+    donor: ArrayLike,
     *,
     layers: Layers,
     at: At = "probe",
@@ -169,9 +193,9 @@ def interchange(
         ValueError: If the donor is not finite or of the subspace's width, or `layers`, `at`, `strength` or `site`
             is not valid.
     """
-    offset = frozen(subspace.basis @ vector_of_width(donor, "donor", subspace.d_model))
-    read = frozen(-subspace.basis)
-    return Edit(*_placement(layers, at, strength), subspace.model, read, offset, subspace.basis, site=known_site(site))
+    basis = subspace.basis
+    offset = basis @ vector_of_width(donor, "donor", subspace.d_model)
+    return _edit(layers, at, strength, site, model=subspace.model, read=frozen(-basis), offset=offset, write=basis)
 
 
 def ablate(
@@ -189,7 +213,9 @@ def ablate(
     Raises:
         ValueError: If `layers`, `at`, `strength` or `site` is not valid.
 
-    >>> ablate(Subspace([[1, 0]], center=[2, 2]), layers=3).apply(torch.tensor([5.0, 7.0])).tolist()
+    >>> x = np.array([5.0, 7.0])
+    >>> edit = ablate(Subspace([[1, 0]], center=[2, 2]), layers=3)
+    >>> (x + edit.change(x)).tolist()
     [2.0, 7.0]
     """
     return interchange(subspace, subspace.center, layers=layers, at=at, strength=strength, site=site)
@@ -210,9 +236,12 @@ def keep_only(
     Raises:
         ValueError: If `layers`, `at`, `strength` or `site` is not valid.
     """
-    basis, center = subspace.basis, subspace.center
-    offset = frozen(-basis @ center)
-    return Edit(*_placement(layers, at, strength), subspace.model, basis, offset, basis, center, site=known_site(site))
+    basis = subspace.basis
+    center = subspace.center
+    offset = -basis @ center
+    return _edit(
+        layers, at, strength, site, model=subspace.model, read=basis, offset=offset, write=basis, anchor=center
+    )
 
 
 def rotate(
@@ -241,14 +270,16 @@ def rotate(
     if subspace.rank != 2:
         raise InputError(f"Only a plane can be rotated, and this subspace has rank {subspace.rank}.")
     radians = finite_array(angle, "angle", ())
-    cos, sin = np.cos(radians), np.sin(radians)
-    read = frozen(np.array([[cos - 1, -sin], [sin, cos - 1]]) @ subspace.basis)
-    offset = frozen(-read @ subspace.center)
-    return Edit(*_placement(layers, at, strength), subspace.model, read, offset, subspace.basis, site=known_site(site))
+    cos = np.cos(radians)
+    sin = np.sin(radians)
+    turn = np.array([[cos, -sin], [sin, cos]])
+    read = frozen((turn - np.eye(2)) @ subspace.basis)
+    offset = -read @ subspace.center
+    return _edit(layers, at, strength, site, model=subspace.model, read=read, offset=offset, write=subspace.basis)
 
 
 def shift(
-    vector: Numbers, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
+    vector: ArrayLike, *, layers: Layers, at: At = "probe", strength: float = 1.0, site: Site = "resid_post"
 ) -> Edit:
     """Add a vector.
 
@@ -265,7 +296,7 @@ def shift(
     step = finite_array(vector, "vector", ("d_model",))
     length = np.linalg.norm(step, axis=0, keepdims=True)
     direction = frozen(step[None] / (length[0] or 1.0))
-    return Edit(*_placement(layers, at, strength), None, None, frozen(length), direction, site=known_site(site))
+    return _edit(layers, at, strength, site, model=None, offset=length, write=direction)
 
 
 def placebo(edit: Edit, subspace: Subspace) -> Edit:
@@ -284,7 +315,7 @@ def placebo(edit: Edit, subspace: Subspace) -> Edit:
     Raises:
         ValueError: If the edit has no placebo, or the two differ in rank, width or model.
 
-    >>> placebo(shift([3, 4], layers=3), Subspace([[0, 1]])).apply(torch.zeros(2)).tolist()
+    >>> placebo(shift([3, 4], layers=3), Subspace([[0, 1]])).change(np.zeros(2)).tolist()
     [0.0, 5.0]
     """
     if not isinstance(edit, Edit) or edit._anchor is not None:
@@ -302,7 +333,7 @@ def placebo(edit: Edit, subspace: Subspace) -> Edit:
     return replace(edit, _write=subspace.basis, model=edit.model or subspace.model)
 
 
-def ablate_heads(heads: Iterable[tuple[int, int]], *, means: Numbers | None = None) -> HeadAblation:
+def ablate_heads(heads: Iterable[tuple[int, int]], *, means: ArrayLike | None = None) -> HeadAblation:
     """Zero the output of attention heads, or set it to their `means`, at all positions.
 
     Args:
@@ -324,21 +355,46 @@ def ablate_heads(heads: Iterable[tuple[int, int]], *, means: Numbers | None = No
     if means is None:
         return HeadAblation(chosen)
     table = finite_array(means, "heads' means", ("layer", "head", "d_head"))
-    if lacking := pairs - set(np.ndindex(table.shape[:2])):
+    lacking = pairs - set(np.ndindex(table.shape[:2]))
+    if lacking:
         raise InputError(f"The heads' means have shape {list(table.shape)}, and so lack the head {min(lacking)}.")
-    return HeadAblation(chosen, tuple(tuple(table[head].tolist()) for head in chosen))
+    outputs = tuple(tuple(table[head].tolist()) for head in chosen)
+    return HeadAblation(chosen, outputs)
 
 
 def known_site(site: str) -> str:
+    """`site`, or an error if it is none of `Site`."""
     if site not in get_args(Site):
         raise InputError(f"Unknown site {site!r}. {did_you_mean(str(site), get_args(Site))}")
     return site
 
 
-def _placement(layers: Layers, at: At, strength: float) -> tuple[tuple[int, ...], At, float]:
+def _edit(
+    layers: Layers,
+    at: At,
+    strength: float,
+    site: str,
+    *,
+    model: str | None,
+    read: Float[np.ndarray, "rank d"] | None = None,
+    offset: Float[np.ndarray, " rank"],
+    write: Float[np.ndarray, "rank d"],
+    anchor: Float[np.ndarray, " d"] | None = None,
+) -> Edit:
+    """The `Edit` with these terms, once the user's choice of where and how strongly has been checked."""
     chosen = tuple(sorted(set(whole_numbers(layers, "Layers"))))
     if not chosen or chosen[0] < 0:
         raise InputError(f"An edit needs one or more layers, counted from 0, not {list(chosen)}.")
     if at not in ("probe", "all"):
         raise InputError(f'An edit applies at "probe" or at "all", not at {at!r}.')
-    return chosen, at, float(finite_array(strength, "strength", ()))
+    return Edit(
+        layers=chosen,
+        at=at,
+        strength=float(finite_array(strength, "strength", ())),
+        model=model,
+        site=known_site(site),
+        _read=read,
+        _offset=frozen(offset),
+        _write=write,
+        _anchor=anchor,
+    )

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
+from numpy.typing import ArrayLike
 
 from icgeom import geometry
 from icgeom.arrays import frozen
-from icgeom.causal.arrays import Numbers, finite_array, vector_of_width, whole_numbers
+from icgeom.causal.arrays import finite_array, vector_of_width, whole_numbers
 from icgeom.errors import InputError
 from icgeom.graphs import Graph
 
@@ -41,13 +42,17 @@ class Subspace:
     center: Float[np.ndarray, " d"]
     model: str | None
 
-    def __init__(self, basis: Numbers, center: Numbers | None = None, model: str | None = None) -> None:
+    def __init__(self, basis: ArrayLike, center: ArrayLike | None = None, model: str | None = None) -> None:
         rows = _orthonormal(finite_array(basis, "basis", ("rank", "d_model")))
         width = rows.shape[1]
         if model is not None and not isinstance(model, str):
             raise InputError("A subspace's model is a string: pass model.info.identity.")
-        origin = np.zeros(width) if center is None else center
-        vars(self).update(basis=rows, center=vector_of_width(origin, "centre", width), model=model)
+        if center is None:
+            center = np.zeros(width)
+        fields = vars(self)  # The class is frozen.
+        fields["basis"] = rows
+        fields["center"] = vector_of_width(center, "centre", width)
+        fields["model"] = model
 
     @property
     def rank(self) -> int:
@@ -63,7 +68,7 @@ class Subspace:
         return f"Subspace(rank={self.rank}, d_model={self.d_model}, model={self.model!r})"
 
     @classmethod
-    def from_means(cls, means: Numbers, components: Iterable[int] = (3, 4), model: str | None = None) -> "Subspace":
+    def from_means(cls, means: ArrayLike, components: Iterable[int] = (3, 4), model: str | None = None) -> "Subspace":
         """Principal components of word means.
 
         Args:
@@ -83,7 +88,7 @@ class Subspace:
         chosen = whole_numbers(components, "Components")
         if not chosen or min(chosen) < 1 or len(set(chosen)) < len(chosen):
             raise InputError(f"Components are distinct and numbered from 1, but got {list(chosen)}.")
-        points = finite_array(means, "word means", ("word", "d_model"))
+        points = _word_means(means)
         fitted = geometry.pca(points)
         # Past the rank, a direction is arbitrary: the means do not vary along it.
         rank = int(fitted.scores.any(axis=0).sum())
@@ -91,10 +96,11 @@ class Subspace:
             raise InputError(
                 f"There is no component {max(chosen)}: the means of these {len(points)} words have {rank}."
             )
-        return cls(np.asarray(fitted.directions)[[component - 1 for component in chosen]], fitted.mean, model)
+        rows = [component - 1 for component in chosen]
+        return cls(np.asarray(fitted.directions)[rows], fitted.mean, model)
 
     @classmethod
-    def from_positions(cls, means: Numbers, graph: Graph, model: str | None = None) -> "Subspace":
+    def from_positions(cls, means: ArrayLike, graph: Graph, model: str | None = None) -> "Subspace":
         """The graph's own plane: the rows of B in the least-squares fit means ≈ mean + positions · B.
 
         Args:
@@ -119,7 +125,7 @@ class Subspace:
         return cls(slopes, center, model)
 
     @classmethod
-    def span_of(cls, means: Numbers, model: str | None = None) -> "Subspace":
+    def span_of(cls, means: ArrayLike, model: str | None = None) -> "Subspace":
         """All the directions in which the words differ: every principal component of their means.
 
         Args:
@@ -132,7 +138,7 @@ class Subspace:
         Raises:
             ValueError: If the means are not finite, or are all the same.
         """
-        points = finite_array(means, "word means", ("word", "d_model"))
+        points = _word_means(means)
         if not np.ptp(points, axis=0).any():
             raise InputError("The word means are all the same, so they span nothing.")
         fitted = geometry.pca(points)
@@ -140,7 +146,7 @@ class Subspace:
         return cls(np.asarray(fitted.directions)[varies], fitted.mean, model)
 
     @classmethod
-    def random_in_span(cls, means: Numbers, rank: int, seed: int, model: str | None = None) -> "Subspace":
+    def random_in_span(cls, means: ArrayLike, rank: int, seed: int, model: str | None = None) -> "Subspace":
         """A random subspace of the words: the placebo for principal components, or for a basis of your own.
 
         Make the same edit in it as in the subspace under test, and average over many seeds.
@@ -169,7 +175,7 @@ class Subspace:
         return cls.random(span.d_model, rank, seed, within=span)
 
     @classmethod
-    def scrambled(cls, means: Numbers, graph: Graph, seed: int, model: str | None = None) -> "Subspace":
+    def scrambled(cls, means: ArrayLike, graph: Graph, seed: int, model: str | None = None) -> "Subspace":
         """The graph's plane with the words on the wrong nodes: the placebo for `from_positions`.
 
         Args:
@@ -202,7 +208,7 @@ class Subspace:
         rank: int,
         seed: int,
         within: "Subspace | None" = None,
-        center: Numbers | None = None,
+        center: ArrayLike | None = None,
     ) -> "Subspace":
         """A uniformly random subspace of the whole stream, or of `within`.
 
@@ -232,14 +238,19 @@ class Subspace:
         return cls(draws @ within.basis, within.center if center is None else center, within.model)
 
 
-def _one_mean_for_each_node(means: Numbers, graph: Graph) -> Float[np.ndarray, "node d"]:
-    points = finite_array(means, "word means", ("word", "d_model"))
+def _word_means(means: ArrayLike) -> Float[np.ndarray, "word d"]:
+    return finite_array(means, "word means", ("word", "d_model"))
+
+
+def _one_mean_for_each_node(means: ArrayLike, graph: Graph) -> Float[np.ndarray, "node d"]:
+    points = _word_means(means)
     if len(points) != graph.n_nodes:
         raise InputError(f"There are {len(points)} word means for a graph of {graph.n_nodes} nodes.")
     return points
 
 
 def _orthonormal(rows: Float[np.ndarray, "rank d"]) -> Float[np.ndarray, "rank d"]:
+    """Gram–Schmidt, by a QR decomposition: each row keeps only its part that is new, at unit length."""
     rank, width = rows.shape
     if rank > width:
         raise InputError(
@@ -254,4 +265,5 @@ def _orthonormal(rows: Float[np.ndarray, "rank d"]) -> Float[np.ndarray, "rank d
             f"The basis is rank-deficient: row {dependent[0]} is zero or a combination of the rows "
             "before it. Leave it out."
         )
-    return frozen(np.ascontiguousarray((q * np.sign(new_part)).T))
+    along_the_given_rows = q * np.sign(new_part)
+    return frozen(np.ascontiguousarray(along_the_given_rows.T))
