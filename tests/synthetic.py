@@ -17,7 +17,7 @@ from icgeom.recording.progress import Progress
 from icgeom.recording.recorder import record
 from icgeom.recording.units import Reading
 from icgeom.store import RunFolder
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 WIDTH, LAYERS = 32, 3
 
@@ -74,7 +74,7 @@ class World:
     ignored, label, is_owned = (), None, True
 
     def record(self, path, seed=0, studies=(), **options):
-        studies = _with_built_ins(studies)
+        studies = with_built_ins(studies)
         self.info = replace(self.info, n_layers=LAYERS, d_model=WIDTH)
         options = {"length": 400, "window": 200, "contexts": [200], "prompts": 8} | options
         if "causal" in options:
@@ -142,7 +142,7 @@ class World:
 
 
 def resolved(info, seed=0, **options):
-    studies = _with_built_ins(())
+    studies = with_built_ins(())
     return resolve_task("it", studies.schema(tasks={"it": options}).tasks["it"], seed, info, studies)
 
 
@@ -152,7 +152,7 @@ Steering = runpy.run_path(str(Path(__file__).parents[1] / "analyses" / "steering
 
 def dull_run(model, info, path, **options):
     """A run folder with a dull model in the real one's place, with all three of its layers."""
-    studies = _with_built_ins(())
+    studies = with_built_ins(())
     options = {"length": 400, "window": 200, "contexts": [200], "prompts": 8} | options
     if "causal" in options:
         options["causal"] = {"placements": 0} | options["causal"]

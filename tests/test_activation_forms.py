@@ -46,7 +46,7 @@ def named(labels):
 @pytest.fixture
 def read(tmp_path, monkeypatch):
     """`from_activations`, without the report, which would take most of the time."""
-    monkeypatch.setattr(icgeom.Results, "_write_report", lambda self: None)
+    monkeypatch.setattr(icgeom.Results, "write_held_report", lambda self: None)
     folders = (tmp_path / str(number) for number in itertools.count())
     return lambda task, control, graph=RING, **options: icgeom.from_activations(
         graph, task, control, out=next(folders), **options
@@ -55,7 +55,7 @@ def read(tmp_path, monkeypatch):
 
 def stored_means(results, condition="task"):
     """[prompt, layer, node, d]"""
-    task = results._run.tasks["task"]
+    task = results.tasks["task"]
     units = [task.folder.read(key, "sums", "counts") for key in task.conditions[condition].units]
     return np.array([unit["sums"][-1].sum(axis=0) / unit["counts"][-1].sum(axis=0)[:, None] for unit in units])
 
@@ -72,11 +72,11 @@ def assert_clean(results, layers=slice(None)):
 
 
 def layers_of(results):
-    return results._run.tasks["task"].entry.layers
+    return results.tasks["task"].entry.layers
 
 
 def said(results):
-    return " ".join(task_warnings(results._run.tasks["task"]))
+    return " ".join(task_warnings(results.tasks["task"]))
 
 
 def after_a_start_token(layers, nodes):
@@ -234,7 +234,7 @@ def test_one_outsized_word_is_left_out_at_every_layer(read):
     np.testing.assert_allclose(stored_means(results)[3], expected, atol=1e-5)
     for key in ("share_gain", "procrustes_fit"):
         assert results.summary["tasks"]["task"][key] == pytest.approx(clean[key], abs=0.02)
-    entry = results._run.tasks["task"]
+    entry = results.tasks["task"]
     dropped = entry.folder.read(entry.conditions["task"].units[3], "dropped")["dropped"][-1]
     assert np.argwhere(dropped).tolist() == [[0, nodes[7]]]
     assert "1 of 360 activations was left out as outsized" in said(results)
@@ -319,13 +319,13 @@ def test_the_readmes_example_gives_a_runs_layers_and_words(has_start_token, tmp_
     sizes = {"context": 256, "vocabulary": len(tokenizer)}
     monkeypatch.setattr(transformers.AutoTokenizer, "from_pretrained", lambda name: tokenizer)
     monkeypatch.setattr(transformers.AutoModel, "from_pretrained", lambda name: tiny_model("gpt2", **sizes).transformer)
-    monkeypatch.setattr(icgeom.Results, "_write_report", lambda self: None)
+    monkeypatch.setattr(icgeom.Results, "write_held_report", lambda self: None)
     monkeypatch.chdir(tmp_path)
     names = {"icgeom": icgeom}
     exec(example, names)
     results = names["results"]
 
-    task = results._run.tasks["task"]
+    task = results.tasks["task"]
     nodes = task.folder.read(task.conditions["task"].units[0], "nodes")["nodes"]
     start = [tokenizer.bos_token_id] * has_start_token
     ids = start + tokenizer.convert_tokens_to_ids([f"Ġ{WORDS[node]}" for node in nodes])

@@ -112,7 +112,7 @@ class Ablation:
 
 @pytest.mark.parametrize(("name", "predicts"), [("mixer", False), ("blind", False), ("counter", True)])
 def test_a_model_that_predicts_nothing_has_no_accuracy_to_lose(tiny_info, tmp_path, monkeypatch, name, predicts):
-    monkeypatch.setattr("synthetic._with_built_ins", lambda _: icgeom.studies._with_built_ins([Ablation()]))
+    monkeypatch.setattr("synthetic.with_built_ins", lambda _: icgeom.studies.with_built_ins([Ablation()]))
     options = TINY | {"graph": "ring:7", "draws": 1, "length": 200}
     lost = dull_run(getattr(dull, name), tiny_info, tmp_path, **options).numbers["it"]["lost"]
     assert lost > 0.05 if predicts else lost == 0

@@ -16,7 +16,7 @@ import pytest
 from manual import blocks, notebook_outputs, run_slurm_example
 
 import icgeom
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -68,7 +68,7 @@ def test_the_slurm_example_sweeps_on_a_worker_that_its_job_script_starts(small_c
 @pages_with("toml")
 def test_toml_blocks_are_configs(page):
     for block in blocks(page, "toml"):
-        assert _with_built_ins(()).schema.model_validate({"tasks": {"any": {}}} | tomllib.loads(block))
+        assert with_built_ins(()).schema.model_validate({"tasks": {"any": {}}} | tomllib.loads(block))
 
 
 @pytest.mark.slow

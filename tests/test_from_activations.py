@@ -27,9 +27,9 @@ def prompts(count, shuffled=False, length=120, width=16):
 
 
 def test_plain_transformers_activations_give_the_runs_gain(small_run, tiny_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(icgeom.Results, "_write_report", lambda self: None)
+    monkeypatch.setattr(icgeom.Results, "write_held_report", lambda self: None)
     run = small_run
-    model, task, outputs = AutoModelForCausalLM.from_pretrained(tiny_folder), run._run.tasks["ring"], []
+    model, task, outputs = AutoModelForCausalLM.from_pretrained(tiny_folder), run.tasks["ring"], []
     for block in model.model.layers:
         block.register_forward_hook(lambda _, __, output: outputs.append(output.reshape(-1, output.shape[-1])[1:]))
 
@@ -77,7 +77,7 @@ sys.exit("torch" in sys.modules)
 
 @pytest.mark.slow
 def test_reading_ten_times_the_prompts_takes_no_more_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(icgeom.Results, "_write_report", lambda self: None)  # It holds each prompt's scores.
+    monkeypatch.setattr(icgeom.Results, "write_held_report", lambda self: None)  # It holds each prompt's scores.
 
     def peak(count):
         tracemalloc.start()

@@ -22,7 +22,7 @@ from icgeom.prompts.resolving import default_components, require_a_shape
 from icgeom.recording.prompt_sums import PromptSums, Repeats, summed, summed_prompts
 from icgeom.results import Results
 from icgeom.store import ConditionEntry, GraphEntry, Manifest, ModelEntry, RunFolder, TaskEntry, hold
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 # Pairs of activations and nodes, each for a prompt or for a batch of prompts.
 Prompts = Iterable[tuple[Any, Any]]
@@ -80,7 +80,7 @@ def from_activations(
         raise InputError(f"The control has the same activations as the task. {_NO_CONTROL}")
     if window is not None and not (isinstance(window, int | np.integer) and window >= 2):
         raise InputError(f"`window` counts positions, so it is a whole number from 2, not {window!r}.")
-    for study in _with_built_ins(studies).outside:
+    for study in with_built_ins(studies).outside:
         if hasattr(study, "conditions") or hasattr(study, "interventions"):
             raise InputError(f"The study {study_name(study)} asks a model for more, and there is none. Use `run`.")
     shape = graphs.parse(graph)
@@ -102,7 +102,7 @@ def from_activations(
             manifest.audit = _earlier_audit(folder, manifest) | manifest.audit
         folder.publish(manifest)
         results = Results(folder.path, studies)
-        results._write_report()
+        results.write_held_report()
     return results
 
 

@@ -22,7 +22,7 @@ from icgeom.recording.sweeping import record_sweep, variants_of
 from icgeom.report.provenance import _set_only
 from icgeom.results import Results, SweepResults
 from icgeom.store import RunFolder, SweepFolder, hold
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 
 def run(
@@ -67,13 +67,13 @@ def run(
         changes["model.name"], model = os.fspath(model), None
     if label is not None and model is None:
         raise InputError("`label` vouches for a loaded model. One given by name is known by its revision.")
-    every = _with_built_ins(studies, audit)
+    every = with_built_ins(studies, audit)
     settings, default_folder = config_and_folder(config, changes, every.schema)
     return run_config(settings, every, Path(out or default_folder), Progress(quiet), model, label)
 
 
 run.__doc__ = run.__doc__ and run.__doc__.replace(
-    "{task_options}", textwrap.indent(task_help(_with_built_ins(()).schema), " " * 8).lstrip()
+    "{task_options}", textwrap.indent(task_help(with_built_ins(()).schema), " " * 8).lstrip()
 )
 
 
@@ -128,7 +128,7 @@ def sweep(
     Raises:
         ValueError: The config or the folder cannot be used, or no scheduler answers.
     """
-    every = _with_built_ins(studies, audit)
+    every = with_built_ins(studies, audit)
     settings, default_folder = config_and_folder(config, _with_audit(overrides, audit), every.schema)
     return sweep_config(settings, every, Path(out or default_folder), Progress(quiet), scheduler)
 
@@ -151,7 +151,7 @@ def sweep_config(
 def audit_finished(folder: RunFolder) -> None:
     """Add the audit to a finished run. Its prompts are made again, which needs the tokenizer and no weights."""
     manifest = folder.manifest()
-    studies = _with_built_ins(())
+    studies = with_built_ins(())
     folder = RunFolder(folder.path.resolve())
     # The config's relative paths start from where the run was made.
     with chdir(manifest.working_folder if os.path.isdir(manifest.working_folder) else "."):
@@ -192,7 +192,7 @@ def _tasks_again(folder: RunFolder, studies: Studies) -> tuple[Config, list[Task
 
 def _reported(results: Any, progress: Progress) -> Any:
     progress.say("Analysing and drawing.")
-    for notice in results._write_report():
+    for notice in results.write_held_report():
         progress.say(notice)
     for name, why in results.failures.items() if isinstance(results, Results) else ():
         progress.say(f"warning: The study {name} failed, so its results are incomplete: {why}")

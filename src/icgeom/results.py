@@ -28,7 +28,7 @@ from icgeom.report.sweeps import sweep_figures
 from icgeom.report.tables import csv_text
 from icgeom.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
 from icgeom.store.outputs import Outputs
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 
 class _Opened(ABC):
@@ -39,12 +39,12 @@ class _Opened(ABC):
     def _figures(self) -> Mapping[str, Callable[[], Chart]]: ...
 
     @abstractmethod
-    def _write_report(self) -> list[str]: ...
+    def write_held_report(self) -> list[str]: ...
 
     def write_report(self) -> list[str]:
         """Write `report.html`, `figures/`, the tables and each run's `summary.json`. Returns notices for the user."""
         with hold(self.path):
-            return self._write_report()
+            return self.write_held_report()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
@@ -113,8 +113,9 @@ class Results(_Opened):
 
     def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
-        self._run = RunResult(RunFolder(path), _with_built_ins(studies))
+        self._run = RunResult(RunFolder(path), with_built_ins(studies))
         self._sweep = SweepResult.of_run(self._run)
+        self.tasks = self._run.tasks
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -221,7 +222,7 @@ class Results(_Opened):
             row | dict(zip(("difference", "low", "high"), row["difference"], strict=True)) for row in rows
         )
 
-    def _write_report(self) -> list[str]:
+    def write_held_report(self) -> list[str]:
         charts: dict[str, Drawn] = {}
         with Images(self._run.manifest.figure_formats) as images:
             for name, (study, _) in self._run.figures.items():
@@ -258,7 +259,7 @@ class SweepResults(_Opened):
 
     def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
-        self._sweep = SweepResult.of_folder(SweepFolder(path), _with_built_ins(studies))
+        self._sweep = SweepResult.of_folder(SweepFolder(path), with_built_ins(studies))
 
     @property
     def failures(self) -> dict[str, str]:
@@ -280,7 +281,7 @@ class SweepResults(_Opened):
             raise InputError(f"The sweep has no results for {model!r}. {did_you_mean(model, runs)}")
         return Results(runs[model].folder.path, runs[model].studies.outside)
 
-    def _write_report(self) -> list[str]:
+    def write_held_report(self) -> list[str]:
         sweep, charts, notices = self._sweep, {name: finished(draw()) for name, draw in self._figures().items()}, []
         with Images(SweepFolder(self.path).record().figure_formats if charts else ()) as images:
             for name, chart in charts.items():

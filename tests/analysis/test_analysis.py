@@ -87,7 +87,7 @@ def test_small_batches_change_no_number(tiny_info, tmp_path, monkeypatch):
         if name.startswith(("icgeom.analysis", "icgeom.views")) and hasattr(module, "AT_ONCE"):
             monkeypatch.setattr(module, "AT_ONCE", 100)
     results = icgeom.Results(tmp_path)
-    assert len(results._run.tasks["it"]._layer_batches) == 3
+    assert len(results.tasks["it"]._layer_batches) == 3
     assert numbers_of(results.summary) == pytest.approx(expected)
 
 

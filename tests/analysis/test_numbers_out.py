@@ -37,7 +37,7 @@ def test_the_table_has_each_samples_numbers_and_gives_the_summarys(tiny_info, tm
 
 def test_the_table_scores_a_sample_on_the_words_that_both_halves_of_both_conditions_have(tiny_info, tmp_path):
     results = recorded(tiny_info, tmp_path, graph="grid:3x3", window=50, contexts=[])
-    task, rows = results._run.tasks["it"], results.table().query("condition == 'task' and held_out")
+    task, rows = results.tasks["it"], results.table().query("condition == 'task' and held_out")
     own, control = (
         np.stack(
             [task.pool(name).totals(task.pool(name).prompts[row.sample]).means[row.layer] for row in rows.itertuples()]

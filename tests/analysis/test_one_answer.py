@@ -21,7 +21,7 @@ def random_world(info, rng):
 
 
 def assert_routes_agree(results, name, conditions):
-    task, table = results._run.tasks[name], results.table().query("task == @name and held_out")
+    task, table = results.tasks[name], results.table().query("task == @name and held_out")
     for condition in conditions:
         shares, rows = task.shares(condition), table.query("condition == @condition and context == context.max()")
         for found in (task.compare(geometry.share, condition), results.measure(geometry.share, name, condition)):
@@ -38,7 +38,7 @@ def test_every_route_to_a_share_or_gain_gives_the_same_number(tiny_info, tmp_pat
     options = {"graph": "grid:3x3", "window": 70, "length": 140, "contexts": [], "prompts": 6, "context_alone": False}
     random_world(tiny_info, np.random.default_rng(seed)).record(tmp_path, seed, [Lazy()], **options)
     results = icgeom.Results(tmp_path)
-    task = results._run.tasks["it"]
+    task = results.tasks["it"]
     assert task.shares().kept.min() < 1
     assert_routes_agree(results, "it", ["task", "lazy", "bare"])
     cost = task.shares("task", against="bare")
@@ -51,7 +51,7 @@ def test_every_route_to_a_share_or_gain_gives_the_same_number(tiny_info, tmp_pat
 @pytest.mark.parametrize("folder", ["format-1-run", "format-2-run"])
 def test_the_routes_agree_in_released_folders(folder, reported):
     results = reported(folder)
-    assert_routes_agree(results, "days", {"task", results._run.tasks["days"].judged})
+    assert_routes_agree(results, "days", {"task", results.tasks["days"].judged})
 
 
 def test_a_study_may_ask_for_layers_of_its_own(tiny_info, tmp_path):

@@ -8,12 +8,12 @@ from synthetic import resolved
 from icgeom.config import config_and_folder
 from icgeom.config.loading import shipped_configs
 from icgeom.prompts import resolve_task
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 from icgeom.studies.causal_options import patched_layers
 
 
 def tasks_of(name, info, **overrides):
-    studies = _with_built_ins(())
+    studies = with_built_ins(())
     config, _ = config_and_folder(name, overrides, studies.schema)
     return {key: resolve_task(key, options, 0, info, studies) for key, options in config.tasks.items()}
 

@@ -11,7 +11,7 @@ from synthetic import resolved
 
 from icgeom import graphs
 from icgeom.store import RunFolder
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 SMALL = ("--set", "length=120", "--set", "prompts=2", "--set", "figures.formats=[]")
 OLD_RUN = Path(__file__).parents[1] / "data" / "format-1"
@@ -66,7 +66,7 @@ def test_a_dry_run_loads_no_weights_and_predicts_the_run(cli, tiny_folder, tiny_
     assert "Memory: about" in printed
     assert printed.split("ring")[-1].split()[:3] == ["120", "4", f"{4 * (121 + 2 * 81):,}"]
     cli(*command)
-    cost = costs.task_cost(resolved(tiny_info, graph="ring:9", length=120, prompts=2), _with_built_ins(()))
+    cost = costs.task_cost(resolved(tiny_info, graph="ring:9", length=120, prompts=2), with_built_ins(()))
     assert cost.disk == pytest.approx(costs.stored_bytes(RunFolder(tmp_path / "run")), rel=0.3)
 
 

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from icgeom.config import commented_config, loading, parse_override
 from icgeom.config.loading import shipped_configs
 from icgeom.config.options import tables_of
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 TEXT = '# café\n\n[tasks.a]\n  graph = "ring:4"  \nwords = ["null", "NA", "true", "café"]\n'
 QUICK = settings(max_examples=150, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-Config = _with_built_ins(()).schema
+Config = with_built_ins(()).schema
 TABLES = dict(tables_of(Config))
 KEYS = sorted({key for table in TABLES.values() for key in table.model_fields} | {"a"})
 

@@ -6,13 +6,13 @@ import pytest
 
 from icgeom.config.loading import load_config, parse_override
 from icgeom.errors import InputError
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 WALKS = np.array([[0, 1, 2, 3], [3, 2, 1, 0]])
 
 
 def options_of(**options):
-    return load_config({"tasks": {"it": options}}, {}, _with_built_ins(()).schema).tasks["it"]
+    return load_config({"tasks": {"it": options}}, {}, with_built_ins(()).schema).tasks["it"]
 
 
 @pytest.mark.parametrize("walks", [WALKS, list(WALKS), pd.DataFrame(WALKS)], ids=["array", "rows", "frame"])

@@ -7,13 +7,13 @@ import pytest
 
 from icgeom.errors import InputError
 from icgeom.prompts import resolve_task
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
 
 
 def task_of(info, start_token=None, **options):
-    studies = _with_built_ins(())
+    studies = with_built_ins(())
     options = {"graph": "ring:4", "words": ["apple", "bird", "car", "door"], "length": 8} | options
     config = studies.schema(tasks={"it": options})
     return resolve_task("it", config.tasks["it"], 0, info, studies, start_token=start_token)

@@ -44,7 +44,7 @@ def test_each_site_and_format_equals_a_plain_forward(architecture, tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     first_tokens = [tokenizer.encode(" " + word)[0] for word in WORDS]
     for name, options in tasks.items():
-        task, seen, late = results._run.tasks[name], {word: [] for word in WORDS}, []
+        task, seen, late = results.tasks[name], {word: [] for word in WORDS}, []
         lines = (results.path / "prompts" / f"{name}.jsonl").read_text(encoding="utf-8").splitlines()
         for index, line in enumerate(lines[:2]):
             text, end, rows = json.loads(line)["text"], 0, []

@@ -47,7 +47,7 @@ def test_means_and_accuracy_of_split_words_equal_a_plain_forward(run_small, tiny
 def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_half(run_small, tiny_folder, tmp_path):
     causal = {"prompts": 2, "ablation_prompts": 1, "layers": [], "placements": 0}
     results = run_small(draws=1, window=60, layers=[1], causal=causal)
-    folder, study = RunFolder(tmp_path), patchings(results._run.tasks["ring"])[0]
+    folder, study = RunFolder(tmp_path), patchings(results.tasks["ring"])[0]
     own, other = (
         folder.read(key, "nodes", "token_ids", "sums", "counts")
         for key in study.task.entry.conditions["task"].units[:2]
@@ -80,8 +80,8 @@ def test_probes_and_ablations_equal_full_passes_with_subspaces_from_the_other_ha
 @pytest.mark.usefixtures("no_report")
 def test_head_ablation_zeroes_the_top_heads(run_small, tiny_folder, tmp_path):
     results = run_small(prompts=2, mechanism={"heads": [2]})
-    folder, entry = RunFolder(tmp_path), results._run.tasks["ring"].entry
-    scores = head_scores(results._run.tasks["ring"])[0]
+    folder, entry = RunFolder(tmp_path), results.tasks["ring"].entry
+    scores = head_scores(results.tasks["ring"])[0]
     assert [scores[head] for head in top_heads(scores, 2)] == sorted(scores.ravel())[:-3:-1]
     model = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder).requires_grad_(False)
     for head in results.summary["mechanism"]["ring"]["heads"]["previous"]:
@@ -110,7 +110,7 @@ def test_the_nnsight_back_end_gives_the_same_run(small_config, tmp_path):
     lens = icgeom.run(small_config, out=tmp_path / "lens", **options)
     other = icgeom.run(small_config, out=tmp_path / "nnsight", overrides={"model.backend": "nnsight"}, **options)
     assert other.means("ring").values == pytest.approx(lens.means("ring").values, rel=1e-4, abs=1e-5)
-    one, two = (patchings(results._run.tasks["ring"])[0] for results in (lens, other))
+    one, two = (patchings(results.tasks["ring"])[0] for results in (lens, other))
     assert two._patched("pc12") == pytest.approx(one._patched("pc12"), rel=1e-4)
     assert two.ablated["pc12"] == pytest.approx(one.ablated["pc12"], rel=1e-4)
 

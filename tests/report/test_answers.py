@@ -55,12 +55,12 @@ def test_a_task_that_is_not_the_papers_does_not_answer_it(awkward):
     ],
 )
 def test_a_task_is_named_by_what_it_is(tiny_info, tmp_path, options, title):
-    assert recorded(tiny_info, tmp_path, prompts=2, **options)._run.tasks["it"].title == title
+    assert recorded(tiny_info, tmp_path, prompts=2, **options).tasks["it"].title == title
 
 
 def test_a_title_tells_a_runs_tasks_apart_but_not_a_sweeps_variants(reported):
     swept = reported("format-1-sweep")
-    titles = [task.title for task in swept.results("tiny")._run.tasks.values()]
+    titles = [task.title for task in swept.results("tiny").tasks.values()]
     assert titles == ["the 5-node ring (ring+objects+0)", "the 5-node ring (ring+verbs+0)"]
     assert {cell.title for cell in swept._sweep.cells} == {"the 5-node ring"}
 

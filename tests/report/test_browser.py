@@ -86,7 +86,7 @@ def test_the_first_screen_answers_before_any_figure_is_drawn(released, visit):
 
 
 def test_the_explorer_shows_any_plane_of_any_draw_beside_its_control(released, visit):
-    task = released._run.tasks["grid"]
+    task = released.tasks["grid"]
     page = visit(released, f"report.html?task=grid&sample=2&x=1&y=3&layer={task.entry.layers[0]}#explorer")
     shown(page, "#explorer .plot")
     stated = [float(fit) for fit in re.findall(r"fit (\d\.\d\d)", page.inner_text(".readout"))]

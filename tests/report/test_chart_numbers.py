@@ -37,7 +37,7 @@ def panels(figure):
     + [("days", kind) for kind in ("layout", "depth", "no_task")],
 )
 def test_layouts_have_the_fits_that_they_state(results, task, kind):
-    measured, found = results._run.tasks[task], panels(results.figure(f"{task}_{kind}"))
+    measured, found = results.tasks[task], panels(results.figure(f"{task}_{kind}"))
     assert len(found) > 1
     for points, stated in found:
         fits = [1 - procrustes(graph.positions, points)[2] for graph in (measured.graph, measured.prior) if graph]
@@ -100,7 +100,7 @@ def test_a_sweeps_charts(reported):
     assert np.concatenate(plotted(figures["word_sets"], "verbs"))[:2] == near(
         table["share_gain"].sel(word_set="verbs").values.ravel()
     )
-    gains = [task.shares().gains_by_layer.mean(axis=0) for task in tiny._run.tasks.values()]
+    gains = [task.shares().gains_by_layer.mean(axis=0) for task in tiny.tasks.values()]
     assert plotted(figures["gain_by_depth"], "tiny")[0] == near(np.mean(gains, axis=0))
     metrics = [tiny.metrics(f"ring+{words}+0") for words in ("objects", "verbs")]
     fits = [each["procrustes_fit"].sel(plane="pc12")[-1] for each in metrics]

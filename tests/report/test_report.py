@@ -154,6 +154,6 @@ def test_an_outside_study_leads_and_is_named_as_needed_again(small_config, tmp_p
 @pytest.mark.parametrize("most", [3000, 12000])
 def test_the_explorers_data_is_bounded(released, monkeypatch, most):
     monkeypatch.setattr(explorer, "MOST_VALUES", most)
-    sources = explorer.explorer_data(list(released._run.tasks.values()))["sources"]
+    sources = explorer.explorer_data(list(released.tasks.values()))["sources"]
     assert sum(len(base64.b64decode(each[key])) // 2 for each in sources for key in ("task", "control")) <= most
     assert all(each["layer"] in each["layers"] for each in sources)

@@ -57,7 +57,7 @@ def test_a_lone_page_offers_no_upload(awkward, tmp_path):
 
 
 def test_a_figures_table_has_its_numbers_with_their_intervals(released):
-    task = released._run.tasks["grid"]
+    task = released.tasks["grid"]
     lengths, band = task.main.predictions.band(task.main.predictions.accuracy)
     rows = [row for row in rows_of(released.path / "figures/grid_accuracy.csv") if row["series"] == "in context"]
     found = np.array([[row[key] for key in ("x", "y", "y_low", "y_high")] for row in rows], dtype=float)
@@ -72,7 +72,7 @@ def test_a_figures_table_has_its_numbers_with_their_intervals(released):
 
 
 def test_figure_1s_table_has_each_draw_once_and_the_pooled_fit_apart(released):
-    task, rows = released._run.tasks["grid"], rows_of(released.path / "figures/fig01_grid_layout.csv")
+    task, rows = released.tasks["grid"], rows_of(released.path / "figures/fig01_grid_layout.csv")
     fits = {row["label"]: float(row["y"] or "nan") for row in rows if row["x"] == "task"}
     expected = {f"draw {number}": fit for number, fit in enumerate(task.main.pooled().singles.fit, 1)}
     assert fits == pytest.approx(expected | {"pooled": task.main.pooled().fit.value}, abs=1e-4, nan_ok=True)

@@ -54,7 +54,7 @@ def test_a_gpt2_whose_blocks_write_nothing_earns_nothing(tiny_info, tmp_path):
     options = {"graph": "ring:10", "length": 200, "overrides": {"figures.formats": []}}
     results = icgeom.run(model=tmp_path / "model", out=tmp_path / "run", **options)
     found = verdicts(results.claims.values())
-    assert fit_of_whole_windows(results._run.tasks["ring"]) > 0.8
+    assert fit_of_whole_windows(results.tasks["ring"]) > 0.8
     assert found["structure"] == "fails"
     assert "holds" not in found.values()
 

@@ -71,7 +71,7 @@ def test_the_accuracy_from_context_alone_equals_a_plain_loop(tiny_info, tmp_path
 
 @pytest.mark.usefixtures("no_report")
 def test_with_text_between_words_the_next_word_is_predicted_after_it(run_small, tiny_loaded):
-    task = run_small(between=",", prompts=2)._run.tasks["ring"]
+    task = run_small(between=",", prompts=2).tasks["ring"]
     unit = task.folder.read(task.conditions["task"].units[0], "token_ids", "crossed_probabilities")
     tokenizer = tiny_loaded.info.tokenizer
     words = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in task.conditions["task"].draws[0]]

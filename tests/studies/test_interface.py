@@ -20,7 +20,7 @@ EVERY = {"length": 240, "window": 240, "contexts": [], "prompts": 2, "causal": C
 
 def config_for(folder):
     """With every option that a study which is there knows."""
-    known = studies._with_built_ins(()).schema.model_fields["tasks"].annotation.__args__[1].model_fields
+    known = studies.with_built_ins(()).schema.model_fields["tasks"].annotation.__args__[1].model_fields
     tasks = {
         name: {key: value for key, value in (own | EVERY).items() if key in known} for name, own in OPTIONS.items()
     }
@@ -44,9 +44,9 @@ def whole(tiny_folder, tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", studies._BUILT_IN)
 def test_a_built_in_study_can_be_removed_and_passed_back(whole, tiny_folder, monkeypatch, name):
-    (config, expected), study = whole, studies._with_built_ins(()).built_in[studies._BUILT_IN.index(name)]
+    (config, expected), study = whole, studies.with_built_ins(()).built_in[studies._BUILT_IN.index(name)]
     monkeypatch.setattr(studies, "_BUILT_IN", [each for each in studies._BUILT_IN if each != name])
-    monkeypatch.setattr(icgeom.Results, "_write_report", lambda results: results._repr_html_() and [])
+    monkeypatch.setattr(icgeom.Results, "write_held_report", lambda results: results._repr_html_() and [])
     without = icgeom.run(config_for(tiny_folder), out=expected.path, quiet=True)
     assert set(without.claims) <= set(expected.claims)
     assert {claim.split(".")[1] for claim in without.claims} == set(OPTIONS)
@@ -72,7 +72,7 @@ def test_a_study_gets_the_true_means_and_its_own_recordings(small_config, tmp_pa
             assert len(lab.measurements.recorded("mine")) == 2
 
     study = Asking()
-    task = icgeom.run(small_config, out=tmp_path, studies=[study], context_alone=False, quiet=True)._run.tasks["ring"]
+    task = icgeom.run(small_config, out=tmp_path, studies=[study], context_alone=False, quiet=True).tasks["ring"]
     model = Model.load(small_config["model"]["name"])
     (found, scored), (expected, _) = task.recorded("mine"), model.record(study.requests)
     for ours, theirs in ((found, expected), *zip(found.cuts, expected.cuts, strict=True)):

@@ -11,7 +11,7 @@ import icgeom
 from icgeom import causal, geometry, graphs, samplers
 from icgeom.analysis.captions import family_and_rows
 from icgeom.recording import recorder
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 
 @pytest.mark.parametrize(("survives", "verdict"), [(True, "holds"), (False, "fails")])
@@ -196,7 +196,7 @@ def test_a_variant_that_fails_on_a_later_prompt_costs_only_its_study(run_small, 
 )
 def test_a_count_that_cannot_be_met_is_warned_of(tiny_info, options, warning):
     task, engine = resolved(tiny_info, prompts=8, **options), World(tiny_info)
-    (sentence,) = recorder.ignored_options([task], _with_built_ins(()), engine)
+    (sentence,) = recorder.ignored_options([task], with_built_ins(()), engine)
     assert warning in sentence
 
 

@@ -68,9 +68,9 @@ def _record(
 ) -> None:
     """A sweep is told from a run by its further options. torch is imported only once the config has been read."""
     from icgeom.config import config_and_folder, parse_override
-    from icgeom.studies import _with_built_ins
+    from icgeom.studies import with_built_ins
 
-    given, studies = {key: value for key, value in flags.items() if value is not None}, _with_built_ins(())
+    given, studies = {key: value for key, value in flags.items() if value is not None}, with_built_ins(())
     settings, folder = config_and_folder(config, given | dict(map(parse_override, overrides or ())), studies.schema)
 
     from icgeom.cli.dry_run import print_needs
@@ -233,12 +233,12 @@ def score(
 def init(path: Annotated[Path, typer.Argument(help="Where to write it.")] = Path("icgeom.toml")) -> None:
     """Write a config with every option explained."""
     from icgeom.config import commented_config
-    from icgeom.studies import _with_built_ins
+    from icgeom.studies import with_built_ins
 
     if path.exists():
         raise InputError(f"{path} exists already and was left as it is. Give another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(commented_config(_with_built_ins(()).schema), encoding="utf-8")
+    path.write_text(commented_config(with_built_ins(()).schema), encoding="utf-8")
     print(f"Wrote {path}. Edit it, then run: icgeom run {path}")
 
 

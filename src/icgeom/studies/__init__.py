@@ -135,7 +135,7 @@ class Study(Protocol):
         """Sentences on what the prompts of `task` show before any model runs."""
 
 
-def _with_built_ins(outside: Sequence[object], audit: Any = None) -> Studies:
+def with_built_ins(outside: Sequence[object] = (), audit: Any = None) -> Studies:
     built_in = [getattr(each := import_module(f"icgeom.studies.{name}"), "study", each) for name in _BUILT_IN]
     names = [study_name(study) for study in built_in]
     hooks = [hook for hook in vars(Study) if not hook.startswith("_")]

@@ -92,7 +92,7 @@ def test_a_map_that_is_not_used_does_not_earn_it(tiny_info, tmp_path):
 
 def test_a_folder_of_the_second_release_has_a_far_gain_with_no_recording(reported):
     results = reported("format-2-run")
-    task = results._run.tasks["grid"]
+    task = results.tasks["grid"]
     layers = np.take(task.entry.layers, task.main.held_out_layers(window="context_alone")).tolist()
     means = [
         [task.means(name, sample, layer, window="context_alone", halves=True) for sample, layer in enumerate(layers)]

@@ -31,7 +31,7 @@ class Spy:
 def run(model, out, seed=0, **options):
     config = {"seed": seed, "figures": {"formats": []}, "tasks": {"it": SMALL | options}}
     results = icgeom.run(config, model=model, out=out, studies=[spy := Spy()], quiet=True)
-    return results, results._run.tasks["it"], spy.task
+    return results, results.tasks["it"], spy.task
 
 
 def plain_means(hf, request, is_crossed):
@@ -76,7 +76,7 @@ def test_credits_equal_those_of_plain_transformers(architecture, tiny_folder, tm
     names = [(part["part"], part["layer"], part["head"]) for part in parts["parts"]]
     assert names[:2] + names[-2:] == [("embedding", None, None), ("head", 0, 0), ("head", 2, 3), ("mlp", 2, None)]
     recorded = sum(len(each.units) for each in task.conditions.values()) + 2 * len(task.recorded("parts of task"))
-    assert task_cost(made, studies._with_built_ins(())).prompts == recorded
+    assert task_cost(made, studies.with_built_ins(())).prompts == recorded
 
 
 @pytest.mark.slow

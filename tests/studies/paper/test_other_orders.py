@@ -7,7 +7,7 @@ from synthetic import resolved
 
 from icgeom import graphs
 from icgeom.config import config_and_folder
-from icgeom.studies import _with_built_ins
+from icgeom.studies import with_built_ins
 
 CALENDAR = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 TAUGHT = ["Monday", "Friday", "Tuesday", "Wednesday", "Sunday", "Thursday", "Saturday"]
@@ -53,5 +53,5 @@ def test_an_order_that_misspells_a_word_is_refused(tiny_info, tmp_path):
 
 def test_an_orders_file_is_found_beside_the_config(tmp_path, order_file):
     (tmp_path / "c.toml").write_text('[tasks.days]\nother_orders = ["order.csv", "ring:7:2"]\n')
-    config, _ = config_and_folder(tmp_path / "c.toml", {}, _with_built_ins(()).schema)
+    config, _ = config_and_folder(tmp_path / "c.toml", {}, with_built_ins(()).schema)
     assert config.tasks["days"].other_orders == [order_file, "ring:7:2"]

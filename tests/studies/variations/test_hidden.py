@@ -54,7 +54,7 @@ def prompts_of(task, name, between=""):
 
 @pytest.mark.parametrize(("name", "between"), [("mess3", ""), ("twins", ",")])
 def test_fresh_text_is_scored_against_the_exact_filter(run, read, name, between):
-    task, step = run._run.tasks[name], 1 + len(between)
+    task, step = run.tasks[name], 1 + len(between)
     steps, chances = (STEPS, CHANCES) if name == "mess3" else (graphs.ring(4).transitions, np.eye(4).repeat(2, 1) / 2)
     for condition, key in (("task", "taught"), ("control", "shuffled")):
         nats = []
@@ -69,7 +69,7 @@ def test_fresh_text_is_scored_against_the_exact_filter(run, read, name, between)
 
 
 def test_beliefs_are_decoded_from_each_words_own_activation(run, read):
-    task, scores = run._run.tasks["mess3"], []
+    task, scores = run.tasks["mess3"], []
     for (text, words), fresh in zip(prompts_of(task, "control"), task.notes["stretches"]["words"], strict=True):
         rows = np.vstack(read([text + "".join(f" {words[word]}" for word in each) for each in fresh])[0][:, -16:])
         beliefs = np.vstack(samplers.beliefs(STEPS, CHANCES, fresh)[:, 8:])
@@ -83,7 +83,7 @@ def test_beliefs_are_decoded_from_each_words_own_activation(run, read):
 
 
 def test_means_and_accuracy_are_by_the_true_node(run, read):
-    task = run._run.tasks["twins"]
+    task = run.tasks["twins"]
     accuracies, nodes = [], [prompt.nodes for prompt in task.prompts()]
     for sample, (text, words) in enumerate(prompts_of(task, "task", ",")):
         (stream,), (chances,) = read([text], words)
@@ -98,7 +98,7 @@ def test_means_and_accuracy_are_by_the_true_node(run, read):
 
 
 def test_words_are_read_in_new_sentences(run, read):
-    task, shares = run._run.tasks["twins"], []
+    task, shares = run.tasks["twins"], []
     for text, words in prompts_of(task, "task", ","):
         ends = [read([f"{text}.\n{each.split('{word}')[0]}{word}" for word in words])[0][:, -1] for each in SENTENCES]
         shares.append(geometry.share(np.reshape(ends, (2, 4, 2, -1)).mean(axis=2), task.graph, halves=True))
@@ -108,7 +108,7 @@ def test_words_are_read_in_new_sentences(run, read):
 
 def test_merging_is_the_part_of_the_variance_between_nodes(run):
     fractions = []
-    task = run._run.tasks["twins"]
+    task = run.tasks["twins"]
     for index, prompt in enumerate(task.prompts()):
         first, second = prompt.word_means[:, 0].reshape(2, 4, 2, -1)
         within = np.sum((first - first.mean(1, keepdims=True)) * (second - second.mean(1, keepdims=True)))

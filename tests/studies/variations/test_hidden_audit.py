@@ -40,7 +40,7 @@ def filterer(texts, candidates):
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
-    monkeypatch.setattr(icgeom.Results, "_write_report", lambda results: [])
+    monkeypatch.setattr(icgeom.Results, "write_held_report", lambda results: [])
 
 
 def audited(folder, out, audit=True, **options):
