@@ -39,7 +39,7 @@ def any_machine_is_a_plain_one(request, tmp_path_factory):
             def plain(dtype, device="auto"):
                 return "float32" if dtype in ("auto", "fast") else choose_dtype(dtype, device)
 
-            for module in ("fast_dtype", "info", "nnsight_model"):
+            for module in ("fast_dtype", "devices", "nnsight_model"):
                 patch.setattr(f"icgeom.model.{module}.choose_dtype", plain)
             patch.setattr("torch.backends.mps.is_available", lambda: False)
             patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))
@@ -49,10 +49,10 @@ def any_machine_is_a_plain_one(request, tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def each_tokenizer_is_parsed_once(any_machine_is_a_plain_one):
     """Most tests load a tiny model by its folder, and reading the tokenizer would take a quarter of their time."""
-    if "icgeom.model.info" not in sys.modules:
+    if "icgeom.model.describing" not in sys.modules:
         yield
         return
-    from icgeom.model.info import find_tokenizer
+    from icgeom.model.describing import find_tokenizer
 
     known = {}
 
@@ -66,7 +66,7 @@ def each_tokenizer_is_parsed_once(any_machine_is_a_plain_one):
         return copy.copy(known[key])
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("icgeom.model.info.find_tokenizer", remembered)
+        patch.setattr("icgeom.model.describing.find_tokenizer", remembered)
         yield
 
 

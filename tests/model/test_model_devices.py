@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from icgeom import causal
 from icgeom.model import Model, Probe
-from icgeom.model import devices as _devices
+from icgeom.model import memory as _memory
 from icgeom.model.devices import choose_device, choose_dtype, device_notices
 
 
@@ -111,10 +111,10 @@ def test_weights_that_outgrow_a_jobs_memory_are_refused_unread(llama_folder, tmp
     for name, text in {"own": group, file: "50000\n", "memory.max": "max\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(_devices, "_OWN_GROUPS", tmp_path / "own")
-    monkeypatch.setattr(_devices, "_GROUPS", tmp_path)
+    monkeypatch.setattr(_memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(_memory, "_GROUPS", tmp_path)
     monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", lambda **_: pytest.fail("It was read."))
-    assert _devices.memory_limit() == 50_000
+    assert _memory.memory_limit() == 50_000
     with pytest.raises(ValueError, match="do not fit on cpu"):
         Model.load(llama_folder)
 

@@ -54,7 +54,7 @@ def hub(tmp_path, monkeypatch):
         )
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        monkeypatch.setattr("icgeom.model.info.find_tokenizer", lambda files: None)  # It would list the repository.
+        monkeypatch.setattr("icgeom.model.describing.find_tokenizer", lambda files: None)  # It would list the files.
         offline = lambda value: monkeypatch.setattr(constants, "HF_HUB_OFFLINE", value)  # noqa: E731
         offline(False)
         yield SimpleNamespace(push=push, offline=offline)

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from jaxtyping import Float32
 
-from icgeom._recordings import Recording
 from icgeom.errors import InputError
 from icgeom.model import requests as _interface
 from icgeom.model.fast_paths import relative_difference, tolerance
 from icgeom.model.fidelity import trial_ids
 from icgeom.model.info import ModelInfo
+from icgeom.model.recordings import Recording
 from icgeom.model.requests import Candidates, Cut, Integers, Probe, Request
 from icgeom.model.validate import check_request
 from icgeom.model.watch import Watch
@@ -73,7 +73,7 @@ class Backend(ABC):
         # An edit at all positions changes the prefix, so only probes with the same such edits share a request.
         groups: dict[tuple[str, ...], list[int]] = {}
         for number, probe in enumerate(probes):
-            groups.setdefault(_interface.reach_of(probe.edits), []).append(number)
+            groups.setdefault(_interface.prefix_key(probe.edits), []).append(number)
         requests = []
         for numbers in groups.values():
             cut, first = Cut(len(prefix), [probes[number] for number in numbers]), probes[numbers[0]]

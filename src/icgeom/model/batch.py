@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 
-from icgeom._recordings import Recording
 from icgeom.model.fast_paths import tolerance
 from icgeom.model.info import FULLY_CACHED, ModelInfo
 from icgeom.model.layout import Layout
@@ -16,6 +15,7 @@ from icgeom.model.packing import longest
 from icgeom.model.parts import PartSums
 from icgeom.model.patches import untouched_blocks
 from icgeom.model.probing import Branches
+from icgeom.model.recordings import Recording
 from icgeom.model.requests import Request
 from icgeom.model.runner import Pass, Runner
 from icgeom.model.tally import Tally

@@ -2,18 +2,16 @@
 
 import os
 import subprocess
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
 from icgeom.errors import InputError, did_you_mean
+from icgeom.model.memory import memory_limit
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 _AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
-_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 class NoRoomError(InputError):
@@ -94,18 +92,6 @@ def _cpu_has_bfloat16() -> bool:
     if not hasattr(torch.cpu, "get_capabilities"):  # An older torch, which can tell only of x86.
         return torch.cpu._is_avx512_bf16_supported()
     return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
-
-
-def memory_limit() -> int:
-    """The machine's memory, or less if Slurm or a container limits this process's control group, or one above it."""
-    limits = [psutil.virtual_memory().total]
-    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
-        group = Path(line.split(":", 2)[2].lstrip("/"))
-        for each in (group, *group.parents):
-            for file in (_GROUPS / each / "memory.max", _GROUPS / "memory" / each / "memory.limit_in_bytes"):
-                with suppress(OSError, ValueError):  # There is no such file, or it says "max".
-                    limits.append(int(file.read_text()))
-    return min(limits)
 
 
 def placement(device: str, device_map: Any) -> dict[str, Any]:

@@ -10,9 +10,10 @@ import torch
 from jaxtyping import Int
 
 from icgeom import causal
+from icgeom.model.describing import not_causal
 from icgeom.model.devices import emulates_bfloat16
 from icgeom.model.float32 import InFloat32, can_widen
-from icgeom.model.info import ModelInfo, not_causal
+from icgeom.model.info import ModelInfo
 from icgeom.model.packing import Line
 from icgeom.model.patches import Span, Text, lay_out
 from icgeom.model.probing import Branches

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float, Int
 
 from icgeom.errors import InputError
+from icgeom.model.describing import context_of
 from icgeom.model.devices import NoRoomError, is_out_of_memory
 from icgeom.model.float32 import InFloat32, WideProducts, can_widen
-from icgeom.model.info import context_of
 from icgeom.model.sites import blocks_path
 from icgeom.model.sources import first_line
 from icgeom.model.tensors import first_of

@@ -6,11 +6,11 @@ from typing import Any, Literal
 import torch
 from jaxtyping import Int
 
-from icgeom._recordings import Recording
 from icgeom.model import packing as _packing
 from icgeom.model.info import ModelInfo
 from icgeom.model.layout import Layout
 from icgeom.model.patches import Span, Text, lay_out
+from icgeom.model.recordings import Recording
 from icgeom.model.tally import Tally
 
 Sharing = Literal["packed", "batched", "none"]

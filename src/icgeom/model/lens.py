@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from icgeom.errors import InputError
-from icgeom.model.info import not_causal
+from icgeom.model.describing import not_causal
 from icgeom.model.packing import Limits
 from icgeom.model.tensors import cache_holding, past_in
 

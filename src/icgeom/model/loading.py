@@ -9,11 +9,13 @@ from typing import Any
 import torch
 
 from icgeom.errors import InputError
-from icgeom.model.devices import DTYPES, NoRoomError, is_out_of_memory, memory_limit, placement
+from icgeom.model.describing import auto_class, causal_config, find_tokenizer
+from icgeom.model.devices import DTYPES, NoRoomError, is_out_of_memory, placement
 from icgeom.model.fidelity import Outputs, reference_of
 from icgeom.model.float32 import HALF, keep_in_float32
-from icgeom.model.info import ModelInfo, auto_class, causal_config, find_tokenizer
+from icgeom.model.info import ModelInfo
 from icgeom.model.lens import has_fused_attention, shadowed
+from icgeom.model.memory import memory_limit
 from icgeom.model.sources import Source, first_line, hub_commit
 from icgeom.model.watch import modules_in
 

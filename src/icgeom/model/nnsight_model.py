@@ -14,7 +14,6 @@ import torch
 from jaxtyping import Float32
 
 from icgeom import outsized as _outsized
-from icgeom._recordings import Recording
 from icgeom.causal import HeadAblation
 from icgeom.causal import affine as _affine
 from icgeom.errors import InputError
@@ -23,15 +22,17 @@ from icgeom.model import packing as _packing
 from icgeom.model import remote as _remote
 from icgeom.model import tensors as _tensors
 from icgeom.model.backend import Backend
+from icgeom.model.describing import describe_source
 from icgeom.model.devices import choose_device, choose_dtype, device_notices, is_out_of_memory
 from icgeom.model.fast_dtype import load_in
 from icgeom.model.fast_paths import relative_difference, tolerance, trial_lines
 from icgeom.model.fidelity import plain_outputs, rounding_warning
-from icgeom.model.info import ModelInfo, describe_source
+from icgeom.model.info import ModelInfo
 from icgeom.model.jobs import Plan, Sharing, jobs
 from icgeom.model.layout import Layout
 from icgeom.model.loading import load_weights
 from icgeom.model.quiet import quietly
+from icgeom.model.recordings import Recording
 from icgeom.model.requests import Cut, Integers, Probe, Request, every_edit
 from icgeom.model.sites import blocks_path, writers_in
 from icgeom.model.sources import find_source, first_line, local_folder

@@ -1,23 +1,23 @@
-"""What a model is asked, and what it answers: data, never hooks."""
+"""What a model is asked: data, never hooks."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
-import torch
 from jaxtyping import Float, Int
 from numpy.typing import ArrayLike
 
-from icgeom.arrays import frozen
+from icgeom.arrays import frozen, to_numpy
 from icgeom.causal import Edit, HeadAblation
 from icgeom.causal.arrays import finite_array, whole_numbers
 from icgeom.causal.edits import known_site
 from icgeom.errors import InputError
-from icgeom.model.spelling import telling_tokens
 
-Integers = ArrayLike | torch.Tensor
+Integers = ArrayLike  # Also a torch tensor, on any device.
 Candidates = Integers | Sequence[Sequence[int]]
+Tokens = tuple[int, ...]
 AnyEdit = Edit | HeadAblation
 
 
@@ -71,21 +71,25 @@ class Cut:
 
     def __init__(self, at: int, probes: Iterable[Probe], labels: Integers | None = None) -> None:
         vars(self).update(
-            at=whole_numbers([at], "A cut's place")[0],
+            at=_whole_number(at, "A cut's place"),
             probes=tuple(probes),
             labels=None if labels is None else as_integers(labels, "A cut's labels"),
         )
         if not all(isinstance(probe, Probe) for probe in self.probes):
             raise InputError("A cut takes probes, each made by Probe(ids, edits).")
-        if self.labels is not None and len(self.labels) != len(self.probes):
+        if self.labels is None:
+            return
+        if len(self.labels) != len(self.probes):
             raise InputError(f"A cut has {len(self.probes)} probes but {len(self.labels)} labels: give one per probe.")
-        if self.labels is not None and ((self.labels < -1).any() or not self.counts.all()):
+        if (self.labels < -1).any() or not self.counts.all():
             raise InputError("A cut's labels must be −1 or classes counted from 0, with a probe in every class.")
 
     @property
     def counts(self) -> Int[np.ndarray, " class"]:
         """The probes in each class."""
-        return np.bincount(np.empty(0, dtype=int) if self.labels is None else self.labels[self.labels >= 0])
+        if self.labels is None:
+            return np.zeros(0, dtype=int)
+        return np.bincount(self.labels[self.labels >= 0])
 
     @property
     def n_classes(self) -> int:
@@ -95,17 +99,18 @@ class Cut:
 
 @dataclass(frozen=True, eq=False, init=False)
 class Request:
-    """One prompt to record.
+    """One prompt to record. Give only what you need: all but `ids` has a default.
 
     Args:
         ids: Run as given, with no BOS added.
         positions: The token at which each word ends.
-        labels: Each word's class, or −1 if it is not averaged.
+        labels: Each word's class, or −1 if it is not averaged. By default no word is.
         n_classes: How many classes there are.
-        windows: Half-open (start, end) ranges of word indices. They may overlap.
+        windows: Half-open (start, end) ranges of word indices. They may overlap. By default, one window holds all
+            the words if there are `labels`, and else there is none.
         candidates: What may come next: token ids, or each candidate's sequence of ids. A sequence is
             scored up to the first token that tells it from the others, given the tokens that it shares.
-        layers: Kept in the order given. None means all.
+        layers: Kept in the order given. None means all, and `[]` none, if only probabilities are wanted.
         edits: From `icgeom.causal`.
         site: Where activations are read: "resid_post", "resid_mid", "attn_out" or "mlp_out".
         whole_vocabulary: Whether to unembed every token, so as to give the candidates' total probability.
@@ -123,6 +128,10 @@ class Request:
         >>> request = Request([0, 7, 8, 7], [1, 2, 3], [0, 1, 0], 2, windows=[(0, 3)], candidates=[[7], [8, 5]])
         >>> request.candidates.tolist()
         [7, 8]
+
+        What follows one more token:
+
+        >>> request = Request([0, 7, 8], candidates=[7, 8], cuts=[Cut(3, [Probe([7])])])
     """
 
     ids: Int[np.ndarray, " token"]
@@ -143,11 +152,11 @@ class Request:
     def __init__(
         self,
         ids: Integers,
-        positions: Integers,
-        labels: Integers,
-        n_classes: int,
-        windows: Iterable[tuple[int, int]],
-        candidates: Candidates,
+        positions: Integers = (),
+        labels: Integers | None = None,
+        n_classes: int = 1,
+        windows: Iterable[tuple[int, int]] | None = None,
+        candidates: Candidates = (),
         layers: Iterable[int] | None = None,
         edits: Iterable[AnyEdit] = (),
         *,
@@ -158,11 +167,18 @@ class Request:
         head_scores: int | None = None,
         parts: ArrayLike | None = None,
     ) -> None:
+        prompt = as_token_ids(ids, "A prompt")
+        word_ends = as_integers(positions, "Positions")
+        n_words = len(word_ends)
+        if windows is None:
+            windows = [(0, n_words)] if n_words and labels is not None else []
+        if labels is None:
+            labels = [-1] * n_words
         vars(self).update(
-            ids=as_token_ids(ids, "A prompt"),
-            positions=as_integers(positions, "Positions"),
+            ids=prompt,
+            positions=word_ends,
             labels=as_integers(labels, "Labels"),
-            n_classes=whole_numbers([n_classes], "The number of classes")[0],
+            n_classes=_whole_number(n_classes, "The number of classes"),
             windows=tuple(whole_numbers(window, "A window's ends") for window in windows),
             candidates=as_candidates(candidates),
             layers=None if layers is None else whole_numbers(layers, "Layers"),
@@ -171,77 +187,99 @@ class Request:
             whole_vocabulary=bool(whole_vocabulary),
             cuts=tuple(cuts),
             predictions=None if predictions is None else as_integers(predictions, "Predictions"),
-            head_scores=None if head_scores is None else whole_numbers([head_scores], "The repeated length")[0],
+            head_scores=None if head_scores is None else _whole_number(head_scores, "The repeated length"),
             parts=None if parts is None else finite_array(parts, "parts", ("sum", "direction", "d_model")),
         )
         if (self.head_scores is not None and self.edits) or (self.parts is not None and every_edit(self)):
             raise InputError("`head_scores` and `parts` describe the intact model, so they cannot go with `edits`.")
+        self._check_words()
+        self._check_cuts()
+
+    def _check_words(self) -> None:
         n_words = len(self.positions)
         if len(self.labels) != n_words:
             raise InputError(f"There are {n_words} positions but {len(self.labels)} labels: give one per word.")
         if len(self._predicted_after) != n_words:
             raise InputError(f"There are {n_words} positions but {len(self._predicted_after)} predictions.")
-        if any(((each < 0) | (each >= len(self.ids))).any() for each in (self.positions, self._predicted_after)):
+        tokens = np.concatenate([self.positions, self._predicted_after])
+        if (tokens < 0).any() or (tokens >= len(self.ids)).any():
             raise InputError(f"Positions must lie in the prompt, from 0 to {len(self.ids) - 1}.")
-        if self.n_classes < 1 or ((self.labels < -1) | (self.labels >= self.n_classes)).any():
+        if self.n_classes < 1 or (self.labels < -1).any() or (self.labels >= self.n_classes).any():
             raise InputError(f"Labels must be −1 or one of {self.n_classes} classes, counted from 0.")
         for window in self.windows:
             if len(window) != 2 or not 0 <= window[0] < window[1] <= n_words:
                 raise InputError(f"Window {window} is not a (start, end) range of the prompt's {n_words} words.")
+
+    def _check_cuts(self) -> None:
+        allowed = {(), prefix_key(self.edits)}
         for cut in self.cuts:
             if not 0 <= cut.at <= len(self.ids):
                 raise InputError(f"A cut at token {cut.at} lies outside the prompt's {len(self.ids)} tokens.")
-            if {reach_of(probe.edits) for probe in cut.probes} - {(), reach_of(self.edits)}:
+            if any(prefix_key(probe.edits) not in allowed for probe in cut.probes):
                 raise InputError('An edit at "all" positions changes the prompt: give it to the request, not a probe.')
 
     @property
     def _predicted_after(self) -> Int[np.ndarray, " word"]:
+        """For each word, the token after which the next is predicted."""
         return self.positions if self.predictions is None else self.predictions
 
     @property
     def additions(self) -> str:
         """A hex digest of the keyword-only arguments, or "" if none of them is used."""
-        cuts = [
-            (cut.at, np.asarray(cut.labels).tolist(), [(each.ids, _fingerprints(each.edits)) for each in cut.probes])
-            for cut in self.cuts
-        ]
-        moved = () if np.array_equal(self._predicted_after, self.positions) else self._predicted_after.tolist()
-        scored = [] if self.head_scores is None else [f"head scores {self.head_scores}"]
-        parts = [] if self.parts is None else [self.parts.shape, self.parts.astype("<f4").tobytes()]
-        content = (self.site, self.whole_vocabulary, cuts, *moved, *scored, *parts)
-        return "" if content == ("resid_post", False, []) else hashlib.sha256(repr(content).encode()).hexdigest()
+        # Stored results are found by this digest, so the form of what is hashed must not change.
+        cuts = []
+        for cut in self.cuts:
+            labels = None if cut.labels is None else cut.labels.tolist()
+            probes = [(probe.ids, fingerprints(probe.edits)) for probe in cut.probes]
+            cuts.append((cut.at, labels, probes))
+        content: list[object] = [self.site, self.whole_vocabulary, cuts]
+        if not np.array_equal(self._predicted_after, self.positions):
+            content += self._predicted_after.tolist()
+        if self.head_scores is not None:
+            content.append(f"head scores {self.head_scores}")
+        if self.parts is not None:
+            content += [self.parts.shape, self.parts.astype("<f4").tobytes()]
+        if content == ["resid_post", False, []]:
+            return ""
+        return hashlib.sha256(repr(tuple(content)).encode()).hexdigest()
 
 
 def every_edit(request: Request) -> list[AnyEdit]:
-    return [*request.edits, *(edit for cut in request.cuts for probe in cut.probes for edit in probe.edits)]
+    """The request's own edits, and then those of its probes."""
+    edits = list(request.edits)
+    for cut in request.cuts:
+        for probe in cut.probes:
+            edits += probe.edits
+    return edits
 
 
 def everywhere(edits: Iterable[AnyEdit]) -> tuple[AnyEdit, ...]:
-    """The edits that reach a probe's prefix too."""
+    """The edits that act at all positions, and so reach a probe's prefix too."""
     return tuple(edit for edit in edits if isinstance(edit, HeadAblation) or edit.at == "all")
 
 
-def _fingerprints(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
+def fingerprints(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
     return tuple(edit.fingerprint for edit in edits)
 
 
-def reach_of(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
-    return _fingerprints(everywhere(edits))
+def prefix_key(edits: Iterable[AnyEdit]) -> tuple[str, ...]:
+    """Equal for lists of edits that do the same to a probe's prefix."""
+    return fingerprints(everywhere(edits))
 
 
-def as_candidates(values: Candidates) -> Int[np.ndarray, " candidate *token"]:
-    rows = values.tolist() if isinstance(values, torch.Tensor | np.ndarray) else values
-    if not isinstance(rows, Sequence) or not any(np.ndim(row) for row in rows):
-        return as_integers(values, "Candidates")
-    words = [tuple(token for token in whole_numbers(row, "Candidates") if token != -1) for row in rows]
-    if not all(words):
-        raise InputError("A candidate needs at least one token.")
-    return frozen(telling_tokens(words))
+def as_edits(edits: Iterable[AnyEdit]) -> tuple[AnyEdit, ...]:
+    """One edit, or several, as a checked tuple."""
+    given = tuple(edits) if isinstance(edits, Iterable) else (edits,)
+    for edit in given:
+        if not isinstance(edit, AnyEdit):
+            raise InputError(f"Edits come from icgeom.causal, such as swap or ablate; got {type(edit).__name__}.")
+    return given
 
 
 def as_integers(values: Integers, what: str) -> Int[np.ndarray, " n"]:
+    """A flat, read-only copy. `what` names the values in an error."""
     try:
-        array = np.array(values.tolist() if isinstance(values, torch.Tensor) else values)
+        array = np.array(to_numpy(values))
     except ValueError as error:
         raise InputError(f"{what} must be a flat sequence of whole numbers.") from error
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
@@ -250,17 +288,61 @@ def as_integers(values: Integers, what: str) -> Int[np.ndarray, " n"]:
 
 
 def as_token_ids(values: Integers, what: str) -> Int[np.ndarray, " token"]:
-    if isinstance(values, torch.Tensor | np.ndarray) and values.ndim == 2 and len(values) == 1:
-        values = values[0]  # One prompt, as tokenizers and `to_tokens` return it.
-    ids = as_integers(values, f"{what}'s token ids")
+    """The ids of one text, which may come as a batch of one, as tokenizers and `to_tokens` return it."""
+    given = to_numpy(values)
+    if isinstance(given, np.ndarray) and given.ndim == 2 and len(given) == 1:
+        given = given[0]
+    ids = as_integers(given, f"{what}'s token ids")
     if not len(ids):
         raise InputError(f"{what} needs at least one token.")
     return ids
 
 
-def as_edits(edits: Iterable[AnyEdit]) -> tuple[AnyEdit, ...]:
-    given = tuple(edits) if isinstance(edits, Iterable) else (edits,)
-    for edit in given:
-        if not isinstance(edit, AnyEdit):
-            raise InputError(f"Edits come from icgeom.causal, such as swap or ablate; got {type(edit).__name__}.")
-    return given
+def as_candidates(values: Candidates) -> Int[np.ndarray, " candidate *token"]:
+    """Each candidate up to the first token that tells it from all others, padded with −1.
+
+    The array is flat if that is the first token of each.
+    """
+    rows = values.tolist() if hasattr(values, "tolist") else values
+    has_sequences = isinstance(rows, Sequence) and any(np.ndim(row) for row in rows)
+    if not has_sequences:
+        return as_integers(values, "Candidates")
+
+    words = []
+    for row in rows:
+        tokens = whole_numbers(row, "Candidates")
+        words.append(tuple(token for token in tokens if token != -1))
+    if not all(words):
+        raise InputError("A candidate needs at least one token.")
+
+    lengths = _telling_lengths(words)
+    table = np.full((len(words), max(lengths.values())), -1)
+    for row, word in zip(table, words, strict=True):
+        row[: lengths[word]] = word[: lengths[word]]
+    return frozen(table if table.shape[1] > 1 else table[:, 0])
+
+
+def _telling_lengths(words: Sequence[Tokens]) -> dict[Tokens, int]:
+    """How many tokens it takes to tell each word from the others. In sorted order, the most alike are neighbours."""
+    lengths = dict.fromkeys(words, 1)
+    for word, following in pairwise(sorted(words)):
+        shared = shared_tokens([word, following])
+        if shared == len(word):
+            raise InputError(f"The candidate {list(word)} begins {list(following)}, so no token tells them apart.")
+        lengths[word] = max(lengths[word], shared + 1)
+        lengths[following] = shared + 1
+    return lengths
+
+
+def shared_tokens(texts: Sequence[Sequence[int]]) -> int:
+    """How many tokens all of the texts begin with."""
+    shared = 0
+    for column in zip(*texts, strict=False):
+        if len(set(column)) > 1:
+            break
+        shared += 1
+    return shared
+
+
+def _whole_number(value: int, what: str) -> int:
+    return whole_numbers([value], what)[0]

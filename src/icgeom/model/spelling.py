@@ -1,30 +1,11 @@
 """Candidates of several tokens, each scored up to the token that tells it from all the others."""
 
-from collections.abc import Sequence
-from itertools import pairwise, takewhile
-
 import numpy as np
 import torch
 from einops import rearrange
 from jaxtyping import Float, Float32, Int
 
-from icgeom.errors import InputError
-
-Tokens = tuple[int, ...]
-
-
-def telling_tokens(words: Sequence[Tokens]) -> Int[np.ndarray, " candidate *token"]:
-    """Each word up to its first own token, padded with −1. Flat, if that is every word's first token."""
-    ordered, lengths = sorted(words), dict.fromkeys(words, 1)
-    for word, following in pairwise(ordered):
-        shared = _shared_tokens([word, following])
-        if shared == len(word):
-            raise InputError(f"The candidate {list(word)} begins {list(following)}, so no token tells them apart.")
-        lengths[word], lengths[following] = max(lengths[word], shared + 1), shared + 1
-    table = np.full((len(words), max(lengths.values())), -1)
-    for row, word in zip(table, words, strict=True):
-        row[: lengths[word]] = word[: lengths[word]]
-    return table if table.shape[1] > 1 else table[:, 0]
+from icgeom.model.requests import Tokens, shared_tokens
 
 
 class Spelling:
@@ -39,7 +20,7 @@ class Spelling:
         if candidates.ndim == 2:
             words = [tuple(row[row >= 0].tolist()) for row in candidates]
             # Tokens that every word starts with cancel when the probabilities are renormalised.
-            first = 0 if whole_vocabulary else _shared_tokens(words)
+            first = 0 if whole_vocabulary else shared_tokens(words)
             steps = [[(word[:depth], word[depth]) for depth in range(first, len(word))] for word in words]
             self.stems = sorted({stem for word in steps for stem, _ in word})
             self.tokens = np.unique([token for word in steps for _, token in word])
@@ -56,7 +37,3 @@ class Spelling:
         flat = torch.nn.functional.pad(rearrange(scores, "place stem token -> place (stem token)"), (0, 1))
         totals = flat[:, self._steps].sum(dim=-1)  # Step −1 reads the padding's zero.
         return totals.softmax(dim=-1).numpy(), totals.logsumexp(dim=-1).exp().numpy()
-
-
-def _shared_tokens(words: Sequence[Tokens]) -> int:
-    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))))

@@ -8,8 +8,8 @@ import torch
 from einops import rearrange
 from jaxtyping import Float, Int
 
-from icgeom._recordings import Probed, Recording
 from icgeom.model.layout import Layout
+from icgeom.model.recordings import Probed, Recording
 from icgeom.model.spelling import Spelling
 from icgeom.model.tensors import add_to_sums, screened
 from icgeom.model.validate import check_finite

@@ -14,21 +14,22 @@ import numpy as np
 import torch
 from jaxtyping import Float, Float32
 
-from icgeom._recordings import Recording
 from icgeom.errors import InputError
 from icgeom.model import validate as _validate
 from icgeom.model.backend import Backend
 from icgeom.model.batch import LastPrompt, record_batch
+from icgeom.model.describing import describe_loaded, describe_source
 from icgeom.model.devices import choose_device, device_notices, is_out_of_memory
 from icgeom.model.fast_dtype import load_in
 from icgeom.model.fast_paths import verified_paths
 from icgeom.model.fidelity import Outputs, in_float32, no_room, rounding_warning, trial_ids
-from icgeom.model.info import CHUNK, ModelInfo, describe_loaded, describe_source
+from icgeom.model.info import CHUNK, ModelInfo
 from icgeom.model.layout import Layout
 from icgeom.model.lens import Lens, lens_for
 from icgeom.model.loading import as_bridge, load_weights, merged_bridge
 from icgeom.model.patches import Text, ablated_heads
 from icgeom.model.quiet import quietly
+from icgeom.model.recordings import Recording
 from icgeom.model.requests import AnyEdit, Integers, Request, as_edits, as_token_ids
 from icgeom.model.runner import Paths, Runner
 from icgeom.model.sites import sites_of

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from icgeom.errors import InputError
 from icgeom.hooks import Studies
-from icgeom.model.devices import memory_limit
+from icgeom.model.memory import memory_limit
 from icgeom.prompts import Task
 from icgeom.store import RunFolder
 from icgeom.views import AT_ONCE

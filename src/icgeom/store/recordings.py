@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from icgeom._recordings import Probed, Recording
+from icgeom.model import Probed, Recording
 from icgeom.store.older import as_recordings
 
 
