@@ -56,7 +56,7 @@ def read(tmp_path, monkeypatch):
 def stored_means(results, condition="task"):
     """[prompt, layer, node, d]"""
     task = results.tasks["task"]
-    units = [task.folder.read(key, "sums", "counts") for key in task.conditions[condition].units]
+    units = [task.folder.read(key, "sums", "counts") for key in task.conditions[condition].entry.units]
     return np.array([unit["sums"][-1].sum(axis=0) / unit["counts"][-1].sum(axis=0)[:, None] for unit in units])
 
 
@@ -235,7 +235,7 @@ def test_one_outsized_word_is_left_out_at_every_layer(read):
     for key in ("share_gain", "procrustes_fit"):
         assert results.summary["tasks"]["task"][key] == pytest.approx(clean[key], abs=0.02)
     entry = results.tasks["task"]
-    dropped = entry.folder.read(entry.conditions["task"].units[3], "dropped")["dropped"][-1]
+    dropped = entry.folder.read(entry.conditions["task"].entry.units[3], "dropped")["dropped"][-1]
     assert np.argwhere(dropped).tolist() == [[0, nodes[7]]]
     assert "1 of 360 activations was left out as outsized" in said(results)
 
@@ -326,7 +326,7 @@ def test_the_readmes_example_gives_a_runs_layers_and_words(has_start_token, tmp_
     results = names["results"]
 
     task = results.tasks["task"]
-    nodes = task.folder.read(task.conditions["task"].units[0], "nodes")["nodes"]
+    nodes = task.folder.read(task.conditions["task"].entry.units[0], "nodes")["nodes"]
     start = [tokenizer.bos_token_id] * has_start_token
     ids = start + tokenizer.convert_tokens_to_ids([f"Ġ{WORDS[node]}" for node in nodes])
     residuals = np.asarray(Model(as_bridge(tiny_model("gpt2", **sizes))).residuals(ids))

@@ -34,7 +34,7 @@ def test_plain_transformers_activations_give_the_runs_gain(small_run, tiny_folde
         block.register_forward_hook(lambda _, __, output: outputs.append(output.reshape(-1, output.shape[-1])[1:]))
 
     def recorded(condition):
-        for key in task.conditions[condition].units:
+        for key in task.conditions[condition].entry.units:
             unit = task.folder.read(key, "token_ids", "nodes")
             outputs.clear()
             model(torch.tensor(unit["token_ids"])[None].long())

@@ -27,7 +27,7 @@ from icgeom.views import View
 
 def half_means(run, condition, sample, layer):
     """[half, node, d] in the last window, with NaN for a missing word."""
-    entry = run.tasks["it"].conditions[condition]
+    entry = run.tasks["it"][condition].entry
     keys = entry.units[sample :: len(entry.draws) if len(entry.draws) > 1 else len(entry.units)]
     units = [run.folder.read(key, "sums", "counts") for key in keys]
     with np.errstate(invalid="ignore"):
@@ -282,7 +282,7 @@ def test_no_result_depends_on_how_nodes_are_numbered(tiny_info, tmp_path, monkey
         def renumbered(*arguments, old=old, new=new, **keywords):
             unit, axes = read(*arguments, **keywords), {"sums": -2, "crossed": -2, "counts": -1, "probabilities": -1}
             unit |= {name: unit[name].take(old, axis) for name, axis in axes.items() if name in unit}
-            if "first_words" in unit:
+            if "crossed_probabilities" in unit:
                 unit["crossed_probabilities"] = unit["crossed_probabilities"].take(old, -1).take(old, -2)
             return unit | {name: new[unit[name]] for name in unit.keys() & {"nodes", "first_words"}}
 

@@ -19,6 +19,12 @@ WORDING = {"warnings", "sentence", "undefined", "reason", "claim", "rule", "meas
 CORRECTED = ("shape", "single_draws", "depth", "context", "corner", "taught_plane", "semantic")
 # On fresh text, `learns` now reports a tempered divergence. The untempered one stays, under `fresh_text_divergence`.
 TEMPERED = ("learns.twins", "learns.shared")
+# Format 1 pooled its samples, and chose their layers, in a way of its own. What rests on that has moved.
+POOLED = re.compile(
+    r"procrustes_fit|fit_when_taught|neighbor_distance|dirichlet_energy|share_explained|eigenspace_variance|p_value"
+    r"|held_out_layers|single_draws|^layer$|relative_depth"
+)
+POOLED_CLAIMS = ("shape", "single_draws", "depth", "context", "corner", "calendar", "taught_plane")
 # Every verdict that a corrected rule changes. All others must stay.
 NEW_VERDICTS = {
     "format-1-run": {
@@ -33,6 +39,22 @@ NEW_VERDICTS = {
 
 def stored(name):
     return json.loads((DATA / name).read_text(encoding="utf-8"))
+
+
+def without_pooling(value):
+    """A summary of format 1, less the numbers of its pooled pictures. Every verdict stays."""
+    if isinstance(value, list):
+        return [without_pooling(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("id", "").startswith(POOLED_CLAIMS):
+        return {"id": value["id"], "verdict": value["verdict"], "figure": value["figure"]}
+    return {key: without_pooling(item) for key, item in value.items() if not POOLED.search(key)}
+
+
+def stored_summary(name):
+    summary = stored(name)
+    return without_pooling(summary) if summary["format"] == 1 else summary
 
 
 def without_corrections(claim):
@@ -91,7 +113,7 @@ def test_every_format_has_a_stored_run():
 @pytest.mark.parametrize("name", sorted(path.parent.name for path in DATA.glob("*/manifest.json")))
 def test_a_stored_run_opens_whole(name, reported):
     results = reported(name)
-    then = stored(f"{name}/summary.json")
+    then = stored_summary(f"{name}/summary.json")
     assert_holds(results.summary, with_new_verdicts(then, NEW_VERDICTS.get(name, {})))
     assert all(results.figure(name).data for name in results.figure_names)
     assert then["causal"]
@@ -103,21 +125,25 @@ def test_a_stored_run_opens_whole(name, reported):
 
 @pytest.mark.parametrize("number", RELEASED_FORMATS)
 def test_a_stored_sweep_opens_whole(number, reported):
+    moved = POOLED_CLAIMS if number == 1 else TEMPERED
+
     def claims(folder):
         with (folder / "claims.csv").open(encoding="utf-8-sig", newline="") as file:
-            rows = [row for row in csv.DictReader(file) if not row["id"].startswith(TEMPERED)]
+            rows = [row for row in csv.DictReader(file) if not row["id"].startswith(moved)]
         return {(row["model"], row["word_set"], row["id"]): row["value"][:6] for row in rows}
 
     frozen = DATA / f"format-{number}-sweep"
     swept = reported(frozen.name)
     then = xr.load_dataset(frozen / "table.nc")
+    if number == 1:
+        then = then.drop_vars([name for name in then if POOLED.search(name)])
     for name in [name for name in then if name.endswith(("_low", "_high"))]:
         then[name] = then[name].clip(*range_of(name.rpartition("_")[0]))
     xr.testing.assert_allclose(swept.table[list(then)], then, rtol=1e-4)
     assert claims(frozen).items() <= claims(swept.path).items()
     assert list(swept.failures) == ["./absent"]
     for model in ("tiny", "other"):
-        summary = stored(next(frozen.glob(f"models/{model}-*/summary.json")))
+        summary = stored_summary(next(frozen.glob(f"models/{model}-*/summary.json")))
         # All its tasks are walks, which before format 3 had no predictions from context alone.
         decided = [claim["id"] for claim in summary["claims"] if claim["verdict"] != "inconclusive" and number < 3]
         reopened = [name for name in decided if name.startswith(("learns", "switch", "beyond_mixing"))]
@@ -126,6 +152,11 @@ def test_a_stored_sweep_opens_whole(number, reported):
     assert swept.results("other").summary == now
     figures = {path.stem for path in swept.path.glob("figures/*.html")}
     assert figures >= {"fit_by_depth", "accuracy_by_context", "word_sets"}
+
+
+def test_format_1_is_pooled_as_any_other_folder(reported):
+    assert stored("format-1-run/summary.json")["tasks"]["ring"]["procrustes_fit"] == pytest.approx(0.42, abs=0.005)
+    assert reported("format-1-run").summary["tasks"]["ring"]["procrustes_fit"] == pytest.approx(0.50, abs=0.005)
 
 
 def test_format_1_says_what_it_cannot_know(reported):

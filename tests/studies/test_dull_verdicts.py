@@ -59,7 +59,7 @@ def test_the_accuracy_from_context_alone_equals_a_plain_loop(tiny_info, tmp_path
 
     task = dull_run(arbitrary, tiny_info, tmp_path, graph="line:5", **SHORT | {"prompts": 2}).tasks["it"]
     scores = []
-    for key in task.conditions["task"].units:
+    for key in task.conditions["task"].entry.units:
         for table in task.folder.read(key, "crossed_probabilities")["crossed_probabilities"].astype(float):
             for a, b in itertools.product(range(5), repeat=2):
                 left = [c for c in range(5) if c not in (a, b)]
@@ -72,7 +72,7 @@ def test_the_accuracy_from_context_alone_equals_a_plain_loop(tiny_info, tmp_path
 @pytest.mark.usefixtures("no_report")
 def test_with_text_between_words_the_next_word_is_predicted_after_it(run_small, tiny_loaded):
     task = run_small(between=",", prompts=2).tasks["ring"]
-    unit = task.folder.read(task.conditions["task"].units[0], "token_ids", "crossed_probabilities")
+    unit = task.folder.read(task.conditions["task"].entry.units[0], "token_ids", "crossed_probabilities")
     tokenizer = tiny_loaded.info.tokenizer
     words = [tokenizer.encode(f" {word}", add_special_tokens=False) for word in task.conditions["task"].draws[0]]
     comma = unit["token_ids"][-2].item()

@@ -65,7 +65,9 @@ def test_credits_equal_those_of_plain_transformers(architecture, tiny_folder, tm
         by_sample = []
         for sample, layer in enumerate(task.main.held_out_layers(window=window)):
             own, control = (
-                plain_credit(plain_means(hf, reading(made, made.conditions[name], sample).request, window != -1), layer)
+                plain_credit(
+                    plain_means(hf, reading(made, made.conditions[name], sample).request, window != "last"), layer
+                )
                 for name in ("task", "control")
             )
             by_sample.append(own - control)

@@ -48,7 +48,7 @@ def read(tiny_folder):
 
 
 def prompts_of(task, name, between=""):
-    for prompt, words in zip(task.prompts(name), task.conditions[name].emitted_words, strict=True):
+    for prompt, words in zip(task.prompts(name), task.conditions[name].entry.emitted_words, strict=True):
         yield between.join(f" {words[word]}" for word in prompt.emitted), words
 
 
