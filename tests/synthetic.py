@@ -12,9 +12,9 @@ from icgeom.analysis.stage import RunResult
 from icgeom.config import config_and_folder
 from icgeom.model import Probed, Recording
 from icgeom.prompts import resolve_task
-from icgeom.recording.audit import DullEngine, for_dull_models
+from icgeom.recording.dull_engine import DullEngine, for_dull_models
 from icgeom.recording.progress import Progress
-from icgeom.recording.recorder import record
+from icgeom.recording.recorder import Setup, record
 from icgeom.recording.units import Reading
 from icgeom.store import RunFolder
 from icgeom.studies import with_built_ins
@@ -82,7 +82,7 @@ class World:
         config, _ = config_and_folder({"tasks": {"it": options}, "figures": {"formats": []}}, {}, studies.schema)
         self.task = resolve_task("it", config.tasks["it"], seed, self.info, studies)
         path.mkdir(exist_ok=True)
-        record(RunFolder(path), config, [self.task], studies, self, Progress(quiet=True))
+        record(Setup(config, studies, path, Progress(quiet=True)), [self.task], self)
         return RunResult(RunFolder(path), studies)
 
     def means(self, case):
@@ -160,7 +160,7 @@ def dull_run(model, info, path, **options):
     task = resolve_task("it", config.tasks["it"], 0, replace(info, n_layers=3), studies)
     task = replace(for_dull_models(task), options=task.options, layers=task.layers)
     path.mkdir(exist_ok=True)
-    record(RunFolder(path), config, [task], studies, DullEngine(model, task.model), Progress(quiet=True))
+    record(Setup(config, studies, path, Progress(quiet=True)), [task], DullEngine(model, task.model))
     return RunResult(RunFolder(path), studies)
 
 

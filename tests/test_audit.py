@@ -13,7 +13,7 @@ import icgeom
 from icgeom import causal, dull, graphs, samplers
 from icgeom.analysis import Claim, Estimate, Requirement
 from icgeom.model import Cut, Probe, Request
-from icgeom.recording.audit import DullEngine, for_dull_models
+from icgeom.recording.dull_engine import DullEngine, for_dull_models
 from icgeom.report.rulings import verdict_words
 
 COUNTERS = ["counter", "two_step"]

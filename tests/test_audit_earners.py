@@ -138,7 +138,7 @@ def interrupt_the_audit(run, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("icgeom.recording.audit.DullEngine.__init__", interrupt)
+        patch.setattr("icgeom.recording.dull_engine.DullEngine.__init__", interrupt)
         with pytest.raises(KeyboardInterrupt):
             run(audit=True)
 

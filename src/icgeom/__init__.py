@@ -5,19 +5,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from icgeom.from_elsewhere import from_activations
-    from icgeom.pipeline import run, sweep
+    from icgeom.pipeline import from_activations, run, sweep
     from icgeom.results import Results, SweepResults
 
 __version__ = "0.1.0"
 __all__ = ["Results", "SweepResults", "from_activations", "run", "sweep"]
 
+# The module that defines each name.
 _HOMES = {
     "Results": "results",
     "SweepResults": "results",
     "run": "pipeline",
     "sweep": "pipeline",
-    "from_activations": "from_elsewhere",
+    "from_activations": "pipeline",
 }
 _SUBMODULES = ("analysis", "causal", "dull", "geometry", "graphs", "model", "plots", "samplers", "studies")
 

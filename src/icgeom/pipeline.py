@@ -1,28 +1,32 @@
-"""`icgeom.run` and `icgeom.sweep`: record, analyse, draw."""
+"""The three ways to get a folder of results: `run`, `sweep` and `from_activations`.
+
+Each goes through the stages in order: config → prompts → recording → store → analysis → report.
+The engines load torch, so they are imported only once a config has been read and a model is needed.
+"""
 
 import os
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, chdir
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from icgeom.config import Config, ModelOptions, Source, config_and_folder
+from icgeom import dull
+from icgeom.config import Source, config_and_folder
 from icgeom.config.template import task_help
 from icgeom.errors import InputError
-from icgeom.hooks import Studies
-from icgeom.prompts import Task, resolve_task
 from icgeom.prompts.resolving import graphs_read
-from icgeom.recording.cluster import ClusterEngine, connect
-from icgeom.recording.engines import LocalEngine, describe_model
+from icgeom.recording.audit import record_audit
+from icgeom.recording.given_activations import GivenActivations, record_given, refuse_studies_that_need_a_model
 from icgeom.recording.progress import Progress
-from icgeom.recording.recorder import check_backend, check_folder, record, record_audit, tasks_of
-from icgeom.recording.sweeping import record_sweep, variants_of
-from icgeom.report.provenance import _set_only
+from icgeom.recording.prompt_sums import Prompts
+from icgeom.recording.recorder import Setup, check_room, record, tasks_of
+from icgeom.recording.sweeping import record_sweep
 from icgeom.results import Results, SweepResults
 from icgeom.store import RunFolder, SweepFolder, hold
 from icgeom.studies import with_built_ins
+
+AnyResults = TypeVar("AnyResults", Results, SweepResults)
 
 
 def run(
@@ -62,43 +66,47 @@ def run(
     Raises:
         ValueError: The config, the model or the folder cannot be used. The message names the cause.
     """
-    changes = {**task_options, **_with_audit(overrides, audit)}
+    changes = {**task_options, **(overrides or {})}
     if isinstance(model, str | os.PathLike):
-        changes["model.name"], model = os.fspath(model), None
+        changes["model.name"] = os.fspath(model)
+        model = None
     if label is not None and model is None:
         raise InputError("`label` vouches for a loaded model. One given by name is known by its revision.")
-    every = with_built_ins(studies, audit)
-    settings, default_folder = config_and_folder(config, changes, every.schema)
-    return run_config(settings, every, Path(out or default_folder), Progress(quiet), model, label)
+
+    setup = read_setup(config, changes, out=out, quiet=quiet, studies=studies, audit=audit)
+    return run_stages(setup, loaded_model=model, label=label)
 
 
-run.__doc__ = run.__doc__ and run.__doc__.replace(
-    "{task_options}", textwrap.indent(task_help(with_built_ins(()).schema), " " * 8).lstrip()
-)
+def run_stages(setup: Setup, loaded_model: Any = None, label: str | None = None) -> Results:
+    """`run`, once its config has been read."""
+    from icgeom.recording.engines import LoadedEngine, LocalEngine, check_backend
 
-
-def _with_audit(overrides: Mapping[str, Any] | None, audit: object) -> dict[str, Any]:
-    return {**(overrides or {}), **({} if audit is None else {"audit": audit is not False})}
-
-
-def run_config(
-    config: Config, studies: Studies, out: Path, progress: Progress, model: Any = None, label: str | None = None
-) -> Results:
-    if any(config.sweep.model_dump().values()):
+    progress = setup.progress
+    if any(setup.config.sweep.model_dump().values()):
         progress.say("This runs one model and leaves [sweep] aside. `icgeom sweep` runs all of it.")
-    folder, engine = RunFolder(out), LocalEngine(config.model, model, label, progress.say)
-    if model is not None:
-        loaded = {"name": engine.info.name, "dtype": engine.dtype, "backend": engine.backend}
-        options = ModelOptions(start_token=config.model.start_token).model_copy(update=loaded)
-        config = config.model_copy(update={"model": options})
-    check_backend(config, studies)
-    tasks = tasks_of(config, studies, engine)
+
+    # The model. No weights are loaded unless there is something to record.
+    if loaded_model is None:
+        engine = LocalEngine(setup.config.model, progress)
+    else:
+        engine = LoadedEngine(setup.config.model, progress, loaded_model, label)
+        setup = replace(setup, config=setup.config.model_copy(update={"model": engine.options}))
+    check_backend(setup.config, setup.studies)
+
+    # The prompts.
+    tasks = tasks_of(setup, engine.info)
     for sentence in graphs_read(tasks):
         progress.say(sentence)
-    check_folder(folder, tasks, studies)
-    with hold(folder.path):
-        record(folder, config, tasks, studies, engine, progress)
-        return _reported(Results(out, studies.outside), progress)
+    check_room(setup, tasks)
+
+    with hold(setup.out):
+        # The recording, into the store.
+        record(setup, tasks, engine)
+        if setup.config.audit:
+            record_audit(setup, tasks)
+
+        # The analysis and the report, from the store alone.
+        return _reported(Results(setup.out, setup.studies.outside), progress)
 
 
 def sweep(
@@ -128,72 +136,98 @@ def sweep(
     Raises:
         ValueError: The config or the folder cannot be used, or no scheduler answers.
     """
-    every = with_built_ins(studies, audit)
-    settings, default_folder = config_and_folder(config, _with_audit(overrides, audit), every.schema)
-    return sweep_config(settings, every, Path(out or default_folder), Progress(quiet), scheduler)
+    setup = read_setup(config, overrides or {}, out=out, quiet=quiet, studies=studies, audit=audit)
+    return sweep_stages(setup, scheduler)
 
 
-def sweep_config(
-    config: Config, studies: Studies, out: Path, progress: Progress, scheduler: str | None
-) -> SweepResults:
-    folder = SweepFolder(out)
-    folder.check_writable()
+def sweep_stages(setup: Setup, scheduler: str | None) -> SweepResults:
+    """`sweep`, once its config has been read."""
+    from icgeom.recording.cluster import engines_at
+    from icgeom.recording.engines import check_backend
+
+    SweepFolder(setup.out).check_writable()
     # On a cluster it is the workers that need the back end's extra and key.
-    check_backend(config, studies, runs_here=scheduler is None)
-    with ExitStack() as stack:
-        client = stack.enter_context(connect(scheduler)) if scheduler else None
-        stack.enter_context(hold(folder.path))
-        engine = partial(ClusterEngine, client=client) if client else LocalEngine
-        record_sweep(folder, config, studies, partial(engine, say=progress.say), progress)
-        return _reported(SweepResults(out, studies.outside), progress)
+    check_backend(setup.config, setup.studies, runs_here=scheduler is None)
+
+    with engines_at(scheduler, setup.progress) as new_engine, hold(setup.out):
+        record_sweep(setup, new_engine)
+        return _reported(SweepResults(setup.out, setup.studies.outside), setup.progress)
 
 
-def audit_finished(folder: RunFolder) -> None:
-    """Add the audit to a finished run. Its prompts are made again, which needs the tokenizer and no weights."""
-    manifest = folder.manifest()
-    studies = with_built_ins(())
-    folder = RunFolder(folder.path.resolve())
-    # The config's relative paths start from where the run was made.
-    with chdir(manifest.working_folder if os.path.isdir(manifest.working_folder) else "."):
-        try:
-            config, tasks = _tasks_again(folder, studies)
-        except InputError as error:
-            remedy = "Repeat the run with `audit` on."
-            raise InputError(f"{folder.path} cannot be audited as it is. {error} {remedy}") from None
-        with hold(folder.path):
-            record_audit(folder, config, tasks, studies, Progress(quiet=False))
+def from_activations(
+    graph: Any,
+    task: Prompts,
+    control: Prompts | None = None,
+    window: int | None = None,
+    audit: bool | Sequence[dull.DullModel] = False,
+    out: str | Path | None = None,
+    studies: Sequence[object] = (),
+    words: Sequence[str] | None = None,
+) -> Results:
+    """Judge activations that you recorded yourself, and write a report. It needs no model and no torch.
+
+    As in a run, a word whose activation is outsized at any layer is left out, and the results say how many were.
+
+    Args:
+        graph: A `Graph`, or anything that `icgeom.graphs.parse` takes, such as `"grid:4x4"`.
+        task: A pair (activations, nodes) for each prompt, or for each batch of prompts. The activations are a
+            `transformers` model's output, a TransformerLens cache, or an array [layer, position, d]. The nodes are
+            words or numbers, [position] or [prompt, position], with -100 at a position that is no node. A prompt is
+            one sample. Any iterable will do, and each pair is used before the next is asked for.
+        control: The same for each prompt with its words shuffled, in the same order.
+        window: How many of each prompt's last words are averaged. Default: all.
+        audit: Whether to try every claim on dull models that read the same nodes. A list adds your own, as for `run`.
+        out: The folder to write. Default: `results/activations`.
+        studies: Your own studies, as for `run`. Those that would ask the model for more are refused.
+        words: The word of each node, in order. The figures show them, and the nodes may be given by them.
+
+    Returns:
+        The numbers, claims and figures of one task, which is called `"task"`.
+
+    Raises:
+        ValueError: There is no control, or a prompt cannot be used. The message names the prompt.
+    """
+    given = GivenActivations.of(graph, task, control, window, words)
+    all_studies = with_built_ins(studies, audit)
+    refuse_studies_that_need_a_model(all_studies)
+    folder = RunFolder(out or Path("results", "activations"))
+    folder.check_writable()
+
+    with hold(folder.path):
+        record_given(folder, given, all_studies, audit=audit is not False)
+        results = Results(folder.path, studies)
+        results.write_held_report()
+    return results
 
 
-def _tasks_again(folder: RunFolder, studies: Studies) -> tuple[Config, list[Task]]:
-    """A finished run's config and tasks, checked against the prompts that it stored."""
-    manifest = folder.manifest()
-    if manifest.format < 2 or manifest.studies or not manifest.config["tasks"]:
-        raise InputError("It has format 1, or took studies or activations that only Python can give.")
-    config, _ = config_and_folder(_set_only(manifest.config), {}, studies.schema)
-    options = config.tasks | {name: each for name, (_, each) in variants_of(config).items()}
-    try:
-        info = describe_model(config.model)
-    except InputError as error:
-        raise InputError(
-            f"Its model {config.model.name!r} could not be opened from {Path.cwd()}. If that is a relative path, "
-            f"give this command where the run was made. Otherwise: {error}"
-        ) from None
-
-    tasks = []
-    for name, entry in manifest.tasks.items():
-        task = resolve_task(name, options[name], entry.seed, info, studies, start_token=config.model.start_token)
-        for index, key in enumerate(entry.conditions["task"].units):
-            stored = folder.read(key, "token_ids")["token_ids"]
-            if task.prompt(task.conditions["task"], index).ids.tolist() != stored.tolist():
-                raise InputError(f"Its config now gives other prompts for {name}, as when a file has changed.")
-        tasks.append(task)
-    return config, tasks
+def read_setup(
+    source: Source | None,
+    overrides: Mapping[str, Any],
+    *,
+    out: str | Path | None,
+    quiet: bool = False,
+    studies: Sequence[object] = (),
+    audit: bool | Sequence[Callable] | None = None,
+) -> Setup:
+    """The first stage: read and check the config. The arguments are those of `run`."""
+    all_studies = with_built_ins(studies, audit)
+    if audit is not None:
+        overrides = {**overrides, "audit": audit is not False}
+    config, default_folder = config_and_folder(source, overrides, all_studies.schema)
+    return Setup(config=config, studies=all_studies, out=Path(out or default_folder), progress=Progress(quiet))
 
 
-def _reported(results: Any, progress: Progress) -> Any:
+def _reported(results: AnyResults, progress: Progress) -> AnyResults:
+    """The last stages: analyse a folder that the caller holds, and write its report."""
     progress.say("Analysing and drawing.")
     for notice in results.write_held_report():
         progress.say(notice)
-    for name, why in results.failures.items() if isinstance(results, Results) else ():
-        progress.say(f"warning: The study {name} failed, so its results are incomplete: {why}")
+    if isinstance(results, Results):
+        for study, error in results.failures.items():
+            progress.warn(f"The study {study} failed, so its results are incomplete: {error}")
     return results
+
+
+if run.__doc__:  # `python -OO` drops docstrings.
+    _task_options = textwrap.indent(task_help(with_built_ins().schema), " " * 8)
+    run.__doc__ = run.__doc__.replace("{task_options}", _task_options.lstrip())

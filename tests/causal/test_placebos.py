@@ -86,7 +86,7 @@ def test_an_ablation_is_shown_beside_the_same_ablation_among_the_words(counter):
 
 
 def test_the_transplants_placebo_is_another_words_difference_of_equal_norm(tiny_info, tmp_path, monkeypatch):
-    from icgeom.recording.audit import DullEngine
+    from icgeom.recording.dull_engine import DullEngine
 
     asked, record = [], DullEngine.record
     monkeypatch.setattr(DullEngine, "record", lambda self, requests: asked.extend(requests) or record(self, requests))

@@ -4,13 +4,19 @@ import errno
 import json
 import os
 import sys
+import warnings
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from icgeom import __version__
 from icgeom.errors import InputError
+
+if TYPE_CHECKING:
+    from icgeom.recording.recorder import Setup
+    from icgeom.results import Results, SweepResults
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -54,36 +60,31 @@ def _overview(
     """
 
 
-def _word_source(text: str) -> str | list[str]:
-    return text.split(",") if "," in text and not os.path.isfile(text) else text
+def _words_given(text: str | None) -> str | list[str] | None:
+    """What `--words` means: a list if it has commas, and otherwise the name of a set or a file."""
+    if text and "," in text and not os.path.isfile(text):
+        return text.split(",")
+    return text
 
 
-def _record(
-    config: str | None,
-    flags: dict[str, Any],
-    overrides: list[str] | None,
-    out: Path | None,
-    dry_run: bool,
-    **sweeping: str | None,
-) -> None:
-    """A sweep is told from a run by its further options. torch is imported only once the config has been read."""
-    from icgeom.config import config_and_folder, parse_override
-    from icgeom.studies import with_built_ins
+def _read_setup(config: str | None, flags: dict[str, Any], overrides: list[str] | None, out: Path | None) -> "Setup":
+    """The config, changed by those `flags` that were given and then by each `--set`."""
+    from icgeom.config import parse_override
+    from icgeom.pipeline import read_setup
 
-    given, studies = {key: value for key, value in flags.items() if value is not None}, with_built_ins(())
-    settings, folder = config_and_folder(config, given | dict(map(parse_override, overrides or ())), studies.schema)
+    changes = {key: value for key, value in flags.items() if value is not None}
+    for override in overrides or ():
+        key, value = parse_override(override)
+        changes[key] = value
+    return read_setup(config, changes, out=out)
 
-    from icgeom.cli.dry_run import print_needs
+
+def _finish(results: "Results | SweepResults", failed: bool, warned: Collection[str] = ()) -> None:
+    """Print the results, without what has been `warned` of already, and exit with 1 if something `failed`."""
     from icgeom.cli.output import print_results
-    from icgeom.pipeline import run_config, sweep_config
-    from icgeom.recording.progress import Progress
 
-    if dry_run:
-        print_needs(settings, studies, is_sweep=bool(sweeping))
-        return
-    record, progress = sweep_config if sweeping else run_config, Progress(quiet=False)
-    print_results(results := record(settings, studies, out or folder, progress, **sweeping), progress.warned)
-    if results.failures:
+    print_results(results, warned)
+    if failed:
         raise typer.Exit(1)
 
 
@@ -107,8 +108,24 @@ def run(
     audit: Audit = None,
 ) -> None:
     """Record, analyse and draw. The same command resumes an interrupted run."""
-    flags = {"model.name": model, "model.device": device, "model.dtype": dtype, "graph": graph, "audit": audit}
-    _record(config, flags | {"words": words and _word_source(words)}, overrides, out, dry_run)
+    from icgeom.pipeline import run_stages
+
+    flags = {
+        "model.name": model,
+        "model.device": device,
+        "model.dtype": dtype,
+        "graph": graph,
+        "audit": audit,
+        "words": _words_given(words),
+    }
+    setup = _read_setup(config, flags, overrides, out)
+    if dry_run:
+        from icgeom.cli.dry_run import print_run_needs
+
+        print_run_needs(setup)
+        return
+    results = run_stages(setup)
+    _finish(results, failed=bool(results.failures), warned=setup.progress.warned)
 
 
 @app.command()
@@ -125,8 +142,17 @@ def sweep(
     audit: Audit = None,
 ) -> None:
     """Compare models, word sets and seeds. Exits with 1 if a model failed."""
+    from icgeom.pipeline import sweep_stages
+
     flags = {"model.device": device, "model.dtype": dtype, "audit": audit}
-    _record(config, flags, overrides, out, dry_run, scheduler=scheduler)
+    setup = _read_setup(config, flags, overrides, out)
+    if dry_run:
+        from icgeom.cli.dry_run import print_sweep_needs
+
+        print_sweep_needs(setup)
+        return
+    results = sweep_stages(setup, scheduler)
+    _finish(results, failed=bool(results.failures), warned=setup.progress.warned)
 
 
 @app.command()
@@ -137,7 +163,7 @@ def report(
     audit: Annotated[bool, typer.Option("--audit", help="Try every claim on dull models first.")] = False,
 ) -> None:
     """Analyse and draw a folder again, or compare runs as a sweep does. Needs no model."""
-    from icgeom.cli.output import print_results, warn
+    from icgeom.cli.output import warn
     from icgeom.results import Results, SweepResults
     from icgeom.store import SweepFolder
     from icgeom.store.comparing import gather_runs
@@ -145,20 +171,30 @@ def report(
     if bool(others) != bool(out):
         raise InputError("To compare runs, give two or more and a new folder: `icgeom report A B --out C`.")
     if others and out:
-        if earlier := gather_runs([folder, *others], out):
+        earlier = gather_runs([folder, *others], out)
+        if earlier:
             warn(f"The folder held other results. They are kept in {earlier}.")
         folder = out
-    results = SweepResults(folder) if SweepFolder(folder).record_path.exists() else Results(folder)
-    if audit:
-        from icgeom.pipeline import audit_finished
 
-        for run in results._sweep.runs.values():
-            if not run.has_whole_audit:
-                audit_finished(run.folder)
-        results = type(results)(folder)
+    is_sweep = SweepFolder(folder).record_path.exists()
+    open_results = SweepResults if is_sweep else Results
+    if audit:
+        _complete_audits(open_results(folder))
+    results = open_results(folder)
     for notice in results.write_report():
         warn(notice)
-    print_results(results)
+    # A sweep's failed models are no fault of this command, which runs none.
+    _finish(results, failed=not is_sweep and bool(results.failures))
+
+
+def _complete_audits(results: "Results | SweepResults") -> None:
+    from icgeom.studies import with_built_ins
+
+    for stored in results._sweep.runs.values():
+        if not stored.has_whole_audit:
+            from icgeom.recording.late_audit import audit_finished  # It loads torch, for the tokenizer.
+
+            audit_finished(stored.folder.path, with_built_ins())
 
 
 @app.command()
@@ -195,19 +231,15 @@ def score(
     from icgeom import graphs
     from icgeom.score import score_file
 
-    try:
-        plane = [int(number) for number in components.split(",")]
-    except ValueError:
-        raise InputError(f"--components takes numbers with commas, such as 3,4, not {components!r}.") from None
+    plane = _component_numbers(components)
     shape = graphs.parse(
         graph, directed=directed, ignore_weights=ignore_weights, drop_self_loops=drop_self_loops, header=header
     )
-    named = _word_source(words) if words else None
     result = score_file(
         means,
         shape,
         labels=labels,
-        words=named,
+        words=_words_given(words) or None,
         key=key,
         columns=columns,
         draws=draws,
@@ -215,18 +247,27 @@ def score(
         layer=layer,
         seed=seed,
     )
+
     if figure:
         from icgeom.plots.layouts import layout_figure, variance_note
         from icgeom.report.export import write_figure
 
         title = f"{shape.name}: {variance_note(plane, result.explained_variance)}"
         write_figure(figure, layout_figure(result.layout, shape, result.words, title=title))
+
     if as_json:
         print(json.dumps(result.summary, indent=2))
     else:
         from icgeom.cli.output import print_score
 
         print_score(result.summary)
+
+
+def _component_numbers(text: str) -> list[int]:
+    try:
+        return [int(number) for number in text.split(",")]
+    except ValueError:
+        raise InputError(f"--components takes numbers with commas, such as 3,4, not {text!r}.") from None
 
 
 @app.command()
@@ -238,7 +279,7 @@ def init(path: Annotated[Path, typer.Argument(help="Where to write it.")] = Path
     if path.exists():
         raise InputError(f"{path} exists already and was left as it is. Give another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(commented_config(with_built_ins(()).schema), encoding="utf-8")
+    path.write_text(commented_config(with_built_ins().schema), encoding="utf-8")
     print(f"Wrote {path}. Edit it, then run: icgeom run {path}")
 
 
@@ -247,13 +288,12 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # A legacy code page lacks some of the tables' signs.
-    import warnings
-
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+
     try:
         app(prog_name="icgeom")
     except (InputError, OSError) as error:
-        is_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
-        advice = " Finished work is kept: free some space and repeat the command." if is_full else ""
+        is_disk_full = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        advice = " Finished work is kept: free some space and repeat the command." if is_disk_full else ""
         print(f"error: {error}{advice}", file=sys.stderr)
         sys.exit(2)

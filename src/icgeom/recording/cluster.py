@@ -1,13 +1,14 @@
-"""Units on Dask workers, which share nothing with the client but the network."""
+"""An engine that runs jobs on Dask workers, which share nothing with the client but the network."""
 
 import gc
 import itertools
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
@@ -16,8 +17,13 @@ from icgeom.config import ModelOptions
 from icgeom.errors import InputError
 from icgeom.model.backend import Backend
 from icgeom.model.sources import local_folder
-from icgeom.recording.engines import RealEngine, Say, dtype_here, load_model
-from icgeom.recording.units import METHOD, Job, Unit, run_units
+from icgeom.recording.engines import LocalEngine, RealEngine, dtype_here, load_model, run_units
+from icgeom.recording.plan import Engine, Job, NoWorkers
+from icgeom.recording.progress import Progress
+from icgeom.recording.units import METHOD, Unit
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 _CONNECT_SECONDS = 10
 _WORKER_SECONDS = 600
@@ -29,11 +35,16 @@ _loaded: dict[tuple[str, str], Backend] = {}
 _turn = threading.Lock()
 
 
-class NoWorkers(InputError):
-    """No model of a sweep could run, so the sweep stops."""
+@dataclass(frozen=True)
+class _Answer:
+    """What a worker sends back for a unit."""
+
+    arrays: xr.Dataset
+    device: str
+    notices: list[str]
 
 
-def _model(options: ModelOptions, revision: str) -> Backend:
+def _model_on_worker(options: ModelOptions, revision: str) -> Backend:
     key = (options.model_dump_json(), revision)
     if key not in _loaded:
         _loaded.clear()
@@ -42,93 +53,123 @@ def _model(options: ModelOptions, revision: str) -> Backend:
     return _loaded[key]
 
 
-def _dtype(options: ModelOptions, revision: str) -> str:
+def _dtype_on_worker(options: ModelOptions, revision: str) -> str:
     with _turn:
-        return dtype_here(options, revision) or _model(options, revision).dtype
+        return dtype_here(options, revision) or _model_on_worker(options, revision).dtype
 
 
-def _work(options: ModelOptions, revision: str, method: int, unit: Unit) -> tuple[xr.Dataset, str, list[str]]:
+def _run_on_worker(options: ModelOptions, revision: str, method: int, unit: Unit) -> _Answer:
     if method != METHOD:
         raise InputError(f"A worker has icgeom {__version__}, which measures differently. Install the client's.")
     with _turn:
-        model = _model(options, revision)
-        return run_units(model, [unit])[0], model.device, list(model.notices)
+        model = _model_on_worker(options, revision)
+        (arrays,) = run_units(model, [unit])
+        return _Answer(arrays, model.device, list(model.notices))
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Any]:
+def engines_at(scheduler: str | None, progress: Progress) -> Iterator[Callable[[ModelOptions], Engine]]:
+    """Yields a function that makes a model's engine: on the workers of `scheduler`, or here if there is none."""
+    if not scheduler:
+        yield partial(LocalEngine, progress=progress)
+        return
+    with _connect(scheduler) as client:
+        yield partial(ClusterEngine, progress=progress, client=client)
+
+
+def _connect(address: str) -> "Client":
     try:
         from distributed import Client
     except ImportError:
         raise InputError("A scheduler needs Dask. In icgeom's folder, run: pip install '.[cluster]'") from None
     try:
-        client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError) as error:
         raise InputError(
             f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
             "or leave out --scheduler to run here."
         ) from None
-    with client:
-        yield client
 
 
 class ClusterEngine(RealEngine):
-    def __init__(self, options: ModelOptions, client: Any, say: Say) -> None:
-        super().__init__(options, say)
+    """Keeps a few jobs waiting for each worker. Workers may join and leave meanwhile."""
+
+    def __init__(self, options: ModelOptions, progress: Progress, client: "Client") -> None:
+        super().__init__(options, progress)
         self._client = client
 
     @cached_property
     def dtype(self) -> str:  # type: ignore[override]
         # "auto" depends on the workers' hardware, not the client's. One answer then binds them all.
-        (answer,) = self._finished([self._client.submit(_dtype, self._options, self.info.revision, pure=False)])
-        return answer.result()
+        question = self._client.submit(_dtype_on_worker, self.options, self.info.revision, pure=False)
+        self._wait_for_any([question])
+        return question.result()
 
-    def _finished(self, futures: list[Any]) -> set[Any]:
-        """Waits for one of them at least, but only so long with no worker that works."""
+    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
+        options = self._options_for_workers()
+        revision = self.info.revision
+        waiting = iter(jobs)
+        running: dict[Future, Job] = {}
+        try:
+            while True:
+                n_workers = max(1, len(self._client.nthreads()))
+                room = max(0, _JOBS_PER_WORKER * n_workers - len(running))
+                for job in itertools.islice(waiting, room):
+                    future = self._client.submit(_run_on_worker, options, revision, METHOD, job.make(), pure=False)
+                    running[future] = job
+                if not running:
+                    return
+                for future in self._wait_for_any(list(running)):
+                    answer = future.result()
+                    self._take_note_of(answer)
+                    yield running.pop(future), answer.arrays
+        finally:
+            self._client.cancel(list(running))
+
+    def _options_for_workers(self) -> ModelOptions:
+        pinned = {"dtype": self.dtype}
+        if self.backend != "ndif" and local_folder(self.options.name) is None:
+            # A worker's own cache may know the same files by another commit.
+            pinned["revision"] = self.info.revision
+        return self.options.model_copy(update=pinned)
+
+    def _take_note_of(self, answer: _Answer) -> None:
+        self.device = f"Dask workers ({answer.device})"
+        self.notices = list(dict.fromkeys([*self.notices, *answer.notices]))
+        self._announce()
+
+    def _wait_for_any(self, futures: list["Future"]) -> set["Future"]:
+        """Those that have finished, once one has. It waits only so long with no worker running."""
         from distributed import wait
 
-        def states(dask_scheduler: Any) -> list[tuple[str, str]]:  # Local, since the scheduler need have no icgeom.
-            return [(address, worker.status.name) for address, worker in dask_scheduler.workers.items()]
-
-        address, alone_since = self._client.scheduler.address, None
+        address = self._client.scheduler.address
+        deadline = None
         while True:
             with suppress(TimeoutError), self._client.as_current():
                 return wait(futures, timeout=_POLL_SECONDS, return_when="FIRST_COMPLETED").done
-            statuses = self._client.run_on_scheduler(states)
-            for worker in (worker for worker, status in statuses if status == "paused"):
-                self._say_once(
-                    f"Dask has paused the worker {worker}, which is near its memory limit. "
-                    "Start it again with more memory, or with `--memory-limit 0`."
-                )
-            if any(status != "paused" for _, status in statuses):
-                alone_since = None
-            elif alone_since is None:
-                alone_since = time.monotonic()
-                self._say(
+
+            if self._has_running_worker():
+                deadline = None
+            elif deadline is None:
+                deadline = time.monotonic() + _WORKER_SECONDS
+                self._progress.say(
                     f"The scheduler has no worker running. Waiting {_WORKER_SECONDS} s for `dask worker {address}`."
                 )
-            elif time.monotonic() - alone_since > _WORKER_SECONDS:
+            elif time.monotonic() > deadline:
                 raise NoWorkers(f"No worker joined {address}. Start one and repeat the command: finished work is kept.")
 
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
-        options = self._options.model_copy(update={"dtype": self.dtype})
-        if options.backend != "ndif" and local_folder(options.name) is None:
-            # A worker's own cache may know the same files by another commit.
-            options = options.model_copy(update={"revision": self.info.revision})
-        waiting, running = iter(jobs), dict[Any, Job]()
-        try:
-            while True:
-                room = _JOBS_PER_WORKER * max(1, len(self._client.nthreads())) - len(running)
-                for job in itertools.islice(waiting, max(0, room)):
-                    arguments = (options, self.info.revision, METHOD, job.make())
-                    running[self._client.submit(_work, *arguments, pure=False)] = job
-                if not running:
-                    return
-                for future in self._finished(list(running)):
-                    arrays, device, notices = future.result()
-                    self.device = f"Dask workers ({device})"
-                    self.notices = list(dict.fromkeys([*self.notices, *notices]))
-                    self._announce()
-                    yield running.pop(future), arrays
-        finally:
-            self._client.cancel(list(running))
+    def _has_running_worker(self) -> bool:
+        """A paused worker does not count, and is named to the user."""
+
+        # A local function is sent whole, so the scheduler need have no icgeom.
+        def worker_statuses(dask_scheduler: Any) -> dict[str, str]:
+            return {address: worker.status.name for address, worker in dask_scheduler.workers.items()}
+
+        statuses = self._client.run_on_scheduler(worker_statuses)
+        paused = [address for address, status in statuses.items() if status == "paused"]
+        for address in paused:
+            self._say_once(
+                f"Dask has paused the worker {address}, which is near its memory limit. "
+                "Start it again with more memory, or with `--memory-limit 0`."
+            )
+        return len(paused) < len(statuses)

@@ -1,4 +1,4 @@
-"""What a run will need, worked out without weights."""
+"""What a run will need of the disk and the memory, worked out without weights."""
 
 import shutil
 from dataclasses import dataclass
@@ -11,56 +11,124 @@ from icgeom.prompts import Task
 from icgeom.store import RunFolder
 from icgeom.views import AT_ONCE
 
-_FILE_OVERHEAD = 20_000
 REPORT_BYTES = 20_000_000
 # Python with torch, transformers and the report's libraries.
 PROGRAM_BYTES = 800_000_000
+
+_FILE_OVERHEAD = 20_000
+_FLOAT32_BYTES = 4
+_FLOAT64_BYTES = 8
 # How many arrays of a batch's size, or of nodes × nodes, the analysis holds at its peak.
 _WORKING_ARRAYS = 24
+# What the analysis keeps of each word of every prompt.
+_BYTES_PER_WORD = 40
 
 
 @dataclass(frozen=True)
 class Cost:
-    """`prompts` counts passes over a prompt, controls and interventions included."""
+    """What one task takes.
+
+    Attributes:
+        prompts: The passes over a prompt, controls and interventions included.
+        tokens: All that the model reads, probes included.
+        longest: The tokens of one prompt.
+        disk: The bytes of its units.
+        memory: The most bytes that recording one prompt, or the analysis, holds beside the program and the model.
+    """
 
     prompts: int
     tokens: int
     longest: int
     disk: int
-    # The most that recording one prompt, or the analysis, holds beside the program and the model.
     memory: int
 
 
+@dataclass
+class _Work:
+    """How many prompts are read, how many windows' sums are stored, and how many probes are read."""
+
+    prompts: int = 0
+    windows: int = 0
+    probes: int = 0
+
+
 def task_cost(task: Task, studies: Studies) -> Cost:
-    nodes, main = task.graph.n_nodes, task.conditions["task"]
-    tokens = len(task.prompt(main, 0).ids)
-    window_bytes = 2 * 4 * len(task.layers) * nodes * task.model.d_model
-    prompt_bytes = 4 * task.length * (task.n_words + 4) + _FILE_OVERHEAD
-
-    own = [(each.prompts, each.prompts * len(each.windows), 0) for each in task.conditions.values()]
-    prompts, windows, probes = map(sum, zip(*own, *studies.listed("extra_work", task), strict=True))
-    crossed = sum(each.prompts for each in task.conditions.values() if each.crossed)
-    probes += crossed * 2 * len(task.first_words()) * task.n_words
-    windows += 0 if task.emissions is None else crossed * task.n_words // nodes  # Each word's crossed mean.
-    disk = (windows + crossed) * window_bytes + prompts * prompt_bytes + 4 * probes * task.n_words
-    unit = (len(main.windows) + main.crossed) * window_bytes + prompt_bytes
-    # A unit is held as arrays and as a file while the next is recorded. Its probabilities are scored in float64,
-    # several times over.
-    working = (
-        8 * _WORKING_ARRAYS * max(nodes**2, min(AT_ONCE, len(task.layers) * nodes * max(nodes, task.model.d_model)))
-    )
-    memory = max(6 * unit, unit + working + 10 * prompt_bytes) + 40 * prompts * task.length
+    work = _work_of(task, studies)
+    prompt_tokens = len(task.prompt(task.conditions["task"], 0).ids)
     # With no key-value cache, each probe runs its prompt again.
-    return Cost(prompts, prompts * tokens + probes * (1 if task.model._caches else tokens), tokens, disk, memory)
+    probe_tokens = 1 if task.model._caches else prompt_tokens
+    probe_bytes = _FLOAT32_BYTES * task.n_words
+    return Cost(
+        prompts=work.prompts,
+        tokens=work.prompts * prompt_tokens + work.probes * probe_tokens,
+        longest=prompt_tokens,
+        disk=work.windows * _window_bytes(task) + work.prompts * _prompt_bytes(task) + work.probes * probe_bytes,
+        memory=_peak_bytes(task) + _BYTES_PER_WORD * work.prompts * task.length,
+    )
 
 
-def readable_size(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.0f} MB"
+def _work_of(task: Task, studies: Studies) -> _Work:
+    work = _Work()
+    for condition in task.conditions.values():
+        work.prompts += condition.prompts
+        work.windows += condition.prompts * len(condition.windows)
+
+    # A crossed prompt has two cuts, whose means take as much room as a window's two halves.
+    n_crossed = sum(condition.prompts for condition in task.conditions.values() if condition.crossed)
+    work.probes += n_crossed * 2 * len(task.first_words()) * task.n_words
+    work.windows += n_crossed
+    if task.emissions is not None:  # Each word's mean is stored too, beside each node's.
+        work.windows += n_crossed * task.n_words // task.graph.n_nodes
+
+    for prompts, windows, probes in studies.listed("extra_work", task):
+        work.prompts += prompts
+        work.windows += windows
+        work.probes += probes
+    return work
+
+
+def _window_bytes(task: Task) -> int:
+    """The sums of a window's two halves."""
+    return 2 * len(task.layers) * task.graph.n_nodes * task.model.d_model * _FLOAT32_BYTES
+
+
+def _prompt_bytes(task: Task) -> int:
+    """A unit without its sums: at each word the probabilities, and a few numbers such as its token and its node."""
+    return task.length * (task.n_words + 4) * _FLOAT32_BYTES + _FILE_OVERHEAD
+
+
+def _peak_bytes(task: Task) -> int:
+    """While recording or while analysing, whichever is more."""
+    main = task.conditions["task"]
+    n_windows = len(main.windows) + (1 if main.crossed else 0)
+    unit = n_windows * _window_bytes(task) + _prompt_bytes(task)
+    # A unit is held as arrays and as a file while the next is recorded.
+    recording = 6 * unit
+
+    n_nodes = task.graph.n_nodes
+    all_layers = len(task.layers) * n_nodes * max(n_nodes, task.model.d_model)
+    array_size = max(n_nodes**2, min(AT_ONCE, all_layers))
+    # A prompt's probabilities are scored in float64, several times over.
+    scoring = 10 * _prompt_bytes(task)
+    analysing = unit + _WORKING_ARRAYS * array_size * _FLOAT64_BYTES + scoring
+    return max(recording, analysing)
+
+
+def stored_bytes(folder: RunFolder) -> int:
+    return sum(file.stat().st_size for file in folder.units.glob("*.nc"))
+
+
+def readable_size(n_bytes: float) -> str:
+    if n_bytes >= 1e9:
+        return f"{n_bytes / 1e9:,.1f} GB"
+    return f"{n_bytes / 1e6:,.0f} MB"
 
 
 def require_space(path: Path, needed: int) -> None:
-    existing = next(folder for folder in (path.resolve(), *path.resolve().parents) if folder.exists())
-    free = shutil.disk_usage(existing).free
+    """Refuse a folder, which need not exist yet, on a disk with less than `needed` bytes free."""
+    absolute = path.resolve()
+    nearest_existing = next(folder for folder in (absolute, *absolute.parents) if folder.exists())
+    free = shutil.disk_usage(nearest_existing).free
     if needed > free:
         raise InputError(
             f"This run needs about {readable_size(needed)}, and {path} has {readable_size(free)} free. "
@@ -68,16 +136,19 @@ def require_space(path: Path, needed: int) -> None:
         )
 
 
-def require_memory(task: Task, cost: Cost, model: int = 0) -> None:
-    """`model` is what the weights take of this memory. A run leaves them to the loader, since it may load none."""
-    needed, total = PROGRAM_BYTES + cost.memory + model, memory_limit()
-    if needed > total:
-        raise InputError(
-            f"Recording and analysing {task.name} takes about {readable_size(needed)} of memory "
-            f"{'with' if model else 'beside'} the model, and this machine has {readable_size(total)} for this job. "
-            f"Record fewer `layers` or `contexts`, or lower `length`{', or use a smaller dtype' if model else ''}."
-        )
+def require_memory(task: Task, cost: Cost, model_bytes: int = 0) -> None:
+    """Refuse a task that does not fit in memory.
 
-
-def stored_bytes(folder: RunFolder) -> int:
-    return sum(file.stat().st_size for file in folder.units.glob("*.nc"))
+    `model_bytes` is what the weights take of it. A run leaves those to the loader, since it may load none.
+    """
+    needed = PROGRAM_BYTES + cost.memory + model_bytes
+    available = memory_limit()
+    if needed <= available:
+        return
+    counted = "with the model" if model_bytes else "beside the model"
+    further_remedy = ", or use a smaller dtype" if model_bytes else ""
+    raise InputError(
+        f"Recording and analysing {task.name} takes about {readable_size(needed)} of memory {counted}, "
+        f"and this machine has {readable_size(available)} for this job. "
+        f"Record fewer `layers` or `contexts`, or lower `length`{further_remedy}."
+    )

@@ -1,62 +1,64 @@
-"""Where units run. An engine returns arrays; only the calling process writes them."""
+"""Engines that run a real model in this process, and what they share with the cluster's."""
 
-from abc import ABC, abstractmethod
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any
 
 import xarray as xr
 
-from icgeom.config import ModelOptions
+from icgeom.config import Config, ModelOptions
 from icgeom.errors import InputError
+from icgeom.hooks import Studies
 from icgeom.model import Model, ModelInfo, NnsightModel, describe
 from icgeom.model.backend import Backend
 from icgeom.model.devices import choose_device
 from icgeom.model.fast_dtype import settled_dtype
-from icgeom.recording.units import Job, Unit, run_units
+from icgeom.model.nnsight_model import require_nnsight
+from icgeom.recording.plan import Engine, Job
+from icgeom.recording.progress import Progress
+from icgeom.recording.units import Unit
 
-Say = Callable[[str], None]
+_UNUSED_OPTIONS = {
+    "transformer-lens": [],
+    "nnsight": ["device_map", "chunk", "batch"],
+    "ndif": ["device", "device_map", "chunk", "batch"],
+}
 
-_PLACEMENT = ["device_map", "chunk", "batch"]
 
-
-class Engine(ABC):
-    info: ModelInfo
-    dtype: str
-    backend: str
-    device = ""  # Empty while no model is loaded.
-    notices: Sequence[str] = ()
-    ignored: Sequence[str] = ()
-    label: str | None = None
-    # Whether nobody but icgeom can have changed the model, so that its revision says what it computes.
-    is_owned = True
-
-    @abstractmethod
-    def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]: ...
+def check_backend(config: Config, studies: Studies, runs_here: bool = True) -> None:
+    """Refuse what the back end or this machine cannot do, before any model is looked up."""
+    backend = config.model.backend
+    if runs_here and backend != "ndif":
+        choose_device(config.model.device)
+    studies.listed("check_config", config)
+    if runs_here and backend != "transformer-lens":
+        require_nnsight(backend == "ndif")
 
 
 def describe_model(options: ModelOptions) -> ModelInfo:
+    """The model's description and tokenizer, with no weights."""
     return describe(options.name, revision=options.revision, trust_remote_code=options.trust_remote_code)
 
 
 def dtype_here(options: ModelOptions, revision: str) -> str | None:
-    """None if only the loaded model can tell. NDIF's tells with no weights."""
-    return None if options.backend == "ndif" else settled_dtype(options.dtype, choose_device(options.device), revision)
+    """The type that the model will run in on this machine. None if only the loaded model can tell."""
+    if options.backend == "ndif":
+        return None  # It is loaded with no weights, so to ask it costs little.
+    return settled_dtype(options.dtype, choose_device(options.device), revision)
 
 
-def _no_effect(options: ModelOptions, keys: Iterable[str], where: str) -> list[str]:
-    changed = options.model_dump(exclude_defaults=True)
-    return [f"`model.{key}` has no effect {where}." for key in keys if key in changed]
-
-
-def load_model(options: ModelOptions, revision: str, say: Say | None = None) -> Backend:
-    shared = options.model_dump(include={"revision", "device", "dtype", "trust_remote_code"})
+def load_model(options: ModelOptions, revision: str, say: Callable[[str], None] | None = None) -> Backend:
+    """The model, which must be the `revision` that the work was planned for. `say` gets the news of NDIF's queue."""
+    common = options.model_dump(include={"revision", "device", "dtype", "trust_remote_code"})
     model: Backend
     if options.backend == "transformer-lens":
-        model = Model.load(options.name, **shared, **options.model_dump(include=set(_PLACEMENT)))
+        placement = options.model_dump(include={"device_map", "chunk", "batch"})
+        model = Model.load(options.name, **common, **placement)
     else:
-        model = NnsightModel.load(options.name, remote=options.backend == "ndif", **shared)
+        model = NnsightModel.load(options.name, remote=options.backend == "ndif", **common)
         model._client.say = say
+
     if model.info.revision != revision:
         raise InputError(
             f"{options.name} loaded as revision {model.info.revision}, but the work was planned for "
@@ -65,61 +67,85 @@ def load_model(options: ModelOptions, revision: str, say: Say | None = None) -> 
     return model
 
 
-class RealEngine(Engine):
-    """An engine for the model that the options name."""
+def run_units(model: Backend, units: Sequence[Unit]) -> list[xr.Dataset]:
+    """The arrays to store for each unit."""
+    recordings = model.record([unit.request for unit in units])
+    return [unit.labelled(recording) for unit, recording in zip(units, recordings, strict=True)]
 
-    def __init__(self, options: ModelOptions, say: Say) -> None:
-        self._options, self.backend, self._say, self._say_once = options, options.backend, say, cache(say)
-        unused = {"transformer-lens": [], "nnsight": _PLACEMENT, "ndif": ["device", *_PLACEMENT]}[options.backend]
-        self.ignored = _no_effect(options, unused, f"on the {options.backend} back end")
+
+def _without_effect(options: ModelOptions, keys: Iterable[str], where: str) -> list[str]:
+    """A sentence for each of `keys` that the user has changed."""
+    changed = options.model_dump(exclude_defaults=True)
+    return [f"`model.{key}` has no effect {where}." for key in keys if key in changed]
+
+
+class RealEngine(Engine):
+    """An engine for the model that its `options` name."""
+
+    def __init__(self, options: ModelOptions, progress: Progress) -> None:
+        self.options = options
+        self.backend = options.backend
+        self.ignored = _without_effect(options, _UNUSED_OPTIONS[self.backend], f"on the {self.backend} back end")
+        self._progress = progress
+        self._say_once = cache(progress.say)
 
     @cached_property
     def info(self) -> ModelInfo:  # type: ignore[override]
-        return describe_model(self._options)
+        return describe_model(self.options)
 
     def _announce(self) -> None:
+        """Say what is new of how the model runs. Any batch may add a notice."""
         self._say_once(f"{self.info.name} runs on {self.device} in {self.dtype}.")
         for notice in self.notices:
-            self._say_once(f"warning: {notice}")
+            self._progress.warn(notice)
 
 
 class LocalEngine(RealEngine):
-    """Runs units in this process, and loads weights only if a unit needs them."""
-
-    def __init__(
-        self, options: ModelOptions, model: Any = None, label: str | None = None, say: Say = lambda _: None
-    ) -> None:
-        super().__init__(options, say)
-        if model is not None:
-            self._model = model = self._taken(model if isinstance(model, Backend) else Model(model))
-            self.info, self.dtype, self.is_owned, self.label = model.info, model.dtype, model.owned, label
-            self.backend = "nnsight" if isinstance(model, NnsightModel) else "transformer-lens"
-            met: dict[str, object] = {"name": options.name, "dtype": self.dtype, "backend": self.backend}
-            met["start_token"] = options.start_token
-            unmet = [key for key, value in options if key not in met or met[key] != value]
-            self.ignored = _no_effect(options, unmet, "on a model that is loaded already")
-
-    def _taken(self, model: Backend) -> Backend:
-        self.device, self.notices = model.device, model.notices
-        return model
+    """Runs jobs in this process, and loads the weights only if a job needs them."""
 
     @cached_property
     def _model(self) -> Backend:
-        return self._taken(load_model(self._options, self.info.revision, self._say))
+        model = load_model(self.options, self.info.revision, self._progress.say)
+        self.device = model.device
+        self.notices = model.notices
+        return model
 
     @cached_property
     def dtype(self) -> str:  # type: ignore[override]
-        return dtype_here(self._options, self.info.revision) or self._model.dtype
+        return dtype_here(self.options, self.info.revision) or self._model.dtype
 
     def run(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, xr.Dataset]]:
-        model, batch = self._model, list[tuple[Job, Unit]]()
+        model = self._model
         self._announce()
-        for job, following in zip(jobs, [*jobs[1:], None], strict=True):
-            unit = job.make()
-            batch.append((job, unit))
-            has_company = following and following.label == job.label
-            if len(batch) >= model.batch or not has_company:
-                results = run_units(model, [unit for _, unit in batch])
+        for _, alike in itertools.groupby(jobs, key=lambda job: job.label):
+            waiting = list(alike)
+            while waiting:
+                # The model lowers its `batch` if memory runs out, so it is asked each time.
+                batch = waiting[: model.batch]
+                del waiting[: len(batch)]
+                arrays = run_units(model, [job.make() for job in batch])
                 self._announce()
-                yield from zip([job for job, _ in batch], results, strict=True)
-                batch = []
+                yield from zip(batch, arrays, strict=True)
+
+
+class LoadedEngine(LocalEngine):
+    """Runs jobs on a model that the user has loaded. Its `options` describe that model, whatever the config said."""
+
+    def __init__(self, options: ModelOptions, progress: Progress, model: Any, label: str | None) -> None:
+        super().__init__(options, progress)
+        wrapped = model if isinstance(model, Backend) else Model(model)
+        self._model = wrapped
+        self.info = wrapped.info
+        self.dtype = wrapped.dtype
+        self.backend = "nnsight" if isinstance(wrapped, NnsightModel) else "transformer-lens"
+        self.device = wrapped.device
+        self.notices = wrapped.notices
+        self.is_owned = wrapped.owned
+        self.label = label
+
+        as_loaded = {"name": self.info.name, "dtype": self.dtype, "backend": self.backend}
+        self.options = ModelOptions(start_token=options.start_token).model_copy(update=as_loaded)
+        # It takes the place of the model that the config names, which needs no warning.
+        agreeing = [key for key in ("dtype", "backend") if getattr(options, key) == as_loaded[key]]
+        unmet = [key for key in ModelOptions.model_fields if key not in ("name", "start_token", *agreeing)]
+        self.ignored = _without_effect(options, unmet, "on a model that is loaded already")

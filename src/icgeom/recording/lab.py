@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from icgeom.analysis import Condition, Measurements, Task
+from icgeom.errors import InputError
 from icgeom.hooks import unclaimed
+from icgeom.model import Request
+from icgeom.recording.plan import Plan
 from icgeom.store import json_text, plain
-
-if TYPE_CHECKING:
-    from icgeom.model import Request
-    from icgeom.recording.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Lab:
 
     task: Task
     measurements: Measurements
-    plan: "Plan"
+    plan: Plan
 
     def add(self, conditions: Mapping[str, Condition]) -> None:
         """Record `conditions` too. They are done when the study's `interventions` end, or at its next `record`.
@@ -37,7 +36,7 @@ class Lab:
         for name, condition in unclaimed(conditions, recorded).items():
             recorded[name] = self.plan.add_condition(self.task, name, condition)
 
-    def record(self, name: str, requests: Iterable["Request"], *, edits_key: Any = None) -> None:
+    def record(self, name: str, requests: Iterable[Request], *, edits_key: Any = None) -> None:
         """Ask the model anything, and wait until it has answered. Stored answers are used again.
 
         Args:
@@ -49,18 +48,23 @@ class Lab:
         Raises:
             ValueError: The name is taken, or a request does not fit the model.
         """
-        recordings, keys = self.measurements.entry.recordings, []
+        recordings = self.measurements.entry.recordings
         unclaimed({name: None}, recordings)
+
+        keys = []
         for number, request in enumerate(requests):
-            key = None if edits_key is None else json_text([name, number, edits_key])
-            keys.append(self.plan.add_request(f"{self.task.name}: {name}", request, key))
+            if not isinstance(request, Request):
+                raise InputError(f"`lab.record` takes values of `icgeom.model.Request`, not {type(request).__name__}.")
+            own_edits_key = None if edits_key is None else json_text([name, number, edits_key])
+            keys.append(self.plan.add_request(f"{self.task.name}: {name}", request, own_edits_key))
         self.plan.run()
         recordings[name] = keys
 
-    def request(self, condition: Condition, index: int) -> "Request":
+    def request(self, condition: Condition, index: int) -> Request:
         """The request for prompt `index` of `condition`, for `dataclasses.replace` to change."""
-        return self.plan.request(self.task, condition, index)
+        return self.plan.make_reading(self.task, condition, index).request
 
     def note(self, name: str, value: Any) -> None:
         """Keep a `value` that JSON can hold, as `Measurements.notes[name]`, under a `name` that is not taken."""
-        self.measurements.notes.update(unclaimed({name: plain(value)}, self.measurements.notes))
+        notes = self.measurements.notes
+        notes.update(unclaimed({name: plain(value)}, notes))

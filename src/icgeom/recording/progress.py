@@ -8,37 +8,48 @@ from rich.console import Console
 
 
 class Progress:
+    """Tells the user what is going on, unless it is `quiet`.
+
+    Attributes:
+        warned: The warnings so far, which the results need not repeat.
+    """
+
     def __init__(self, quiet: bool) -> None:
+        self.warned: set[str] = set()
+        # Without markup, a word such as "[bold]" or ":smile:" is shown as it is.
         self._console = Console(
             stderr=True, quiet=quiet, force_jupyter=False, markup=False, emoji=False, highlight=False
         )
-        self.warned: set[str] = set()
 
     def say(self, message: str) -> None:
-        """A warning is said only once."""
-        if (text := message.removeprefix("warning: ")) not in self.warned:
-            self._console.print(message, soft_wrap=True)
-        if text != message:
-            self.warned.add(text)
+        self._console.print(message, soft_wrap=True)
+
+    def warn(self, warning: str) -> None:
+        """Each warning is said only once."""
+        if warning not in self.warned:
+            self.warned.add(warning)
+            self.say(f"warning: {warning}")
 
     @contextmanager
     def bar(self, total: int) -> Iterator[Callable[[str], None]]:
-        """Yields a function to call with each finished unit's label."""
-        columns = (
+        """A bar for `total` units. Yields a function to call with each finished unit's label."""
+        is_log = not self._console.is_terminal
+        display = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.MofNCompleteColumn(),
             progress.TimeElapsedColumn(),
             progress.TimeRemainingColumn(),
+            console=self._console,
+            disable=is_log,
         )
-        live = self._console.is_terminal
-        with progress.Progress(*columns, console=self._console, disable=not live) as bars:
-            bar = bars.add_task("loading the model", total=total)
+        with display:
+            bar = display.add_task("loading the model", total=total)
 
             def advance(label: str) -> None:
-                state = bars.tasks[0]
-                if not live and label != state.description:
+                (state,) = display.tasks
+                if is_log and label != state.description:
                     self.say(f"[{state.completed + 1:.0f}/{total}, {state.elapsed:.0f} s] {label}")
-                bars.update(bar, advance=1, description=label)
+                display.update(bar, advance=1, description=label)
 
             yield advance

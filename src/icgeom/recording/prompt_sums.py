@@ -8,17 +8,27 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from icgeom import outsized as _outsized
 from icgeom.activations import Layers, read_layers
 from icgeom.config.options import LEAST_WORDS
 from icgeom.errors import InputError
 from icgeom.graphs.matching import Label, Nodes, as_labels
+from icgeom.outsized import outsized_in_prompt
 from icgeom.prompts.lengths import halves_of
+
+# Pairs of activations and nodes, each for a prompt or for a batch of prompts.
+Prompts = Iterable[tuple[Any, Any]]
 
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Digests by which a prompt's activations and words are known again."""
+    """What a prompt is known again by.
+
+    Attributes:
+        in_order: A digest of its activations.
+        in_any_order: One that stays the same if they are shuffled.
+        words: A digest of its words.
+        varies_within_a_node: Whether any node has different activations at different places.
+    """
 
     in_order: bytes
     in_any_order: bytes
@@ -52,23 +62,13 @@ class PromptSums:
 
 
 def summed_prompts(prompts: Iterable[Any], nodes: Nodes, window: int | None) -> Iterator[PromptSums]:
-    """The sums of each prompt or batch. None is asked for until the one before is summed, as they may share memory."""
-    if isinstance(prompts, tuple) and len(prompts) == 2 and not _is_pair(prompts[0]):
-        prompts = [prompts]  # One batch, by itself.
+    """The sums of each prompt. No pair is asked for until the one before is summed, as they may share memory."""
+    is_one_pair = isinstance(prompts, tuple) and len(prompts) == 2 and not _is_pair(prompts[0])
+    if is_one_pair:
+        prompts = [prompts]
     for pair in prompts:
-        if not _is_pair(pair):
-            raise InputError("Give each prompt as a pair (activations, nodes).")
-        activations, given = pair
-        labels = as_labels(given)
-        counted = f"{labels.size} nodes" if len(labels) == 1 else f"nodes of shape {list(labels.shape)}"
-        layers = read_layers(activations, labels.shape, counted)
-        batch = []
-        for index, row in enumerate(labels):
-            try:
-                batch.append(summed(layers.prompt(index), row.tolist(), nodes, window))
-            except InputError as error:
-                raise InputError(f"In row {index} of its batch: {error}" if len(labels) > 1 else error) from None
-        del pair, activations, layers  # The caller can free these before it makes the next.
+        batch = _summed_batch(pair, nodes, window)
+        del pair  # The caller can free it before it makes the next.
         yield from batch
 
 
@@ -76,41 +76,65 @@ def _is_pair(item: Any) -> bool:
     return isinstance(item, Sequence) and len(item) == 2 and np.iterable(item[1])
 
 
+def _summed_batch(pair: Any, nodes: Nodes, window: int | None) -> list[PromptSums]:
+    if not _is_pair(pair):
+        raise InputError("Give each prompt as a pair (activations, nodes).")
+    activations, given = pair
+    labels = as_labels(given)
+    counted = f"{labels.size} nodes" if len(labels) == 1 else f"nodes of shape {list(labels.shape)}"
+    layers = read_layers(activations, labels.shape, counted)
+
+    batch = []
+    for index, row in enumerate(labels):
+        try:
+            batch.append(summed(layers.prompt(index), row.tolist(), nodes, window))
+        except InputError as error:
+            place = f"In row {index} of its batch: " if len(labels) > 1 else ""
+            raise InputError(f"{place}{error}") from None
+    return batch
+
+
 def summed(
     layers: Layers, given: list[Label], nodes: Nodes, window: int | None, drops_outsized: bool = True
 ) -> PromptSums:
-    """One prompt's sums over the last `window` of its words. Only one layer is held in float64 at a time."""
+    """One prompt's sums over the last `window` of its words. `given` has a label for each of its positions."""
     positions = np.flatnonzero([not nodes.is_ignored(label) for label in given])
+    n_words = len(positions)
     least = max(LEAST_WORDS, window or 0)
-    if len(positions) < least:
-        raise InputError(f"It has {len(positions)} positions that are nodes, and needs {least}.")
-    index_of: dict[Label, int] = {}
-    order = np.array([index_of.setdefault(given[position], len(index_of)) for position in positions])
+    if n_words < least:
+        raise InputError(f"It has {n_words} positions that are nodes, and needs {least}.")
 
-    is_outsized = _outsized.outsized_in_prompt(layers.norms(positions)) & drops_outsized
-    is_dropped = is_outsized.any(axis=0)
+    words = [given[position] for position in positions]
+    index_of = {label: index for index, label in enumerate(dict.fromkeys(words))}
+    order = np.array([index_of[word] for word in words])
+
+    is_outsized = outsized_in_prompt(layers.norms(positions)) & drops_outsized
     has_label = order == np.arange(len(index_of))[:, None]
+    is_dropped = has_label & is_outsized.any(axis=0)
     is_summed = has_label & ~is_dropped
-    start = len(order) - (window or len(order))
-    halves = [slice(first, end) for first, end in halves_of(start, len(order))]
 
+    window_start = n_words - (window or n_words)
+    halves = [slice(start, end) for start, end in halves_of(window_start, n_words)]
+
+    # Only one layer is held in float64 at a time, so the fingerprint's marks are made in the same pass.
+    n_layers = len(layers.numbers)
     width = layers.shape[-1]
-    sums = np.empty((2, len(layers.numbers), len(index_of), width), np.float32)
+    sums = np.empty((2, n_layers, len(index_of), width), np.float32)
     marks = np.zeros(len(given))
-    directions = np.random.default_rng(0).normal(size=(len(layers.numbers), width))
-    for index, direction in enumerate(directions):
-        rows = layers.rows(index)
+    directions = np.random.default_rng(0).normal(size=(n_layers, width))
+    for layer, direction in enumerate(directions):
+        rows = layers.rows(layer)
         marks += np.einsum("rd,d->r", rows, direction)
-        for half, words in enumerate(halves):
-            sums[half, index] = is_summed[:, words] @ rows[positions[words]]
+        for half, in_half in enumerate(halves):
+            sums[half, layer] = is_summed[:, in_half] @ rows[positions[in_half]]
 
     return PromptSums(
         labels=list(index_of),
         order=order,
         sums=sums,
-        counts=np.array([is_summed[:, words].sum(axis=1) for words in halves]),
-        dropped=np.array([(has_label & is_dropped)[:, words].sum(axis=1) for words in halves]),
-        outsized=is_outsized[:, start:].sum(axis=1),
+        counts=np.array([is_summed[:, in_half].sum(axis=1) for in_half in halves]),
+        dropped=np.array([is_dropped[:, in_half].sum(axis=1) for in_half in halves]),
+        outsized=is_outsized[:, window_start:].sum(axis=1),
         fingerprint=_fingerprint(marks, positions, order),
         layers=layers.numbers,
         notices=[notice for notice in (layers.numbering, layers.doubt) if notice],
@@ -122,14 +146,15 @@ def _fingerprint(
 ) -> Fingerprint:
     """`marks` has a number for each position, which is the same wherever the activations are."""
     marks = marks.astype(np.float32)  # The last digits may depend on where a row lies in memory.
-    of_words = marks[positions]
+    word_marks = marks[positions]
     # Prompts that are packed into one pass may share it, but only one of them can take most of it.
     takes_most = 2 * len(positions) > len(marks)
+    n_distinct_vectors = len(set(zip(order, word_marks, strict=True)))
     return Fingerprint(
-        in_order=_digest(marks if takes_most else of_words),
-        in_any_order=_digest(np.sort(of_words)),
+        in_order=_digest(marks if takes_most else word_marks),
+        in_any_order=_digest(np.sort(word_marks)),
         words=_digest(order),
-        varies_within_a_node=len(set(zip(order, of_words, strict=True))) > len(set(order)),
+        varies_within_a_node=n_distinct_vectors > len(set(order)),
     )
 
 
@@ -141,14 +166,15 @@ class Repeats:
     """Refuses activations that come twice, where they should have come from two passes of a model."""
 
     def __init__(self) -> None:
-        self._seen: list[tuple[str, int, Fingerprint]] = []
+        self._seen: dict[tuple[str, int], Fingerprint] = {}
 
     def check(self, condition: str, number: int, new: Fingerprint) -> None:
-        for old_condition, old_number, old in self._seen:
+        """Compare prompt `number` of `condition` with all before it, and remember it."""
+        for (old_condition, old_number), old in self._seen.items():
             is_same = old.in_order == new.in_order
             # Where each node has one vector, as in an embedding, a real shuffled prompt only reorders them.
-            may_be_reordered = not (old.varies_within_a_node or new.varies_within_a_node)
-            is_reordered = old.in_any_order == new.in_any_order and not may_be_reordered
+            depends_on_context = old.varies_within_a_node or new.varies_within_a_node
+            is_reordered = depends_on_context and old.in_any_order == new.in_any_order
             if old_condition != condition and (is_same or is_reordered):
                 raise InputError(
                     f"The control has the same activations as the task: these are those of prompt {old_number} of "
@@ -160,4 +186,4 @@ class Repeats:
                     f"It has the same activations as prompt {old_number}, with other nodes. If they were written to "
                     "one buffer, copy each, or give the prompts by a generator."
                 )
-        self._seen.append((condition, number, new))
+        self._seen[condition, number] = new

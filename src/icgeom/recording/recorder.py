@@ -1,74 +1,132 @@
-"""The one loop behind `run`, `sweep`, resuming and clusters: plan, skip what is stored, run, write."""
+"""The one loop behind runs, resuming, sweeps, clusters and the audit: plan, skip what is stored, run, write."""
 
 import copy
 import json
 import platform
 import uuid
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
+from pathlib import Path
 
 import xarray as xr
 
-from icgeom import dull
 from icgeom.analysis import Measurements
-from icgeom.analysis.majority import is_settled
-from icgeom.analysis.stage import RunResult
 from icgeom.config import Config
 from icgeom.errors import DamagedUnit
 from icgeom.hooks import Studies, study_name
-from icgeom.model.devices import choose_device
-from icgeom.model.nnsight_model import require_nnsight
+from icgeom.model import ModelInfo
 from icgeom.prompts import Task, resolve_task
-from icgeom.recording.audit import DullEngine, for_dull_models, has_fixed_words
 from icgeom.recording.costs import REPORT_BYTES, require_memory, require_space, stored_bytes, task_cost
-from icgeom.recording.engines import Engine
 from icgeom.recording.lab import Lab
-from icgeom.recording.plan import Plan, plan_task
+from icgeom.recording.plan import Engine, Job, Plan
 from icgeom.recording.progress import Progress
-from icgeom.recording.units import Job
+from icgeom.recording.units import MakeReading, reading
 from icgeom.store import Manifest, ModelEntry, RunFolder, TaskEntry
 
 _LIBRARIES = ("icgeom", "torch", "transformers", "transformer-lens", "nnsight", "numpy", "scipy")
 
 
-def check_backend(config: Config, studies: Studies, runs_here: bool = True) -> None:
-    """What a back end or this machine lacks is known before any model is looked up."""
-    backend = config.model.backend
-    if runs_here and backend != "ndif":
-        choose_device(config.model.device)
-    studies.listed("check_config", config)
-    if runs_here and backend != "transformer-lens":
-        require_nnsight(backend == "ndif")
+@dataclass(frozen=True)
+class Setup:
+    """What the user asked for.
+
+    Attributes:
+        config: The model, the tasks and all other options.
+        studies: The built-in ones and the user's, with the audit's dull models.
+        out: The folder to fill.
+        progress: Where to say how it is going.
+    """
+
+    config: Config
+    studies: Studies
+    out: Path
+    progress: Progress
 
 
-def tasks_of(config: Config, studies: Studies, engine: Engine) -> list[Task]:
+def tasks_of(setup: Setup, model: ModelInfo) -> list[Task]:
+    """The config's tasks, with their words and conditions for this model."""
+    config = setup.config
     return [
-        resolve_task(name, options, config.seed, engine.info, studies, start_token=config.model.start_token)
+        resolve_task(name, options, config.seed, model, setup.studies, start_token=config.model.start_token)
         for name, options in config.tasks.items()
     ]
 
 
-def check_folder(folder: RunFolder, tasks: Sequence[Task], studies: Studies) -> None:
+def check_room(setup: Setup, tasks: Sequence[Task]) -> None:
+    """Before any work, refuse a folder that is not icgeom's, and tasks that the memory or the disk cannot hold."""
+    folder = RunFolder(setup.out)
     folder.check_writable()
-    costs = [task_cost(task, studies) for task in tasks]
-    for task, cost in zip(tasks, costs, strict=True):
+
+    disk = 0
+    for task in tasks:
+        cost = task_cost(task, setup.studies)
         require_memory(task, cost)
-    require_space(folder.path, max(0, sum(cost.disk for cost in costs) - stored_bytes(folder)) + REPORT_BYTES)
+        disk += cost.disk
+    still_to_store = max(0, disk - stored_bytes(folder))
+    require_space(folder.path, still_to_store + REPORT_BYTES)
 
 
 def ignored_options(tasks: Sequence[Task], studies: Studies, engine: Engine) -> list[str]:
+    """A sentence for each option that was given and has no effect."""
     sentences = list(engine.ignored)
     for task in tasks:
-        sentences += [f"{task.name}: {text}" for text in (*task.ignored, *studies.listed("ignored_options", task))]
+        of_task = [*task.ignored, *studies.listed("ignored_options", task)]
+        sentences += [f"{task.name}: {sentence}" for sentence in of_task]
     return sentences
 
 
+def record(setup: Setup, tasks: Sequence[Task], engine: Engine) -> None:
+    """Fill a folder that the caller holds, and make the result its current run."""
+    folder = RunFolder(setup.out)
+    outputs = folder.outputs()  # Marks the folder as icgeom's, before anything is put in it.
+    manifest = record_units(setup, tasks, engine)
+
+    earlier = folder.publish(manifest)
+    if earlier:
+        setup.progress.say(f"The folder held other results. They are kept in {earlier}.")
+
+    prompts = {f"prompts/{task.name}.jsonl": _prompts_as_text(task, manifest.tasks[task.name]) for task in tasks}
+    for notice in outputs.write(prompts):
+        setup.progress.say(notice)
+
+
+def record_units(setup: Setup, tasks: Sequence[Task], engine: Engine, make_reading: MakeReading = reading) -> Manifest:
+    """Store every unit that the tasks and the studies ask for. Returns a manifest of them, which is not published."""
+    studies = setup.studies
+    folder = RunFolder(setup.out)
+    model_key = _model_key(engine, setup.progress)
+    ignored = ignored_options(tasks, studies, engine)
+    for sentence in ignored:
+        setup.progress.warn(sentence)
+
+    def new_plan(expected_bytes: int) -> Plan:
+        complete = partial(_complete, folder=folder, engine=engine, progress=setup.progress, size=expected_bytes)
+        return Plan(model_key, engine.info.context, complete, make_reading)
+
+    plan = new_plan(expected_bytes=sum(task_cost(task, studies).disk for task in tasks))
+    entries = {task.name: plan.add_task(task) for task in tasks}
+    plan.run()
+
+    for study, ask in _later_work(studies):
+        with studies.guard(study):
+            # On copies, so that a study which fails leaves no trace of work that was never done.
+            extended = copy.deepcopy(entries)
+            plan = new_plan(expected_bytes=0)
+            for task in tasks:
+                measurements = Measurements(task.name, extended[task.name], folder, engine.info)
+                ask(Lab(task, measurements, plan))
+            plan.run()
+            entries = extended
+
+    return _manifest(setup, engine, entries, ignored)
+
+
 def _model_key(engine: Engine, progress: Progress) -> str:
+    """What stands for the model in each unit's key."""
     key = f"{engine.info.revision}|{engine.dtype}|{engine.backend}"
     if engine.label is not None:
         return f"{key}|label {engine.label}"
@@ -79,157 +137,85 @@ def _model_key(engine: Engine, progress: Progress) -> str:
     return f"{key}|once {uuid.uuid4()}"
 
 
-def record(
-    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, engine: Engine, progress: Progress
-) -> None:
-    """Fill a folder that the caller holds, and make the result its current run."""
-    outputs = folder.outputs()
-    if earlier := folder.publish(manifest := _recorded(folder, config, tasks, studies, engine, progress)):
-        progress.say(f"The folder held other results. They are kept in {earlier}.")
-    prompts = {f"prompts/{task.name}.jsonl": "".join(_prompt_lines(task, manifest.tasks[task.name])) for task in tasks}
-    for notice in outputs.write(prompts):
-        progress.say(notice)
-    if config.audit:
-        record_audit(folder, config, tasks, studies, progress)
+def _later_work(studies: Studies) -> list[tuple[object, Callable[[Lab], None]]]:
+    """Each study that asks for more once the tasks' own prompts are stored, with the function that asks."""
+    # A user's sampler or edit may fail at any prompt, so their study's conditions are recorded apart from the rest.
+    conditions = [(study, partial(_add_conditions_of, study)) for study in studies.outside]
+    return [*conditions, *studies.having("interventions")]
 
 
-def record_audit(
-    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, progress: Progress
-) -> None:
-    """Add the audit to the current run of a folder that the caller holds."""
-    tasks = [for_dull_models(task) for task in tasks]
-    audit = {}
-    for model in studies.dull_models:
-        progress.say(f"Audit: {model.__name__}")
-        audit[model.__name__] = _recorded_by_dull_model(folder, config, tasks, studies, model)
-    manifest = folder.manifest()
-    # A user's dull model from an earlier audit of these results still counts.
-    audit = {name: each for name, each in manifest.audit.items() if name not in audit} | audit
-    folder.publish(manifest.model_copy(update={"audit": audit, "config": manifest.config | {"audit": True}}))
+def _add_conditions_of(study: object, lab: Lab) -> None:
+    task = lab.task
+    lab.add({name: task.conditions[name] for name, author in task._outside_authors.items() if author is study})
 
 
-def _recorded_by_dull_model(
-    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, model: dull.DullModel
-) -> Manifest:
-    """Its own `audit` holds the tasks with fixed words again, with further sets of vectors until most sets agree."""
-    studies = replace(studies, in_audit=True)
-
-    def recorded(some: Sequence[Task], asking: Studies, vector_set: int) -> Manifest:
-        engine = DullEngine(model, some[0].model, vector_set, some)
-        # A copy, so that each recording has its own failures.
-        return _recorded(folder, config, some, replace(asking), engine, Progress(quiet=True))
-
-    first = latest = recorded(tasks, studies, vector_set=0)
-    unsettled = [task for task in tasks if has_fixed_words(task)]
-    verdicts: dict[str, list[str]] = defaultdict(list)
-    for vector_set in range(1, dull.VECTOR_SETS):
-        entries = {task.name: latest.tasks[task.name] for task in unsettled}
-        run = RunResult(folder, studies, latest.model_copy(update={"tasks": entries}))
-        for claim in run.claims:
-            verdicts[claim.id].append(claim.verdict)
-        names = {claim.task for claim in run.claims if not is_settled(verdicts[claim.id])}
-        unsettled = [task for task in unsettled if task.name in names]
-        if not unsettled:
-            break
-        latest = recorded(unsettled, _worth_repeating(run), vector_set)
-        first.audit[str(vector_set)] = latest
-    return first
-
-
-def _worth_repeating(run: RunResult) -> Studies:
-    """Without the built-in studies that could judge nothing, such as patches of a model that has learnt nothing."""
-    judging = [run.authors[claim.task, claim.kind] for claim in run.claims if not claim.obstacle]
-    return replace(run.studies, built_in=[study for study in run.studies.built_in if study in judging])
-
-
-def _recorded(
-    folder: RunFolder, config: Config, tasks: Sequence[Task], studies: Studies, engine: Engine, progress: Progress
-) -> Manifest:
-    info, model_key = engine.info, _model_key(engine, progress)
-    ignored = ignored_options(tasks, studies, engine)
-    for text in ignored:
-        progress.say(f"warning: {text}")
-
-    complete = partial(_complete, folder, engine, progress)
-    plan = Plan(model_key, info.context, partial(complete, sum(task_cost(task, studies).disk for task in tasks)))
-    entries = {task.name: plan_task(plan, task) for task in tasks}
-    plan.run()
-    # A user's sampler or edit may fail at any prompt, so an outside study's conditions are a stage of their own.
-    outside = [(study, partial(_add_conditions, study)) for study in studies.outside]
-    for study, stage in (*outside, *studies.having("interventions")):
-        with studies.guard(study):
-            # On copies, so that a study which fails leaves no trace of work that was never done.
-            plan, extended = Plan(model_key, info.context, partial(complete, 0)), copy.deepcopy(entries)
-            for task in tasks:
-                stage(Lab(task, Measurements(task.name, extended[task.name], folder, info), plan))
-            plan.run()
-            entries = extended
-
-    model = ModelEntry(
-        name=info.name,
-        revision=info.revision,
-        dtype=engine.dtype,
-        backend=engine.backend,
-        n_layers=info.n_layers,
-        d_model=info.d_model,
-        label=engine.label,
-    )
-    return Manifest(
-        model=model,
-        tasks=entries,
-        figure_formats=list(config.figures.formats),
-        notices=list(engine.notices),
-        libraries=_library_versions(),
-        config=config.model_dump(mode="json"),
-        device=engine.device,
-        was_handed_in=not engine.is_owned,
-        ignored=ignored,
-        studies=[study_name(study) for study in studies.outside],
-        failures=studies.failures,
-    )
-
-
-def _add_conditions(study: object, lab: Lab) -> None:
-    lab.add({name: lab.task.conditions[name] for name, author in lab.task._outside_authors.items() if author is study})
-
-
-def _complete(folder: RunFolder, engine: Engine, progress: Progress, size: int, jobs: list[Job]) -> None:
+def _complete(jobs: list[Job], *, folder: RunFolder, engine: Engine, progress: Progress, size: int) -> None:
+    """Run and write those of the jobs that the folder lacks. All of them together take about `size` bytes."""
     missing = [job for job in jobs if not _is_stored(job, folder, progress)]
     if len(missing) < len(jobs):
         progress.say(f"{len(jobs) - len(missing):,} of {len(jobs):,} units are stored already.")
     if not missing:
         return
-    # The folder's files may belong to other tasks, which the first check could not know.
+
+    # The folder's files may belong to other tasks, which `check_room` could not know.
     require_space(folder.path, size * len(missing) // len(jobs))
-    with progress.bar(len(missing)) as advance, ThreadPoolExecutor(1) as writer:
-
-        def store(job: Job, arrays: xr.Dataset) -> None:
-            folder.write(job.key, arrays)
-            advance(job.label)
-
-        # The model goes on while a unit is hashed and written, but never more than one unit ahead.
-        writing = writer.submit(lambda: None)
-        for job, arrays in engine.run(missing):
-            writing.result()
-            writing = writer.submit(store, job, arrays)
-        writing.result()
+    with progress.bar(len(missing)) as advance:
+        _write_as_they_come(engine.run(missing), folder, advance)
 
 
 def _is_stored(job: Job, folder: RunFolder, progress: Progress) -> bool:
     try:
         folder.verified(job.key)
     except DamagedUnit:
-        if folder.unit_path(job.key).exists():
-            progress.say(f"{folder.unit_path(job.key)} is damaged, and will be computed again.")
+        path = folder.unit_path(job.key)
+        if path.exists():
+            progress.say(f"{path} is damaged, and will be computed again.")
         return False
     return True
 
 
-def _prompt_lines(task: Task, entry: TaskEntry) -> Iterator[str]:
-    for name, condition in task.conditions.items():
-        for index in range(condition.prompts if name in entry.conditions else 0):
-            line = {"condition": name, "index": index, "text": task.text(task.prompt(condition, index))}
-            yield json.dumps(line, ensure_ascii=False) + "\n"
+def _write_as_they_come(
+    finished: Iterable[tuple[Job, xr.Dataset]], folder: RunFolder, advance: Callable[[str], None]
+) -> None:
+    """The model goes on while a unit is hashed and written, but is never more than one unit ahead."""
+
+    def write(job: Job, arrays: xr.Dataset) -> None:
+        folder.write(job.key, arrays)
+        advance(job.label)
+
+    with ThreadPoolExecutor(max_workers=1) as writer:
+        writing: Future[None] | None = None
+        for job, arrays in finished:
+            if writing:
+                writing.result()
+            writing = writer.submit(write, job, arrays)
+        if writing:
+            writing.result()
+
+
+def _manifest(setup: Setup, engine: Engine, entries: dict[str, TaskEntry], ignored: list[str]) -> Manifest:
+    model = ModelEntry(
+        name=engine.info.name,
+        revision=engine.info.revision,
+        dtype=engine.dtype,
+        backend=engine.backend,
+        n_layers=engine.info.n_layers,
+        d_model=engine.info.d_model,
+        label=engine.label,
+    )
+    return Manifest(
+        model=model,
+        tasks=entries,
+        figure_formats=list(setup.config.figures.formats),
+        notices=list(engine.notices),
+        libraries=_library_versions(),
+        config=setup.config.model_dump(mode="json"),
+        device=engine.device,
+        was_handed_in=not engine.is_owned,
+        ignored=ignored,
+        studies=[study_name(study) for study in setup.studies.outside],
+        failures=setup.studies.failures,
+    )
 
 
 @cache
@@ -239,3 +225,15 @@ def _library_versions() -> dict[str, str]:
         with suppress(metadata.PackageNotFoundError):
             versions[library] = metadata.version(library)
     return versions
+
+
+def _prompts_as_text(task: Task, entry: TaskEntry) -> str:
+    """A line of JSON for each prompt that was recorded."""
+    lines = []
+    for name, condition in task.conditions.items():
+        if name not in entry.conditions:  # Its study failed.
+            continue
+        for index in range(condition.prompts):
+            text = task.text(task.prompt(condition, index))
+            lines.append(json.dumps({"condition": name, "index": index, "text": text}, ensure_ascii=False) + "\n")
+    return "".join(lines)

@@ -1,17 +1,16 @@
-"""Units of work: small values that a model turns into labelled arrays."""
+"""Units of work: small values that a model turns into labelled arrays, each stored under a key of its content."""
 
+import hashlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 from einops import rearrange
-from jaxtyping import Int
+from jaxtyping import Int, Shaped
 
 from icgeom.model import Cut, Probe, Recording, Request
-from icgeom.model.backend import Backend
 from icgeom.prompts import Condition, Prompt, Task
 from icgeom.prompts.emissions import Emissions
 from icgeom.prompts.lengths import halves_of
@@ -19,35 +18,78 @@ from icgeom.store.recordings import recording_arrays
 
 # Raise this whenever the same unit would give other numbers, so that older files are not reused.
 METHOD = 3
-_MOST_SHARED = 64
+
+# A unit's arrays by name, each with the names of its axes.
+_Variables = dict[str, tuple[tuple[str, ...], np.ndarray | None]]
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A study's own request, whose recording is stored as it is."""
+    """A study's own request, whose recording is stored as it is.
+
+    A key hashes the class's name and its `content`, in order. To change either makes every user record again.
+    """
 
     request: Request
 
+    def key(self, model_key: str, edits_key: str | None = None) -> str:
+        """The name under which this unit is stored.
+
+        Args:
+            model_key: Stands for all of the model that decides its answers.
+            edits_key: Stands in for the edits, whose last bits may vary with the BLAS and its threads.
+        """
+        if edits_key is None:
+            content = list(self.content())
+        else:
+            content = [edits_key, *Unit(_without_edits(self.request)).content()]
+
+        digest = hashlib.sha256(f"{METHOD}|{model_key}|{type(self).__name__}".encode())
+        for part in content:
+            digest.update(f"|{np.asarray(part).tolist()}".encode())
+        return digest.hexdigest()[:32]
+
     def content(self) -> Iterator[object]:
+        """All that decides the unit's arrays, but for the model."""
         request = self.request
-        yield from (request.ids, request.positions, request.labels, request.n_classes, request.windows)
+        yield request.ids
+        yield request.positions
+        yield request.labels
+        yield request.n_classes
+        yield request.windows
         yield request.candidates
         yield "all layers" if request.layers is None else request.layers
         yield [edit.fingerprint for edit in request.edits]
-        yield from filter(None, [request.additions])
+        additions = request.additions
+        if additions:
+            yield additions
 
     def labelled(self, recording: Recording) -> xr.Dataset:
+        """The model's answer, as it is stored."""
         return recording_arrays(recording)
+
+
+def _without_edits(request: Request) -> Request:
+    cuts = []
+    for cut in request.cuts:
+        probes = [Probe(probe.ids) for probe in cut.probes]
+        cuts.append(Cut(cut.at, probes, cut.labels))
+    return replace(request, edits=(), cuts=tuple(cuts))
 
 
 @dataclass(frozen=True)
 class Reading(Unit):
-    """One prompt: its word sums in each half of each window, and the probabilities of the task's words."""
+    """One prompt of a condition: its word sums in each half of each window, and the probabilities of the task's words.
+
+    Attributes:
+        nodes: The node at each place of the prompt.
+        first_words: At each cut, the words that the crossed probes begin with.
+        emitted: The word at each place. None where a word is simply its node.
+        emissions: Each node's chance of each word. None likewise.
+    """
 
     nodes: Int[np.ndarray, " word"]
-    # At each cut, the words that the crossed probes begin with.
     first_words: Sequence[Sequence[int]] = ()
-    # Where a word is not simply its node: each place's word, and each node's chance of each word.
     emitted: Int[np.ndarray, " word"] | None = None
     emissions: Emissions | None = None
 
@@ -59,91 +101,107 @@ class Reading(Unit):
             yield self.emissions
 
     def labelled(self, recording: Recording) -> xr.Dataset:
-        halved = partial(rearrange, pattern="(window half) ... -> window half ...", half=2)
         dropped = np.zeros_like(recording.counts) if recording.dropped is None else recording.dropped
-        return xr.Dataset(
-            {
-                "token_ids": ("token", np.asarray(self.request.ids, dtype=np.int32)),
-                "nodes": ("word", self.nodes.astype(np.int32)),
-                "sums": (("window", "half", "layer", "node", "d_model"), halved(recording.sums)),
-                "counts": (("window", "half", "node"), halved(recording.counts)),
-                "dropped": (("window", "half", "node"), halved(dropped)),
-                "outsized": (("window", "layer"), halved(recording.outsized).sum(axis=1)),
-                **self._crossed(recording),
-                "probabilities": (("word", "node" if self.emitted is None else "candidate"), recording.probabilities),
-                **({} if self.emitted is None else {"emitted": ("word", self.emitted.astype(np.int32))}),
-                **({} if recording.mass is None else {"mass": ("word", recording.mass)}),
-            },
-            coords={
-                "layer": list(self.request.layers or ()),
-                "start": ("window", [start for start, _ in self.request.windows[::2]]),
-                "end": ("window", [end for _, end in self.request.windows[1::2]]),
-            },
-        )
+        emitted = None if self.emitted is None else self.emitted.astype(np.int32)
+        predicted = "node" if emitted is None else "candidate"
+        variables: _Variables = {
+            "token_ids": (("token",), np.asarray(self.request.ids, dtype=np.int32)),
+            "nodes": (("word",), self.nodes.astype(np.int32)),
+            "sums": (("window", "half", "layer", "node", "d_model"), _by_half(recording.sums)),
+            "counts": (("window", "half", "node"), _by_half(recording.counts)),
+            "dropped": (("window", "half", "node"), _by_half(dropped)),
+            "outsized": (("window", "layer"), _by_half(recording.outsized).sum(axis=1)),
+            **self._crossed(recording),
+            "probabilities": (("word", predicted), recording.probabilities),
+            "emitted": (("word",), emitted),
+            "mass": (("word",), recording.mass),
+        }
+        recorded = {name: (axes, array) for name, (axes, array) in variables.items() if array is not None}
 
-    def _crossed(self, recording: Recording) -> dict[str, tuple]:
+        first_halves = self.request.windows[::2]
+        second_halves = self.request.windows[1::2]
+        coords = {
+            "layer": list(self.request.layers or ()),
+            "start": ("window", [start for start, _ in first_halves]),
+            "end": ("window", [end for _, end in second_halves]),
+        }
+        return xr.Dataset(recorded, coords=coords)
+
+    def _crossed(self, recording: Recording) -> _Variables:
+        """What the crossed probes gave: see `_crossed_cut`."""
         if not recording.cuts:
             return {}
-        means = np.array([cut.means for cut in recording.cuts])
+        word_means = np.array([cut.means for cut in recording.cuts])
         if self.emissions is not None:
+            node_means = self.emissions.astype(np.float32) @ word_means
             return {
-                "crossed": (("cut", "layer", "node", "d_model"), self.emissions.astype(np.float32) @ means),
-                "crossed_words": (("cut", "layer", "candidate", "d_model"), means),
+                "crossed": (("cut", "layer", "node", "d_model"), node_means),
+                "crossed_words": (("cut", "layer", "candidate", "d_model"), word_means),
             }
-        shape = (len(self.first_words[0]), self.request.n_classes, self.request.n_classes)
-        predictions = [cut.probabilities[-shape[0] * shape[1] :].reshape(shape) for cut in recording.cuts]
+
+        n_nodes = self.request.n_classes
+        n_firsts = len(self.first_words[0])
+        # Each pair has a probe or two, and it is the later that predicts.
+        by_pair = np.array([cut.probabilities[-n_firsts * n_nodes :] for cut in recording.cuts])
+        predictions = rearrange(by_pair, "cut (first second) node -> cut first second node", first=n_firsts)
         return {
-            "crossed": (("cut", "layer", "node", "d_model"), means),
+            "crossed": (("cut", "layer", "node", "d_model"), word_means),
             "first_words": (("cut", "first"), np.array(self.first_words)),
             "crossed_probabilities": (("cut", "first", "second", "node"), predictions),
         }
 
 
-@dataclass(frozen=True)
-class Job:
-    """A unit that is made again when needed, so that a plan of any size takes little memory."""
-
-    key: str
-    make: Callable[[], Unit]
-    label: str
+def _by_half(array: Shaped[np.ndarray, "window*2 ..."]) -> Shaped[np.ndarray, "window half ..."]:
+    """The model is asked for each half of a window as a window of its own."""
+    return rearrange(array, "(window half) ... -> window half ...", half=2)
 
 
-def run_units(model: Backend, units: Sequence[Unit]) -> list[xr.Dataset]:
-    recordings = model.record([unit.request for unit in units])
-    return [unit.labelled(recording) for unit, recording in zip(units, recordings, strict=True)]
-
-
-def _crossed_cut(task: Task, prompt: Prompt, place: int, firsts: Sequence[int]) -> Cut:
-    pairs = list(itertools.product(firsts, range(task.n_words)))
-    probes, labels = [Probe(task.continuation(prompt, place, pair)) for pair in pairs], [word for _, word in pairs]
-    if between := task.format.between.ids:
-        # A word is read at its own last token, and the next is predicted after the text between them.
-        probes += [Probe(probe.ids + between) for probe in probes]
-        labels += [-1] * len(pairs)
-    return Cut(prompt.starts[place], probes, labels)
+MakeReading = Callable[[Task, Condition, int], Reading]
 
 
 def reading(task: Task, condition: Condition, index: int) -> Reading:
-    if task._readings and (id(condition), index) in task._readings:
-        return task._readings[id(condition), index][0]
+    """The unit for prompt `index` of `condition`."""
     prompt = task.prompt(condition, index)
-    places = task.cut_places(prompt) if condition.crossed else ()
-    firsts = [task.first_words(index, number) for number in range(len(places))]
+
+    halves: list[tuple[int, int]] = []
+    for window in condition.windows:
+        start, end = prompt.window(*window)
+        halves += halves_of(start, end)
+
+    first_words = []
+    cuts = []
+    if condition.crossed:
+        for number, place in enumerate(task.cut_places(prompt)):
+            firsts = task.first_words(index, number)
+            first_words.append(firsts)
+            cuts.append(_crossed_cut(task, prompt, place, firsts))
+
     request = Request(
         ids=prompt.ids,
         positions=prompt.positions,
         labels=prompt.labels,
         n_classes=task.graph.n_nodes,
-        windows=[half for window in condition.windows for half in halves_of(*prompt.window(*window))],
+        windows=halves,
         candidates=prompt.word_ids,
         layers=task.layers,
         edits=condition.edits(index),
         site=task.options.site,
         whole_vocabulary=task.options.whole_vocabulary,
         predictions=prompt.predictions,
-        cuts=map(partial(_crossed_cut, task, prompt), places, firsts),
+        cuts=cuts,
     )
-    made = Reading(request, prompt.nodes, firsts, None if task.emissions is None else prompt.emitted, task.emissions)
-    if task._readings is not None and index < _MOST_SHARED:
-        task._readings[id(condition), index] = made, condition  # Kept, so that its id stays its own.
-    return made
+    emitted = None if task.emissions is None else prompt.emitted
+    return Reading(request, nodes=prompt.nodes, first_words=first_words, emitted=emitted, emissions=task.emissions)
+
+
+def _crossed_cut(task: Task, prompt: Prompt, place: int, first_words: Sequence[int]) -> Cut:
+    """Every word after each of `first_words`, from `place` on. Its mean then owes nothing to the word before."""
+    pairs = list(itertools.product(first_words, range(task.n_words)))
+    probes = [Probe(task.continuation(prompt, place, pair)) for pair in pairs]
+    labels = [second for _, second in pairs]
+    between = task.format.between.ids
+    if between:
+        # A word is read at its own last token, and the next is predicted after the text between them.
+        probes += [Probe(probe.ids + between) for probe in probes]
+        labels += [-1] * len(pairs)
+    return Cut(prompt.starts[place], probes, labels)
