@@ -9,8 +9,8 @@ from synthetic import resolved
 import icgeom
 from icgeom import samplers
 from icgeom.store import RunFolder
-from icgeom.studies.variations.switch._sampling import placed
-from icgeom.studies.variations.unseen._hiding import without
+from icgeom.studies.variations.switch import placed
+from icgeom.studies.variations.unseen import without
 
 WORDS = ["rock", "apple", "sand", "bird", "milk"]
 

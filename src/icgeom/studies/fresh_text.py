@@ -3,92 +3,181 @@
 Whatever depends only on the last few words is the same after both, so a difference is what the prompt taught.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from math import ceil
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize_scalar
 from scipy.special import rel_entr, softmax
 
 from icgeom.analysis import Condition, Measurements, Task
+from icgeom.model import Cut, Probe, Request
 from icgeom.studies.common import shares_words
 
+if TYPE_CHECKING:
+    from icgeom.studies import Lab
+
+Ids = tuple[int, ...]
 # Each list of probes is a cut, which gives a row of activations for each.
-Cuts = Sequence[Sequence[tuple[int, ...]]]
-# The first words of a stretch are not scored. They tell the filter, and the model, where the process is.
-LENGTH, SETTLING = 24, 8
+Cuts = Sequence[Sequence[Ids]]
+Chances = Float[np.ndarray, "scored word"]
+
+# The words of a stretch. The first few are not scored: they tell the filter, and the model, where the process is.
+LENGTH = 24
+SETTLING = 8
+
+_STRETCHES_FOR_LEARNING = 10
+_STRETCHES_FOR_BELIEFS = 40
+_LAYERS_FOR_BELIEFS = 4
 # With more of the possible steps in a graph, accuracy is near 1 whatever is learnt.
 _DENSE = 0.9
 # Keeps the logarithm of a prediction finite.
 _LEAST_CHANCE = 1e-38
-Chances = Float[np.ndarray, "scored word"]
 
 
-def after_text(task: Task, ids: Any, cuts: Cuts, layers: Sequence[int], candidates: Any = (), edits: Any = ()) -> Any:
-    from icgeom.model import Cut, Probe, Request
-
-    made = [Cut(len(ids), map(Probe, probes), range(len(probes))) for probes in cuts]
-    return Request(ids, [], [], 1, [], candidates, layers, edits, site=task.options.site, cuts=made)
+# Requests for any new text
 
 
-def after_prompt(task: Task, condition: Condition, index: int, cuts: Cuts, layers: Sequence[int]) -> Any:
-    """The prompt ends on a whole pair, and loses as many words as the probes need of the model's context."""
+def after_text(
+    task: Task,
+    ids: ArrayLike,
+    cuts: Cuts,
+    layers: Sequence[int],
+    candidates: Sequence[Ids] = (),
+    edits: Iterable[Any] = (),
+) -> Request:
+    """A request to read each probe of the `cuts` after the tokens `ids`."""
+    end = np.size(ids)
+    made = [Cut(end, map(Probe, probes), labels=range(len(probes))) for probes in cuts]
+    return Request(ids, candidates=candidates, layers=layers, edits=edits, site=task.options.site, cuts=made)
+
+
+def after_prompt(task: Task, condition: Condition, index: int, cuts: Cuts, layers: Sequence[int]) -> Request:
+    """A request to read each probe of the `cuts` after prompt `index` of `condition`.
+
+    The prompt ends on a whole pair, and loses as many words as the probes need of the model's context.
+    """
     prompt = task.prompt(condition, index)
-    needed = max(len(probe) for probes in cuts for probe in probes) + max(map(len, prompt.word_ids))
+    longest_probe = max(len(probe) for probes in cuts for probe in probes)
+    longest_word = max(map(len, prompt.word_ids))
     ends = prompt.positions[1::2] if task.options.in_pairs else prompt.positions
-    ids = prompt.ids[: ends[ends + needed < task.model.context].max(initial=0) + 1]
-    return after_text(task, ids, cuts, layers, prompt.word_ids, condition.edits(index))
+    leaves_room = ends + longest_probe + longest_word < task.model.context
+    last_token = ends[leaves_room].max(initial=0)
+    ids = prompt.ids[: last_token + 1]
+    return after_text(task, ids, cuts, layers, candidates=prompt.word_ids, edits=condition.edits(index))
 
 
-def _plan(task: Task) -> tuple[int, Sequence[int]]:
-    """How many stretches, and which layers. Only beliefs need activations, and they keep a row for each word."""
-    n_nodes = task.graph.n_nodes
+# Fresh stretches of the task's own process
+
+
+def _n_stretches(task: Task) -> int:
+    """How many follow each prompt. None do where accuracy can tell whether the model learns."""
     if shares_words(task):
-        return 40, task.layers if task.options.layers else sorted(task.layers[:: -len(task.layers) // 4])
+        return _STRETCHES_FOR_BELIEFS
+    if task.emissions is not None:
+        return _STRETCHES_FOR_LEARNING
+    n_nodes = task.graph.n_nodes
     is_dense = np.count_nonzero(task.graph.weights) > _DENSE * n_nodes * (n_nodes - 1)
-    return 10 if task.emissions is not None or (is_dense and task.options.sequences is None) else 0, []
+    return _STRETCHES_FOR_LEARNING if is_dense and task.options.sequences is None else 0
+
+
+def _stretch_layers(task: Task) -> Sequence[int]:
+    """Only beliefs need activations. They keep a row for each word, so by default they get few layers."""
+    if not shares_words(task):
+        return []
+    if task.options.layers:
+        return task.layers
+    spacing = ceil(len(task.layers) / _LAYERS_FOR_BELIEFS)
+    return sorted(task.layers[::-spacing])
 
 
 def extra_work(task: Task) -> Iterator[tuple[int, int, int]]:
-    (count, layers), prompts = _plan(task), 2 * task.conditions["task"].prompts
-    if count:
-        windows = count * (LENGTH - SETTLING) * len(layers) // (2 * len(task.layers) * task.graph.n_nodes)
-        yield prompts, prompts * windows, prompts * count * LENGTH
-
-
-def interventions(lab: Any) -> None:
-    task, (count, layers) = lab.task, _plan(lab.task)
-    if not count or lab.measurements.conditions["task"].entry.rule is None:
+    n_stretches = _n_stretches(task)
+    if not n_stretches:
         return
-    main, scored, words, cuts = task.conditions["task"], range(SETTLING, LENGTH, 1 + task.options.in_pairs), [], []
-    for index in range(main.prompts):
-        prompt = task.prompt(main, index)
-        words.append([task.sample(main, index, LENGTH, "stretch", index, each)[1].tolist() for each in range(count)])
-        # As a pair does, a stretch begins at an even place.
-        probes = [task.joint(2) + task.continuation(prompt, 2, own[: at + 1]) for own in words[-1] for at in scored]
-        # A word is read at its own last token, and the next is predicted after any text between them.
-        cuts.append([probes, [probe + task.joint(1) for probe in probes]] if task.joint(1) else [probes])
+    n_prompts = 2 * task.conditions["task"].prompts  # With the control.
+    rows_per_prompt = n_stretches * (LENGTH - SETTLING) * len(_stretch_layers(task))
+    rows_per_window = 2 * len(task.layers) * task.graph.n_nodes
+    n_windows = n_prompts * (rows_per_prompt // rows_per_window)
+    n_probes = n_prompts * n_stretches * LENGTH
+    yield n_prompts, n_windows, n_probes
+
+
+def interventions(lab: "Lab") -> None:
+    """Read the same stretches after each prompt and after its shuffled control."""
+    task = lab.task
+    n_stretches = _n_stretches(task)
+    if not n_stretches or lab.measurements.main.entry.rule is None:
+        return
+    layers = _stretch_layers(task)
+    scored = range(SETTLING, LENGTH, 2 if task.options.in_pairs else 1)
+
+    words = [_draw_stretches(task, index, n_stretches) for index in range(task.conditions["task"].prompts)]
+    cuts = [_stretch_cuts(task, index, stretches, scored) for index, stretches in enumerate(words)]
     for name in ("task", "control"):
-        requests = (after_prompt(task, task.conditions[name], index, own, layers) for index, own in enumerate(cuts))
+        condition = task.conditions[name]
+        requests = (after_prompt(task, condition, index, own, layers) for index, own in enumerate(cuts))
         lab.record(f"stretches {name}", requests)
     lab.note("stretches", {"words": words, "scored": list(scored), "layers": layers})
 
 
+def _draw_stretches(task: Task, index: int, count: int) -> list[list[int]]:
+    """The words of `count` stretches for prompt `index`."""
+    stretches = []
+    for stretch in range(count):
+        purpose = ("stretch", index, stretch)
+        _, words = task.sample(task.conditions["task"], index, LENGTH, *purpose)
+        stretches.append(words.tolist())
+    return stretches
+
+
+def _stretch_cuts(task: Task, index: int, stretches: list[list[int]], scored: range) -> Cuts:
+    """A probe for each of the `scored` places of each stretch."""
+    prompt = task.prompt(task.conditions["task"], index)
+    start = 2  # As a pair does, a stretch begins at an even place.
+    probes = []
+    for words in stretches:
+        for place in scored:
+            probes.append(task.joint(start) + task.continuation(prompt, start, words[: place + 1]))
+
+    # A word is read at its own last token, and the next is predicted after any text between them.
+    between = task.joint(1)
+    if not between:
+        return [probes]
+    return [probes, [probe + between for probe in probes]]
+
+
+# How well they are predicted
+
+
+def stretch_words(task: Measurements) -> Int[np.ndarray, "prompt stretch place"]:
+    """The words of the stretches that were recorded."""
+    return np.array(task.notes["stretches"]["words"])
+
+
 def next_chances(task: Measurements) -> Float[np.ndarray, "prompt scored word"]:
     """The truth at the scored places of all of each prompt's stretches, as the probes follow each other."""
-    rule: Any = task.conditions["task"].entry.rule
-    words, scored = np.array(task.notes["stretches"]["words"]), task.notes["stretches"]["scored"]
-    chances = [[rule.next_chances(task.graph, each, task.emissions)[scored] for each in own] for own in words]
-    return np.array([np.vstack(own) for own in chances])
+    rule = task.main.entry.rule
+    assert rule is not None
+    scored = task.notes["stretches"]["scored"]
+    by_prompt = []
+    for stretches in stretch_words(task):
+        by_stretch = [rule.next_chances(task.graph, words, task.emissions)[scored] for words in stretches]
+        by_prompt.append(np.concatenate(by_stretch))
+    return np.array(by_prompt)
 
 
 def divergence(truth: Chances, predicted: Chances, power: float = 1) -> float:
     """The mean KL(truth ‖ predicted) in nats, with each prediction raised to a power and made to add up to 1."""
     logarithms = np.log(predicted.astype(float).clip(_LEAST_CHANCE))
-    return rel_entr(truth, softmax(power * logarithms, axis=-1)).sum(axis=-1).mean()
+    tempered = softmax(power * logarithms, axis=-1)
+    return rel_entr(truth, tempered).sum(axis=-1).mean()
 
 
 def tempered_divergence(truth: Chances, predicted: Chances) -> float:
     """The least divergence at any power from 0 (a uniform guess) to 1. Merely being less confident cannot lower it."""
-    return minimize_scalar(lambda power: divergence(truth, predicted, power), bounds=(0, 1)).fun
+    best = minimize_scalar(lambda power: divergence(truth, predicted, power), bounds=(0, 1))
+    return best.fun

@@ -16,6 +16,6 @@ def forgets_the_word(texts, candidates):
 def test_cuts_that_barely_agree_give_no_fraction(tiny_info, tmp_path):
     options = {"graph": "ring:4", "emissions": 2, "length": 200, "contexts": [], "prompts": 5, "layers": [1]}
     task = dull_run(forgets_the_word, tiny_info, tmp_path, **options).tasks["it"]
-    (claim,) = merges.study.claims(task)
+    (claim,) = merges.claims(task)
     assert np.isnan(claim.value.value)
     assert "barely agree" in claim.reason

@@ -6,7 +6,7 @@ from synthetic import World, resolved, unit_positions
 
 from icgeom import graphs
 from icgeom.studies.variations import switch
-from icgeom.studies.variations.switch._sampling import placed
+from icgeom.studies.variations.switch import placed
 
 AT = 300
 

@@ -5,7 +5,6 @@ from synthetic import World, no_learner, resolved
 
 from icgeom import graphs
 from icgeom.studies.variations import unseen
-from icgeom.studies.variations.unseen._hiding import matches
 
 GRID = graphs.grid(4, 4)
 
@@ -21,7 +20,7 @@ def test_each_prompt_shows_all_edges_but_its_own_hidden_ones(tiny_info, sampler)
         assert nx.is_connected(seen)
         assert set(map(frozenset, nx.symmetric_difference(seen, whole).edges)) == set(map(frozenset, hidden))
         assert len(hidden) == 4
-        for start, end, alike in matches(GRID, hidden):
+        for start, end, alike in unseen.matched_steps(GRID, hidden):
             hops = nx.shortest_path_length(seen, start)
             others = nx.non_neighbors(whole, start)
             assert set(alike) == {n for n in others if (hops[n], seen.degree[n]) == (hops[end], seen.degree[end])}

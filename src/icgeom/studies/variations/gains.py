@@ -1,71 +1,99 @@
-"""What the studies share that ask whether teaching adds to some measure, in a model that learns."""
+"""What teaching adds to a measure. The studies `merges`, `travels` and `belief` each report one such gain."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Shares
-from icgeom.claims import MARGIN, number
-from icgeom.plots import Canvas, Chart
-from icgeom.studies.common import ADDED_TO, claim_of
-from icgeom.studies.drawing import Figures, draw_estimates
-from icgeom.studies.paper.learning import learns
+from icgeom.analysis import Claim, Estimate, Measurements, RecordedCondition, Requirement, Shares
+from icgeom.claims import number
+from icgeom.plots import Canvas, Panel
+from icgeom.studies.common import ADDED_TO
+from icgeom.studies.drawing import draw_estimates
+
+# Whoever sets up such a task asks this question first, so it leads the other built-in studies.
+REPORT_RANK = -0.5
 
 
+def taught_and_shuffled(task: Measurements) -> dict[str, RecordedCondition]:
+    """The two conditions that a gain compares, by what figures call them."""
+    taught = task[task.judged]
+    return {"taught": taught, "shuffled": taught.control}
+
+
+def gain_canvas(rows: int, columns: int) -> Canvas:
+    """Square panels, with room below for the labels of `Gain.draw`."""
+    return Canvas(rows, columns, size=(330, 330), gap=(62, 50), left=20, bottom=95)
+
+
+@dataclass(frozen=True)
 class Gain:
-    """A study with one claim and one figure, both called `name`. Its measure is scored at held-out layers."""
+    """A measure after the taught prompts and after their shuffled controls, scored at held-out layers.
 
-    name: str
-    text: str  # The claim, with {} for the task.
-    effect: str  # What teaching does if the claim holds.
-    otherwise: str
-    by_layer: Callable[[Measurements, str], Float[np.ndarray, "sample layer"]]  # A condition's measure, for `shares`.
-    draw: Callable[..., tuple[str, str]]  # Fills all panels but the last, and gives a title and a caption.
-    bar = staticmethod(lambda graph: MARGIN)
-    measure, key, panels, report_rank = "share", "share", (1, 3), -0.5
+    Attributes:
+        measure: What it is, in words that can follow "the".
+        scores: Each sample's measure and its control's, by layer.
+        rivals: The same measure of things that are no model, by their keys in the summary.
+    """
 
-    def rivals(self, task: Measurements) -> dict[str, Float[np.ndarray, " sample"]]:
-        return {}
+    measure: str
+    scores: Shares
+    rivals: Mapping[str, Float[np.ndarray, " sample"]] = field(default_factory=dict)
 
-    def shares(self, task: Measurements) -> Shares:
-        own, control = (self.by_layer(task, name) for name in (task.judged, task[task.judged].control.name))
-        return Shares(own, control, np.ones(len(own)))
+    @property
+    def _rivals_by_label(self) -> dict[str, Float[np.ndarray, " sample"]]:
+        return {key.replace("_", " "): values for key, values in self.rivals.items()}
 
-    def numbers(self, task: Measurements) -> dict[str, Any]:
-        found, rivals = task.once(self.shares), {name: each.mean() for name, each in task.once(self.rivals).items()}
-        scores = {self.key: found.task, f"control_{self.key}": found.control, "gain": found.gain}
-        return {self.name: scores | ({"rivals": rivals} if rivals else {})}
+    def numbers(self, key: str) -> dict[str, Any]:
+        """For the summary, where the measure is called `key`."""
+        numbers: dict[str, Any] = {
+            key: self.scores.task,
+            f"control_{key}": self.scores.control,
+            "gain": self.scores.gain,
+        }
+        if self.rivals:
+            numbers["rivals"] = {name: values.mean() for name, values in self.rivals.items()}
+        return numbers
 
-    def claims(self, task: Measurements) -> Iterator[Claim]:
-        found, text = task.once(self.shares), self.text.format(task.title)
-        rule = Requirement(f"gain in {self.measure}", found.gain, self.bar(task.graph), self.otherwise)
-        control = ADDED_TO.format(self.measure), found.control.value
-        yield claim_of(
-            self.name, text, [rule], control, n_samples=found.n_samples, obstacle=found.obstacle, needs=(learns(task),)
+    def exceeds(self, bar: float, otherwise: str) -> Requirement:
+        return Requirement(f"gain in {self.measure}", self.scores.gain, bar, otherwise)
+
+    def claim(
+        self, kind: str, text: str, *, needs: Claim, requirements: Sequence[Requirement], obstacle: str | None = None
+    ) -> Claim:
+        """A claim that reports this gain, and whose figure has its `kind`."""
+        return Claim(
+            id=kind,
+            text=text,
+            figure=kind,
+            measure=f"gain in {self.measure}",
+            value=self.scores.gain,
+            control_label=ADDED_TO.format(self.measure),
+            control=self.scores.control.value,
+            requirements=tuple(requirements),
+            n_samples=self.scores.n_samples,
+            obstacle=obstacle or self.scores.obstacle,
+            needs=(needs,),
         )
 
-    def findings(self, task: Measurements) -> Iterator[str]:
-        if task.once(self.shares).obstacle:
-            return  # Its claim says why there is nothing to report.
-        for claim in self.claims(task):
-            does = {"holds": "does", "fails": "does not"}.get(claim.verdict, "is not shown to")
-            rivals = "".join(f", {number(one.mean())} from the {name}" for name, one in task.once(self.rivals).items())
-            yield (
-                f"On {task.title}, teaching {does} {self.effect}. The {self.measure} is "
-                f"{number(task.once(self.shares).task.value)}, against {number(claim.control)} after shuffled "
-                f"words{rivals.replace('_', ' ')}."
-            )
+    def findings(self, title: str, verdict: str, effect: str) -> Iterator[str]:
+        """A sentence on whether teaching has this `effect` on the task of that `title`, by its claim's `verdict`."""
+        if self.scores.obstacle:
+            return  # The claim says why there is nothing to report.
+        does = {"holds": "does", "fails": "does not", "inconclusive": "is not shown to"}[verdict]
+        others = [f"{number(self.scores.control.value)} after shuffled words"]
+        for label, values in self._rivals_by_label.items():
+            others.append(f"{number(values.mean())} from the {label}")
+        yield (
+            f"On {title}, teaching {does} {effect}. The {self.measure} is {number(self.scores.task.value)}, "
+            f"against {', '.join(others)}."
+        )
 
-    def figures(self, task: Measurements) -> Figures:
-        return {self.name: self.chart}
-
-    def chart(self, task: Measurements) -> Chart:
-        found, canvas = task.once(self.shares), Canvas(*self.panels, size=(330, 330), gap=(62, 50), left=20, bottom=95)
-        conditions = {"taught": task.judged, "shuffled": task[task.judged].control.name}
-        title, caption = self.draw(canvas, task, conditions, found)
-        rivals = {name.replace("_", " "): Estimate.of(each) for name, each in task.once(self.rivals).items()}
-        estimates = {"taught": found.task, "shuffled": found.control, **rivals}
-        draw_estimates(canvas.panel(self.panels[0] - 1, self.panels[1] - 1), self.measure, estimates)
-        return canvas.chart(title, f"{caption} Bars are 95% intervals.")
+    def draw(self, panel: Panel) -> None:
+        """The measure, its control's and its rivals', side by side."""
+        estimates = {"taught": self.scores.task, "shuffled": self.scores.control}
+        for label, values in self._rivals_by_label.items():
+            estimates[label] = Estimate.of(values)
+        draw_estimates(panel, self.measure, estimates)

@@ -1,56 +1,117 @@
-"""Several words to a node."""
+"""Do the words of one node come together? Each is read after the same words, so only the context can do it."""
+
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-from icgeom import geometry, graphs
-from icgeom.analysis import Measurements, Shares, View
-from icgeom.plots import Canvas, draw_view
+from icgeom import geometry
+from icgeom.analysis import Claim, Measurements, RecordedCondition, Shares, View
+from icgeom.claims import MARGIN
+from icgeom.graphs import Graph
+from icgeom.plots import Canvas, Chart, draw_view
+from icgeom.studies import learns
 from icgeom.studies.common import shares_words
-from icgeom.studies.variations.gains import Gain
+from icgeom.studies.drawing import Figures
+from icgeom.studies.variations.gains import REPORT_RANK, Gain, gain_canvas, taught_and_shuffled
+
+report_rank = REPORT_RANK
 
 
-def _word_means(task: Measurements, condition: str) -> Float[np.ndarray, "sample layer cut word d_model"]:
-    by_prompt = np.array([prompt.word_means for prompt in task.prompts(condition)], dtype=float)
-    return task[condition].pool.by_sample(by_prompt).swapaxes(1, 2)
+def left_out(task: Measurements) -> str | bool:
+    if task.emissions is None:
+        return True
+    reason = shares_words(task)
+    if reason:
+        return reason
+    if not task.main.has_context_alone:
+        return "`context_alone` is off"
+    return task.n_words <= task.graph.n_nodes
 
 
-def _words_by_node(task: Measurements) -> graphs.Graph:
-    """All words are joined, and those of one node twice as strongly. Its shape is whatever a node's words share."""
-    nodes = np.array(task.emissions).argmax(axis=0)
-    weights = 1.0 + np.equal.outer(nodes, nodes)
+# The measure
+
+
+def _node_of_each_word(task: Measurements) -> Int[np.ndarray, " word"]:
+    return np.array(task.emissions).argmax(axis=0)
+
+
+def _word_graph(task: Measurements, *, within_nodes: float, between_nodes: float) -> Graph:
+    """A graph of the words, with these weights on its edges. Each word stands where its node does."""
+    nodes = _node_of_each_word(task)
+    weights = np.where(np.equal.outer(nodes, nodes), within_nodes, between_nodes)
     np.fill_diagonal(weights, 0)
-    return graphs.Graph(weights, task.graph.positions[nodes])
+    return Graph(weights, task.graph.positions[nodes])
 
 
-class Merges(Gain):
-    """Do the words of one node come together? Each is read after the same words, so only the context can do it."""
-
-    name, text = "merges", "The words of each node of {} come together"
-    effect, measure = "bring the words of a node together", "fraction of variance between nodes"
-    otherwise = "a node's words lie about as far apart as after shuffled words"
-
-    def left_out(self, task: Measurements) -> str | bool:
-        is_off = task.emissions is not None and not task.conditions["task"].has_context_alone
-        return shares_words(task) or ("`context_alone` is off" if is_off else task.n_words <= task.graph.n_nodes)
-
-    def shares(self, task: Measurements) -> Shares:
-        """The fraction between nodes is the share of a graph of the words. The two cuts serve as halves."""
-        own = _word_means(task, task.judged)
-        control = _word_means(task, task[task.judged].control.name)
-        return Shares.from_halves(own, control, _words_by_node(task), "use longer prompts")
-
-    def draw(self, canvas: Canvas, task: Measurements, conditions: dict[str, str], shares: Shares) -> tuple[str, str]:
-        nodes, layer = np.array(task.emissions).argmax(axis=0), shares.layers[-1]
-        same_node = graphs.Graph(np.equal.outer(nodes, nodes) - np.eye(len(nodes)), task.graph.positions[nodes])
-        for column, (title, name) in enumerate(conditions.items()):
-            view = View.of(geometry.gram(next(task.prompts(name)).word_means[:, layer].mean(axis=0)), same_node, (1, 2))
-            draw_view(canvas, 0, column, title, view, task.conditions[name].entry.emitted_words[0])
-            canvas.traces[-1]["marker"] |= {"color": nodes.tolist(), "colorscale": "Rainbow"}
-        return f"The words of {task.title}, coloured by node", (
-            f"The first prompt's words, from context alone at layer {task.entry.layers[layer]}. Lines join the words "
-            "of a node. A bigram counter would bring them together too, since the same words follow them."
-        )
+def _word_means(task: Measurements, condition: RecordedCondition) -> Float[np.ndarray, "sample layer cut word d_model"]:
+    by_prompt = np.array([prompt.word_means for prompt in task.prompts(condition.name)])
+    return condition.pool.by_sample(by_prompt).swapaxes(1, 2)
 
 
-study = Merges()
+def _gain(task: Measurements) -> Gain:
+    """From context alone, whose two cuts serve as halves."""
+    # This graph's shape is whatever a node's words have in common, so its share is the fraction between nodes.
+    graph = _word_graph(task, within_nodes=2.0, between_nodes=1.0)
+    taught = task[task.judged]
+    means = _word_means(task, taught)
+    control_means = _word_means(task, taught.control)
+    shares = Shares.from_halves(means, control_means, graph, remedy="use longer prompts")
+    return Gain("fraction of variance between nodes", shares)
+
+
+# What is reported
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    return {"merges": task.once(_gain).numbers("share")}
+
+
+def claims(task: Measurements) -> Iterator[Claim]:
+    gain = task.once(_gain)
+    yield gain.claim(
+        "merges",
+        f"The words of each node of {task.title} come together",
+        needs=learns(task),
+        requirements=[gain.exceeds(MARGIN, "a node's words lie about as far apart as after shuffled words")],
+    )
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    (claim,) = claims(task)
+    return task.once(_gain).findings(task.title, claim.verdict, effect="bring the words of a node together")
+
+
+# The figure
+
+
+def figures(task: Measurements) -> Figures:
+    return {"merges": merges_chart}
+
+
+def merges_chart(task: Measurements) -> Chart:
+    gain = task.once(_gain)
+    layer_index = gain.scores.layers[-1]
+    canvas = gain_canvas(1, 3)
+    for column, (title, condition) in enumerate(taught_and_shuffled(task).items()):
+        _draw_words(canvas, column, title, task, condition, layer_index)
+    gain.draw(canvas.panel(0, 2))
+    caption = (
+        f"The first prompt's words, from context alone at layer {task.entry.layers[layer_index]}. Lines join the words "
+        "of a node. A bigram counter would bring them together too, since the same words follow them. "
+        "Bars are 95% intervals."
+    )
+    return canvas.chart(f"The words of {task.title}, coloured by node", caption)
+
+
+def _draw_words(
+    canvas: Canvas, column: int, title: str, task: Measurements, condition: RecordedCondition, layer_index: int
+) -> None:
+    first_prompt = next(task.prompts(condition.name))
+    means = first_prompt.word_means[:, layer_index].mean(axis=0)
+    same_node = _word_graph(task, within_nodes=1.0, between_nodes=0.0)
+    view = View.of(geometry.gram(means), same_node, components=(1, 2))
+    draw_view(canvas, 0, column, title, view, condition.entry.emitted_words[0])
+    dots = canvas.traces[-1]
+    dots["marker"] |= {"color": _node_of_each_word(task).tolist(), "colorscale": "Rainbow"}
