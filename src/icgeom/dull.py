@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -29,6 +28,7 @@ WIDTH = 128
 VECTOR_SETS = 5
 _vector_set = ContextVar("vector_set", default=0)
 _TOKENS_AT_ONCE = 2**21
+
 Texts = Int[np.ndarray, "text token"]
 Candidates = Int[np.ndarray, " candidate"]
 Response = tuple[Float[np.ndarray, "text d"], Float[np.ndarray, "text candidate"]]
@@ -69,45 +69,54 @@ def vectors(tokens: ArrayLike) -> Float[np.ndarray, "... d"]:
 
 @lru_cache(maxsize=16)
 def _random(rows: int) -> Float[np.ndarray, "row d"]:
+    """Fixed random vectors that belong to no token."""
     return np.random.default_rng([0, 1]).standard_normal((rows, WIDTH), np.float32) / WIDTH**0.5
 
 
-def _word_and(others: Texts, strength: float, texts: Texts, candidates: Candidates) -> Response:
+def _no_prediction(texts: Texts, candidates: Candidates) -> Float[np.ndarray, "text candidate"]:
+    return np.zeros((len(texts), len(candidates)))
+
+
+def _word_and(others: Texts, texts: Texts, candidates: Candidates, *, strength: float) -> Response:
     """Hold the word and the mean vector of `others`, in which −1 is no token, and predict those others."""
     rows, places = np.nonzero(others >= 0)
     tokens, columns = np.unique(others[rows, places], return_inverse=True)
     counts = np.zeros((len(texts), len(tokens)), np.float32)
     np.add.at(counts, (rows, columns), np.float32(1))
     weights = strength * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    return vectors(texts[:, -1]) + weights @ vectors(tokens), weights @ np.equal.outer(tokens, candidates)
+
+    activations = vectors(texts[:, -1]) + weights @ vectors(tokens)
+    return activations, weights @ np.equal.outer(tokens, candidates)
 
 
 def blind(texts: Texts, candidates: Candidates) -> Response:
     """A model blind to context. It holds the word, and its position as a slow drift."""
-    drift = _random(texts.shape[1]).cumsum(axis=0)[(texts >= 0).sum(axis=1) - 1]
-    return vectors(texts[:, -1]) + 0.2 * drift, np.zeros((len(texts), len(candidates)))
+    positions = (texts >= 0).sum(axis=1) - 1
+    random_walk = _random(texts.shape[1]).cumsum(axis=0)
+    return vectors(texts[:, -1]) + 0.2 * random_walk[positions], _no_prediction(texts, candidates)
 
 
 def mixer(texts: Texts, candidates: Candidates) -> Response:
     """A mixer of adjacent words. It holds the word and the one before, and predicts nothing."""
-    return copier(texts, candidates)[0], np.zeros((len(texts), len(candidates)))
+    activations, _ = copier(texts, candidates)
+    return activations, _no_prediction(texts, candidates)
 
 
 def copier(texts: Texts, candidates: Candidates) -> Response:
     """A copier of the word before. It holds what the mixer does, and predicts that word."""
-    return _word_and(texts[:, -2:-1], 2, texts, candidates)
+    return _word_and(texts[:, -2:-1], texts, candidates, strength=2)
 
 
 def bag(texts: Texts, candidates: Candidates) -> Response:
     """A bag of recent words. It holds the sum of the last 10, and predicts those but the current one."""
-    activations, weights = _word_and(texts[:, -10:], 10, texts, candidates)
+    activations, weights = _word_and(texts[:, -10:], texts, candidates, strength=10)
     return activations, weights * (candidates != texts[:, -1:])
 
 
 def recency(texts: Texts, candidates: Candidates) -> Response:
     """A tally of recent visits. One direction holds how often the word was among the last 300. It predicts nothing."""
     visits = (texts[:, -300:] == texts[:, -1:]).sum(axis=1, keepdims=True)
-    return vectors(texts[:, -1]) + 3 * np.log1p(visits) * _random(1), np.zeros((len(texts), len(candidates)))
+    return vectors(texts[:, -1]) + 3 * np.log1p(visits) * _random(1), _no_prediction(texts, candidates)
 
 
 def reservoir(texts: Texts, candidates: Candidates) -> Response:
@@ -115,13 +124,13 @@ def reservoir(texts: Texts, candidates: Candidates) -> Response:
     state = np.zeros((len(texts), WIDTH), np.float32)
     for inputs in vectors(texts[:, -16:].T):
         state = np.tanh(0.9 * state @ _random(WIDTH) + 2 * inputs)
-    return state / 2, np.zeros((len(texts), len(candidates)))
+    return state / 2, _no_prediction(texts, candidates)
 
 
 def counter(texts: Texts, candidates: Candidates) -> Response:
     """A bigram counter. It holds the word and the mean of those that have followed it, and predicts them."""
     followers = np.where(texts[:, :-1] == texts[:, -1:], texts[:, 1:], -1)
-    return _word_and(followers, 2, texts, candidates)
+    return _word_and(followers, texts, candidates, strength=2)
 
 
 def two_step(texts: Texts, candidates: Candidates) -> Response:
@@ -132,16 +141,18 @@ def two_step(texts: Texts, candidates: Candidates) -> Response:
     tokens = np.unique(texts)
     # T would take tokens² numbers for each text. So a step is taken along the text's pairs, in a [text, token] table.
     table_size = len(texts) * len(tokens)
-    cells = np.searchsorted(tokens, texts) + len(tokens) * np.arange(len(texts))[:, None]
+    row_starts = len(tokens) * np.arange(len(texts))
+    cells = row_starts[:, None] + np.searchsorted(tokens, texts)
     is_pair = texts[:, :-1] >= 0
     firsts = cells[:, :-1][is_pair]
     seconds = cells[:, 1:][is_pair]
     times_followed = np.bincount(firsts, minlength=table_size).clip(min=1)
 
     def step(chances: Float[np.ndarray, " cell"]) -> Float[np.ndarray, " cell"]:
-        return np.bincount(seconds, (chances / times_followed)[firsts], table_size)
+        return np.bincount(seconds, weights=(chances / times_followed)[firsts], minlength=table_size)
 
-    after_one = step(np.bincount(cells[:, -1], minlength=table_size))
+    at_last_token = np.bincount(cells[:, -1], minlength=table_size)
+    after_one = step(at_last_token)
     after_two = step(after_one)
     held = (2 * after_one + 4 * after_two).reshape(len(texts), -1)
     predicted = 2 * after_one.reshape(len(texts), -1)
@@ -163,37 +174,60 @@ LABELS = {
 
 def with_built_ins(audit: bool | Sequence[DullModel] | None) -> list[DullModel]:
     """The models that an `audit` argument means. A user's are tried, so that a fault shows before any real work."""
-    own: Sequence[Any] = audit if isinstance(audit, list | tuple) else [] if isinstance(audit, bool | None) else [None]
-    names = [*(getattr(model, "__name__", None) for model in own), *LABELS]
-    if not all(map(callable, own)) or None in names or len(set(names)) < len(names):
+    own = [] if audit is None or isinstance(audit, bool) else audit
+    if not _are_distinct_functions(own):
         raise InputError("`audit` takes True, False, or a list of further dull models: functions with distinct names.")
     for model in own:
-        read(model, every_start(np.arange(40) % 3), np.arange(3))
+        read(model, texts=every_start(np.arange(40) % 3), candidates=np.arange(3))
     return [*own, counter, two_step, bag, copier, mixer, recency, reservoir, blind]
+
+
+def _are_distinct_functions(models: object) -> bool:
+    """Whether this is a list of functions, each with a name that no other has, nor any built-in model."""
+    if not isinstance(models, list | tuple):
+        return False
+    if not all(callable(model) and hasattr(model, "__name__") for model in models):
+        return False
+    names = [model.__name__ for model in models] + list(LABELS)
+    return len(set(names)) == len(names)
 
 
 def every_start(ids: Int[np.ndarray, " token"]) -> Texts:
     """Row i holds the tokens up to i. It is a view, and takes no memory."""
-    return sliding_window_view(np.append(np.full(len(ids), -1), ids).astype(np.int32), len(ids))[1:]
+    padded = np.append(np.full(len(ids), -1), ids).astype(np.int32)
+    return sliding_window_view(padded, len(ids))[1:]
 
 
-def read(model: DullModel, texts: Texts, candidates: Candidates) -> tuple[Float[np.ndarray, "3 text d"], np.ndarray]:
+def read(
+    model: DullModel, texts: Texts, candidates: Candidates
+) -> tuple[Float[np.ndarray, "3 text d"], Float[np.ndarray, "text candidate"]]:
     """Three layers, and the weights. Layer 0 holds the word alone, and layer 1 what the model makes of it.
 
     Layer 2 is the same again, so that a patch at layer 1 is not one of the logits.
     """
-    layers, weights = np.zeros((3, len(texts), WIDTH), np.float32), np.zeros((len(texts), len(candidates)), np.float32)
-    layers[0], step = vectors(texts[:, -1]), max(1, _TOKENS_AT_ONCE // texts.shape[1])
-    for some in (slice(start, start + step) for start in range(0, len(texts), step)):
-        held, predicted = map(np.asarray, model(texts[some], candidates))
-        fits = (
-            held.shape[:-1] == (len(texts[some]),) and held.shape[1] <= WIDTH and predicted.shape == weights[some].shape
-        )
-        if not (fits and np.isfinite(held).all() and np.isfinite(predicted).all() and (predicted >= 0).all()):
-            raise InputError(
-                f"The dull model {model.__name__} must return finite activations [text, up to {WIDTH}] and weights "
-                f"[text, candidate] of 0 or more. For {len(texts[some])} texts and {len(candidates)} candidates it "
-                f"gave the shapes {list(held.shape)} and {list(predicted.shape)}."
-            )
-        layers[1:, some, : held.shape[1]], weights[some] = held, predicted
+    layers = np.zeros((3, len(texts), WIDTH), np.float32)
+    weights = np.zeros((len(texts), len(candidates)), np.float32)
+    layers[0] = vectors(texts[:, -1])
+    texts_at_once = max(1, _TOKENS_AT_ONCE // texts.shape[1])
+    for start in range(0, len(texts), texts_at_once):
+        rows = slice(start, start + texts_at_once)
+        held, predicted = _checked_response(model, texts[rows], candidates)
+        layers[1:, rows, : held.shape[1]] = held
+        weights[rows] = predicted
     return layers, weights
+
+
+def _checked_response(model: DullModel, texts: Texts, candidates: Candidates) -> Response:
+    """What the model returns, as arrays, since it may be a user's."""
+    held, predicted = map(np.asarray, model(texts, candidates))
+    held_is_valid = held.shape[:-1] == (len(texts),) and held.shape[1] <= WIDTH and np.isfinite(held).all()
+    predicted_is_valid = (
+        predicted.shape == (len(texts), len(candidates)) and np.isfinite(predicted).all() and (predicted >= 0).all()
+    )
+    if not (held_is_valid and predicted_is_valid):
+        raise InputError(
+            f"The dull model {model.__name__} must return finite activations [text, up to {WIDTH}] and weights "
+            f"[text, candidate] of 0 or more. For {len(texts)} texts and {len(candidates)} candidates it "
+            f"gave the shapes {list(held.shape)} and {list(predicted.shape)}."
+        )
+    return held, predicted

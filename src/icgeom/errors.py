@@ -17,6 +17,7 @@ class DamagedUnit(InputError):
 
 
 def check_whole(what: str, value: object, least: int) -> None:
+    """Refuse all but an integer of `least` or more. `what` begins the error's sentence."""
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise InputError(f"{what} must be a whole number, at least {least}, not {value!r}.")
 

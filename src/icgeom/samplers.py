@@ -13,6 +13,7 @@ from icgeom.arrays import as_float
 from icgeom.errors import InputError
 from icgeom.files.chances import as_chances
 from icgeom.graphs import Graph
+from icgeom.graphs.graph import node_name
 
 __all__ = ["Balanced", "NonBacktracking", "Pairs", "Sampler", "Walk", "beliefs", "generator"]
 
@@ -24,7 +25,8 @@ def generator(seed: int, *purpose: object) -> np.random.Generator:
         >>> bool(generator(0, "placebo", 3).random() == generator(0, "placebo", 3).random())
         True
     """
-    digest = hashlib.sha256("|".join(map(str, (seed, *purpose))).encode()).digest()
+    text = "|".join(str(part) for part in (seed, *purpose))
+    digest = hashlib.sha256(text.encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))
 
 
@@ -47,11 +49,14 @@ def beliefs(transitions: ArrayLike, emissions: ArrayLike, words: ArrayLike) -> F
         [[0.85, 0.075, 0.075], [0.975, 0.013, 0.013], [0.54, 0.423, 0.037]]
     """
     steps, emits = _hidden_process(transitions, emissions)
-    found = emits.T[_word_numbers(words, emits)]
+    likelihoods = emits.T[_word_numbers(words, emits)]
+    found = np.empty_like(likelihoods)
     expected = 1.0
-    for belief in np.moveaxis(found, -2, 0):
-        belief *= expected + 1e-12  # Shuffled words can be impossible. The filter then starts afresh.
+    for place in range(found.shape[-2]):
+        # Shuffled words can be impossible. The filter then starts afresh.
+        belief = likelihoods[..., place, :] * (expected + 1e-12)
         belief /= belief.sum(axis=-1, keepdims=True)
+        found[..., place, :] = belief
         expected = belief @ steps
     return found
 
@@ -164,10 +169,15 @@ class Walk:
     @property
     def description(self) -> str:
         """The sampler in words, for a caption."""
-        chances = [f"{key} = {value:g}" for key, value in (("stay", self.stay), ("teleport", self.teleport)) if value]
-        return ", ".join([self._kind, *chances])
+        parts = [self._kind]
+        if self.stay:
+            parts.append(f"stay = {self.stay:g}")
+        if self.teleport:
+            parts.append(f"teleport = {self.teleport:g}")
+        return ", ".join(parts)
 
     def _steps(self, graph: Graph) -> Float[np.ndarray, "node node"]:
+        """The chance of each step along the graph, before staying and teleporting are mixed in."""
         return graph.transitions
 
     def transitions(self, graph: Graph) -> Float[np.ndarray, "node node"]:
@@ -183,7 +193,8 @@ class Walk:
             _require_a_way_back(graph)
         if not (self.stay or self.teleport):
             return steps
-        return (1 - self.stay - self.teleport) * steps + self.stay * np.eye(len(steps)) + self.teleport / len(steps)
+        stepping = 1 - self.stay - self.teleport
+        return stepping * steps + self.stay * np.eye(graph.n_nodes) + self.teleport / graph.n_nodes
 
     def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
         """The true distribution of the node that follows each of `nodes`, drawn on `graph` in this order."""
@@ -194,7 +205,8 @@ class Walk:
         if not self.teleport and np.array_equal(graph.weights, graph.weights.T):
             return graph._matrix.sum(axis=1)
         # The stationary distribution: adding ones makes the balance equations say that it sums to 1.
-        return np.linalg.solve(np.eye(graph.n_nodes) - self.transitions(graph).T + 1, np.ones(graph.n_nodes))
+        balance = np.eye(graph.n_nodes) - self.transitions(graph).T
+        return np.linalg.solve(balance + 1, np.ones(graph.n_nodes))
 
     def sample(self, graph: Graph, length: int, rng: np.random.Generator) -> Int[np.ndarray, " word"]:
         """Draw `length` nodes of `graph` with `rng`, as `Sampler.sample` says."""
@@ -202,12 +214,14 @@ class Walk:
         nodes: list[int] = []
         running_sums = {}  # By the last nodes, on which alone a step depends.
         for place, chance in enumerate(rng.random(length).tolist()):
-            if place == 0 or (self.in_pairs and place % 2 == 0):
+            starts_afresh = place == 0 or (self.in_pairs and place % 2 == 0)
+            if starts_afresh:
                 nodes.append(int(chance * graph.n_nodes))
                 continue
             recent = tuple(nodes[-self._memory :])
             if recent not in running_sums:
-                running_sums[recent] = self._weights_after(transitions, np.array(recent)).cumsum().data
+                weights = self._weights_after(transitions, np.array(recent))
+                running_sums[recent] = weights.cumsum().data  # A memoryview, which `bisect` reads quickly.
             row = running_sums[recent]
             nodes.append(bisect_right(row, chance * row[-1]))
         return np.array(nodes, dtype=np.int64)
@@ -215,6 +229,7 @@ class Walk:
     def _weights_after(
         self, transitions: Float[np.ndarray, "node node"], nodes: Int[np.ndarray, " word"]
     ) -> Float[np.ndarray, " node"]:
+        """The chance of each next node after the last `nodes`, up to a factor."""
         return transitions[nodes[-1]]
 
 
@@ -240,14 +255,14 @@ class Balanced(Walk):
     def _steps(self, graph: Graph) -> Float[np.ndarray, "node node"]:
         """Sinkhorn scaling: a doubly stochastic walk visits all nodes equally, and needs no self-loops."""
         steps = graph.transitions
-        columns = np.ones(graph.n_nodes)
+        column_scales = np.ones(graph.n_nodes)
         for _ in range(2000):
-            rows = 1 / (steps @ columns)
-            arrivals = rows @ steps
-            if np.abs(arrivals * columns - 1).max() < 1e-6:
-                return rows[:, None] * steps * columns
-            columns = 1 / arrivals
-            if columns.max() > 1e100 * columns.min():
+            row_scales = 1 / (steps @ column_scales)
+            arrivals = row_scales @ steps
+            if np.abs(arrivals * column_scales - 1).max() < 1e-6:
+                return row_scales[:, None] * steps * column_scales
+            column_scales = 1 / arrivals
+            if column_scales.max() > 1e100 * column_scales.min():  # Diverging, and soon to overflow.
                 break
         raise InputError(
             f"No walk along all the edges of {graph.name} visits its nodes equally. "
@@ -276,10 +291,13 @@ class NonBacktracking(Walk):
         if graph.loops.any():
             raise InputError(f"A `non-backtracking` walk cannot stay, as {graph.name} does. Set `drop_self_loops`.")
         leads = graph.transitions > 0
-        is_dead_end = (leads.sum(axis=1) == 1) & (leads & leads.T).any(axis=1)
+        has_one_way_on = leads.sum(axis=1) == 1
+        has_a_way_back = (leads & leads.T).any(axis=1)
+        is_dead_end = has_one_way_on & has_a_way_back
         if is_dead_end.any():
+            node = node_name(is_dead_end.argmax(), graph.labels)
             raise InputError(
-                f"Node {_called(graph, is_dead_end.argmax())} of {graph.name} is a dead end: the only way on is "
+                f"Node {node} of {graph.name} is a dead end: the only way on is "
                 "back. Use the `walk` sampler, or give it another edge."
             )
         return graph.transitions
@@ -287,6 +305,7 @@ class NonBacktracking(Walk):
     def next_chances(self, graph: Graph, nodes: Int[np.ndarray, " word"]) -> Float[np.ndarray, "word node"]:
         """As `Walk.next_chances` for `graph` and `nodes`, less the step back. `transitions` are the first step's."""
         chances = self.transitions(graph)[nodes]
+        # Shuffled words need not follow an edge, and then there is no step back.
         stepped = np.flatnonzero(graph.weights[nodes[:-1], nodes[1:]])
         chances[stepped + 1, nodes[stepped]] = 0
         return chances / chances.sum(axis=1, keepdims=True)
@@ -299,23 +318,22 @@ class NonBacktracking(Walk):
         self, transitions: Float[np.ndarray, "node node"], nodes: Int[np.ndarray, " word"]
     ) -> Float[np.ndarray, " node"]:
         weights = transitions[nodes[-1]].copy()
-        weights[nodes[-2:-1]] = 0
+        if len(nodes) > 1:
+            weights[nodes[-2]] = 0
         return weights
 
 
-def _called(graph: Graph, node: int | np.integer) -> str:
-    return repr(graph.labels[node]) if graph.labels else str(node)
-
-
 def _require_a_way_back(graph: Graph) -> None:
+    """Refuse a directed graph with an edge after which a walk can never return."""
     from scipy.sparse.csgraph import connected_components
 
-    _, parts = connected_components(graph.weights > 0, connection="strong")
-    between_parts = np.argwhere((graph.weights > 0) & (parts[:, None] != parts))
+    leads = graph.weights > 0
+    _, parts = connected_components(leads, connection="strong")
+    between_parts = np.argwhere(leads & (parts[:, None] != parts))
     if len(between_parts):
-        start, end = between_parts[0]
+        start, end = (node_name(node, graph.labels) for node in between_parts[0])
         raise InputError(
-            f"In {graph.name} no path leads back from node {_called(graph, end)} to node {_called(graph, start)}, "
+            f"In {graph.name} no path leads back from node {end} to node {start}, "
             "so a walk would leave words behind. Add an edge, or use `teleport` or the `pairs` sampler."
         )
 

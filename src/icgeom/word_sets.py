@@ -43,9 +43,15 @@ LABELS = "labels"
 def known_cycle(words: list[str]) -> list[str] | None:
     """The words in calendar order, if they are a whole calendar, in full or cut short, in any case."""
     for calendar in CALENDARS.values():
-        ordered = [
-            word for name in calendar for word in words if len(word) >= 3 and name.lower().startswith(word.lower())
-        ]
-        if len(words) == len(calendar) == len(ordered) == len({word[:3].lower() for word in ordered}):
+        ordered = []
+        for name in calendar:
+            ordered += [word for word in words if _stands_for(word, name)]
+        n_distinct = len({word[:3].lower() for word in ordered})
+        if len(words) == len(calendar) == len(ordered) == n_distinct:
             return ordered
     return None
+
+
+def _stands_for(word: str, name: str) -> bool:
+    """Three letters tell all weekdays apart, and all months."""
+    return len(word) >= 3 and name.lower().startswith(word.lower())

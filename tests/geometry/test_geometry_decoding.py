@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import ortho_group
 
 from icgeom import geometry, graphs
-from icgeom.geometry.decoding import _PENALTIES
+from icgeom.geometry.decoders import _PENALTIES
 
 GRID = graphs.grid(3, 4)
 

@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from icgeom import geometry
 from icgeom.claims import MARGIN, UNIT_RANGE, Bounds, Claim, Estimate, Requirement
-from icgeom.geometry.scorers import _unwrap, direction
+from icgeom.geometry.scorers import direction, function_and_options
 from icgeom.graphs import Graph
 from icgeom.views import scores_of
 
@@ -32,7 +32,7 @@ _WHICH_WAY = (
 
 def range_of(metric: Metric) -> Bounds:
     """The least and greatest value of a built-in metric. None for a user's own."""
-    function, _ = _unwrap(metric)
+    function, _ = function_and_options(metric)
     return next((bounds for known, bounds in _RANGES.items() if known is function), None)
 
 

@@ -16,8 +16,8 @@ from jaxtyping import Float, Int
 
 from icgeom.claims import UNIT_RANGE, Estimate
 from icgeom.errors import InputError
-from icgeom.geometry.halves import as_halves
-from icgeom.geometry.pooling import _mean_gram, _pairs, _squared_distances
+from icgeom.geometry.halves import as_halves, kept_pairs
+from icgeom.geometry.pooling import mean_gram
 from icgeom.graphs import Graph
 from icgeom.store import ConditionEntry, RunFolder
 from icgeom.views import AT_ONCE, Grams, View
@@ -136,7 +136,7 @@ class Distances:
     def of(cls, totals: Totals) -> "Distances":
         """Of one sample, across its halves."""
         points = as_halves(totals.means[:, [0, -1]], halves=True)
-        squared = _squared_distances(points)
+        squared = points.squared_distances()
         is_known = ~np.isnan(squared)
         return cls(
             squared=np.where(is_known, squared, 0),
@@ -162,8 +162,8 @@ class Distances:
         kept = kept & has_most_nodes
         typical_size = np.exp(self.log_size / np.maximum(self.n_samples, 1))
         scale = 2 * typical_size / np.maximum(kept.sum(axis=-1) - 1, 1)
-        grams = _mean_gram(self.squared, self.counts, kept) * scale[:, None, None]
-        return np.where(_pairs(kept), grams, np.nan)
+        grams = mean_gram(self.squared, self.counts, kept) * scale[:, None, None]
+        return np.where(kept_pairs(kept), grams, np.nan)
 
 
 class Cache:

@@ -151,7 +151,10 @@ def swap(
         subspace: The directions that P projects onto.
         source_mean: [d_model], of the word that is read.
         target_mean: [d_model], of the word to stand in for it.
-        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+        layers: The block or blocks to edit, counted from 0.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change.
+        site: Where in each block. See `Edit`.
 
     Returns:
         The `Edit`.
@@ -184,7 +187,10 @@ def interchange(
     Args:
         subspace: The directions that P projects onto.
         donor: [d_model].
-        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+        layers: The block or blocks to edit, counted from 0.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change.
+        site: Where in each block. See `Edit`.
 
     Returns:
         The `Edit`.
@@ -205,7 +211,10 @@ def ablate(
 
     Args:
         subspace: The directions that P projects onto.
-        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+        layers: The block or blocks to edit, counted from 0.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change.
+        site: Where in each block. See `Edit`.
 
     Returns:
         The `Edit`.
@@ -228,7 +237,10 @@ def keep_only(
 
     Args:
         subspace: The directions that P projects onto.
-        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+        layers: The block or blocks to edit, counted from 0.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change.
+        site: Where in each block. See `Edit`.
 
     Returns:
         The `Edit`.
@@ -258,7 +270,10 @@ def rotate(
     Args:
         subspace: A plane: of rank 2.
         angle: In radians, from its first direction towards its second.
-        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+        layers: The block or blocks to edit, counted from 0.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change.
+        site: Where in each block. See `Edit`.
 
     Returns:
         The `Edit`.
@@ -285,7 +300,10 @@ def shift(
 
     Args:
         vector: [d_model].
-        layers, at, strength, site: Where the edit applies, and how strongly. See `Edit`.
+        layers: The block or blocks to edit, counted from 0.
+        at: "probe" for the last position, or "all".
+        strength: Scales the change.
+        site: Where in each block. See `Edit`.
 
     Returns:
         An `Edit` of rank 1.

@@ -5,24 +5,37 @@ such as layer and context. Row i of a layout belongs to node i of the graph. Wit
 float. Bad input raises `ValueError`. This package imports neither torch nor plotly.
 """
 
-from icgeom.geometry.ceilings import spectral_ceiling, split_half_reliability
 from icgeom.geometry.components import PCA, gram, pca, pca_from_gram, pooled_pca
-from icgeom.geometry.decoding import decoded, decoding, held_out_decoding
+from icgeom.geometry.decoders import decoded, decoding, held_out_decoding
 from icgeom.geometry.distances import (
     dirichlet_energy,
     edge_recovery,
     neighbor_distance_correlation,
     neighbor_distance_ratio,
+    split_half_reliability,
 )
-from icgeom.geometry.far import far_gain
-from icgeom.geometry.intervals import Interval, jackknife, jackknife_interval, mean_interval
+from icgeom.geometry.fits import BestPlane, align, best_plane, principal_angles, procrustes_fit, spectral_ceiling
 from icgeom.geometry.means import class_means
-from icgeom.geometry.planes import BestPlane, best_plane
 from icgeom.geometry.pooling import cross_gram, hop_profile, pooled_gram, squared_distances
-from icgeom.geometry.procrustes import align, procrustes_fit
-from icgeom.geometry.shares import ShareGain, chance_share, gain_bar, share, share_gain
-from icgeom.geometry.significance import Significance, paired_test, permutation_test
-from icgeom.geometry.spectral import EigenspaceVariance, eigenspace_variance, principal_angles
+from icgeom.geometry.shares import (
+    EigenspaceVariance,
+    ShareGain,
+    chance_share,
+    eigenspace_variance,
+    far_gain,
+    gain_bar,
+    share,
+    share_gain,
+)
+from icgeom.geometry.uncertainty import (
+    Interval,
+    Significance,
+    jackknife,
+    jackknife_interval,
+    mean_interval,
+    paired_test,
+    permutation_test,
+)
 
 __all__ = [
     "PCA",

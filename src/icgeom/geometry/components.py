@@ -74,13 +74,17 @@ def pca(means: Points) -> PCA:
     n, d = points.shape[-2:]
     rank = min(n - 1, d)
     left, singular, right = np.linalg.svd(points, full_matrices=False)
-    left, singular, right = left[..., :rank], singular[..., :rank], right[..., :rank, :]
-    singular = np.where(singular > max(n, d) * EPSILON * singular[..., :1], singular, 0)
+    left = left[..., :rank]
+    singular = singular[..., :rank]
+    right = right[..., :rank, :]
+
+    rounding = max(n, d) * EPSILON * singular[..., :1]
+    singular = np.where(singular > rounding, singular, 0)
     signs = leading_signs(left)
     return PCA(
         scores=left * signs * singular[..., None, :],
         explained_variance_ratio=_variance_ratio(singular),
-        directions=right * signs.swapaxes(-1, -2),
+        directions=right * signs.mT,
         mean=array.mean(axis=-2),
     )
 
@@ -101,7 +105,7 @@ def gram(means: Points, normalize: bool = True) -> Float[np.ndarray, "*batch n n
     points = centered(means, "means")
     if normalize:
         points = unit_norm(points)
-    return points @ points.swapaxes(-1, -2)
+    return points @ points.mT
 
 
 def pca_from_gram(gram: Float[Any, "*batch n n"]) -> PCA:
@@ -120,18 +124,28 @@ def pca_from_gram(gram: Float[Any, "*batch n n"]) -> PCA:
     n = matrix.shape[-1]
     if matrix.shape[-2] != n:
         raise InputError(f"A Gram matrix must be square, but this one has shape {list(matrix.shape)}.")
-    asymmetry = np.abs(matrix - matrix.swapaxes(-1, -2)).max(axis=(-2, -1))
-    refuse_where(asymmetry > 1e-4 * np.abs(matrix).max(axis=(-2, -1)), "The Gram matrix{where} is not symmetric.")
-    matrix = centered(matrix, "Gram matrix")
-    values, vectors = np.linalg.eigh(matrix - matrix.mean(axis=-1, keepdims=True))
+    asymmetry = np.abs(matrix - matrix.mT).max(axis=(-2, -1))
+    largest = np.abs(matrix).max(axis=(-2, -1))
+    refuse_where(asymmetry > 1e-4 * largest, "The Gram matrix{where} is not symmetric.")
+
+    columns_centered = centered(matrix, "Gram matrix")
+    both_centered = columns_centered - columns_centered.mean(axis=-1, keepdims=True)
+    values, vectors = np.linalg.eigh(both_centered)
     # The margin lets through a matrix that was stored in a short float type.
     refuse_where(
         (values[..., -1] <= 0) | (values[..., 0] < -1e-2 * values[..., -1]),
         "The Gram matrix{where} has negative eigenvalues, so it does not hold inner products.",
     )
-    values, vectors = values[..., :0:-1], vectors[..., :0:-1]
-    singular = np.sqrt(np.where(values > 4 * n * EPSILON * values[..., :1], values, 0))
-    return PCA(vectors * leading_signs(vectors) * singular[..., None, :], _variance_ratio(singular))
+
+    # Largest first, and without the least, since n centred points span at most n − 1 dimensions.
+    values = values[..., :0:-1]
+    vectors = vectors[..., :0:-1]
+    rounding = 4 * n * EPSILON * values[..., :1]
+    singular = np.sqrt(np.where(values > rounding, values, 0))
+    return PCA(
+        scores=vectors * leading_signs(vectors) * singular[..., None, :],
+        explained_variance_ratio=_variance_ratio(singular),
+    )
 
 
 def pooled_pca(means: Float[Any, "draw *batch n d"]) -> PCA:

@@ -1,50 +1,49 @@
-"""Metrics that compare distances between points with a graph's edges. They need no positions."""
+"""Metrics on the distances between points: how they follow a graph's edges, and how well they repeat.
 
-from typing import Literal
+None of them needs the graph's positions.
+"""
+
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import Float
 
+from icgeom.arrays import as_rows
 from icgeom.errors import InputError, did_you_mean
-from icgeom.geometry.pairs import distance_matrix, ranks, standardized, upper_triangle
-from icgeom.geometry.points import PerBatch, Points, check_graph, on_graph, unit_norm
-from icgeom.geometry.scorers import CHUNK, Orders, Scorer, observed, scored_by
+from icgeom.geometry.components import pooled_pca
+from icgeom.geometry.points import PerBatch, Points, centered, check_graph, on_graph, per_batch, refuse_where, unit_norm
+from icgeom.geometry.scorers import CHUNK, Orders, Scorer, node_of_each_row, observed, scored_by
 from icgeom.graphs import Graph
 
-
-def _distances(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n n"]:
-    """Distances in a layout of unit size, for the metrics that set neighbours against other nodes."""
-    points = on_graph(layout, graph)
-    if graph._is_complete:
-        raise InputError(
-            f"The graph {graph.name} is complete: all nodes are neighbours, so distances have no variance."
-        )
-    return distance_matrix(unit_norm(points))
-
-
-def _sum_over_edges(
-    matrix: Float[np.ndarray, "*batch n n"], graph: Graph, orders: Orders, weights: Float[np.ndarray, " edge"] | int = 1
-) -> Float[np.ndarray, "*batch order"]:
-    first, second = graph.edges.T
-    return (weights * matrix[..., orders[:, first], orders[:, second]]).sum(axis=-1)
+_METHODS = ("pearson", "spearman")
+_POOLS = ("means", "grams")
+# Distances closer than this share of the largest are ties. Otherwise turning a lattice would rank its equal
+# distances by their rounding errors.
+_TIE = 1e-9
 
 
 def _correlation_scorer(layout: Points, graph: Graph, method: str = "pearson") -> Scorer:
-    if method not in (methods := ("pearson", "spearman")):
-        raise InputError(f"Unknown correlation method {method!r}. {did_you_mean(str(method), methods)}")
-    distances = upper_triangle(_distances(layout, graph))
-    hops = upper_triangle(graph.hop_distances)
+    if method not in _METHODS:
+        raise InputError(f"Unknown correlation method {method!r}. {did_you_mean(str(method), _METHODS)}")
+    distances = _upper_triangle(_unit_distances(layout, graph))
+    hops = _upper_triangle(graph.hop_distances)
     if method == "spearman":
-        distances, hops = ranks(distances), ranks(hops)
-    distances = standardized(distances)
+        distances = _ranks(distances)
+        hops = _ranks(hops)
+    distances = _standardized(distances)
+
+    # As a matrix, so that the hops between any two nodes can be looked up.
     first, second = np.triu_indices(graph.n_nodes, k=1)
-    target = np.zeros_like(graph.adjacency)
-    target[first, second] = target[second, first] = standardized(hops)
+    hop_matrix = np.zeros_like(graph.adjacency)
+    hop_matrix[first, second] = hop_matrix[second, first] = _standardized(hops)
 
     def score(orders: Orders) -> Float[np.ndarray, "*batch order"]:
-        chunks = np.array_split(np.argsort(orders, axis=-1), 1 + len(orders) * target.size // CHUNK)
-        scores = [distances @ target[node[:, first], node[:, second]].T for node in chunks]
-        return np.clip(np.concatenate(scores, axis=-1), -1.0, 1.0)
+        n_chunks = 1 + len(orders) * hop_matrix.size // CHUNK
+        correlations = []
+        for nodes in np.array_split(node_of_each_row(orders), n_chunks):
+            moved_hops = hop_matrix[nodes[:, first], nodes[:, second]]
+            correlations.append(distances @ moved_hops.T)
+        return np.clip(np.concatenate(correlations, axis=-1), -1.0, 1.0)
 
     return score
 
@@ -80,15 +79,16 @@ def neighbor_distance_correlation(
 
 
 def _ratio_scorer(layout: Points, graph: Graph) -> Scorer:
-    distances = _distances(layout, graph)
+    distances = _unit_distances(layout, graph)
     total = distances.sum(axis=(-2, -1))[..., None] / 2
     n_edges = len(graph.edges)
     n_others = graph.n_nodes * (graph.n_nodes - 1) // 2 - n_edges
 
     def score(orders: Orders) -> Float[np.ndarray, "*batch order"]:
-        near = _sum_over_edges(distances, graph, orders)
+        between_neighbors = _sum_over_edges(distances, graph, orders)
         # Where all non-neighbours coincide, the floor makes the ratio huge and not infinite.
-        return (near / n_edges) / (np.maximum(total - near, 1e-15 * total) / n_others)
+        between_others = np.maximum(total - between_neighbors, 1e-15 * total)
+        return (between_neighbors / n_edges) / (between_others / n_others)
 
     return score
 
@@ -116,17 +116,20 @@ def neighbor_distance_ratio(layout: Points, graph: Graph) -> PerBatch:
 
 
 def _recovery_scorer(layout: Points, graph: Graph) -> Scorer:
-    distances = _distances(layout, graph)
+    distances = _unit_distances(layout, graph)
     # A point is not its own neighbour. No two points of a unit layout are as far apart as this.
-    distances[..., np.arange(graph.n_nodes), np.arange(graph.n_nodes)] = 2.0
-    smaller = ranks(distances, "min") - 1
-    tied = ranks(distances, "max") - smaller
+    diagonal = np.arange(graph.n_nodes)
+    distances[..., diagonal, diagonal] = 2.0
+    n_nearer = _ranks(distances, "min") - 1
+    n_tied = _ranks(distances, "max") - n_nearer
     node, neighbor = np.nonzero(graph.adjacency)
 
     def score(orders: Orders) -> Float[np.ndarray, "*batch order"]:
-        rows, columns = orders[:, node], orders[:, neighbor]
-        places_left = graph.degrees[node] - smaller[..., rows, columns]
-        return np.clip(places_left / tied[..., rows, columns], 0.0, 1.0).mean(axis=-1)
+        rows = orders[:, node]
+        columns = orders[:, neighbor]
+        places_left = graph.degrees[node] - n_nearer[..., rows, columns]
+        recovered = np.clip(places_left / n_tied[..., rows, columns], 0.0, 1.0)
+        return recovered.mean(axis=-1)
 
     return score
 
@@ -156,14 +159,20 @@ def edge_recovery(layout: Points, graph: Graph) -> PerBatch:
 
 def _energy_scorer(points: Points, graph: Graph, normalize: bool = True) -> Scorer:
     check_graph(graph)
-    weights = (graph.weights + graph.weights.T)[tuple(graph.edges.T)] / 2
+    first, second = graph.edges.T
+    weights = (graph.weights[first, second] + graph.weights[second, first]) / 2
     if normalize:
-        squared = _distances(points, graph) ** 2
-        factor = 1 / (weights.sum() * upper_triangle(squared).mean(axis=-1, keepdims=True))
+        squared = _unit_distances(points, graph) ** 2
+        energy_by_chance = weights.sum() * _upper_triangle(squared).mean(axis=-1, keepdims=True)
+        factor = 1 / energy_by_chance
     else:
-        squared = distance_matrix(on_graph(points, graph)) ** 2
-        factor = 2.0
-    return lambda orders: factor * _sum_over_edges(squared, graph, orders, weights)
+        squared = _distance_matrix(on_graph(points, graph)) ** 2
+        factor = 2.0  # Each edge counts in both directions.
+
+    def score(orders: Orders) -> Float[np.ndarray, "*batch order"]:
+        return factor * _sum_over_edges(squared, graph, orders, weights)
+
+    return score
 
 
 @scored_by(_energy_scorer, higher_is_better=False)
@@ -194,3 +203,95 @@ def dirichlet_energy(points: Points, graph: Graph, normalize: bool = True) -> Pe
     (0.17, 1.0)
     """
     return observed(_energy_scorer(points, graph, normalize), graph)
+
+
+def split_half_reliability(
+    samples: Float[Any, "sample *batch n d"], pool: Literal["means", "grams"] = "means"
+) -> PerBatch:
+    """How well the distances between nodes repeat from the even samples to the odd ones.
+
+    Formula: 2r / (1 + r), where r is the Pearson correlation between the two halves' pairwise distances.
+    Prompts with the same words are pooled by their `"means"`, draws with different words by their `"grams"`.
+    Range: 0 (also where r is negative) to 1. Its square root estimates the highest correlation that these
+    distances can have with any fixed target, such as hop distances.
+    Source: the Spearman–Brown correction, used as a noise ceiling in representational similarity analysis.
+
+    Args:
+        samples: [sample, ..., node, d]: the means of each prompt or draw.
+        pool: "means" or "grams".
+
+    Returns:
+        The reliability, [...].
+
+    Raises:
+        ValueError: If there are fewer than two samples or three nodes, values are not finite, a half's points are
+            all identical, or `pool` is unknown.
+    """
+    if pool not in _POOLS:
+        raise InputError(f"Unknown way to pool, {pool!r}. {did_you_mean(str(pool), _POOLS)}")
+    means = as_rows(samples, "samples")
+    if means.ndim < 3 or len(means) < 2:
+        raise InputError(f"Halves need shape [sample, ..., node, d] with two samples or more, not {list(means.shape)}.")
+
+    def distances(half: np.ndarray) -> Float[np.ndarray, "*batch pair"]:
+        points = half.mean(axis=0) if pool == "means" else pooled_pca(half).scores
+        matrix = _distance_matrix(unit_norm(centered(points, "samples")))
+        return _standardized(_upper_triangle(matrix))
+
+    even = distances(means[::2])
+    odd = distances(means[1::2])
+    correlation = np.clip((even * odd).sum(axis=-1), 0.0, 1.0)
+    return per_batch(2 * correlation / (1 + correlation))
+
+
+def _unit_distances(layout: Points, graph: Graph) -> Float[np.ndarray, "*batch n n"]:
+    """Distances in a layout of unit size, for the metrics that set neighbours against other nodes."""
+    points = on_graph(layout, graph)
+    if graph._is_complete:
+        raise InputError(
+            f"The graph {graph.name} is complete: all nodes are neighbours, so distances have no variance."
+        )
+    return _distance_matrix(unit_norm(points))
+
+
+def _sum_over_edges(
+    matrix: Float[np.ndarray, "*batch n n"], graph: Graph, orders: Orders, weights: Float[np.ndarray, " edge"] | int = 1
+) -> Float[np.ndarray, "*batch order"]:
+    """For each order, the weighted sum of the matrix over the pairs of rows that it makes neighbours."""
+    first, second = graph.edges.T
+    return (weights * matrix[..., orders[:, first], orders[:, second]]).sum(axis=-1)
+
+
+def _distance_matrix(points: Float[np.ndarray, "*batch n d"]) -> Float[np.ndarray, "*batch n n"]:
+    from scipy.spatial.distance import cdist
+
+    # Differences keep small distances exact, as inner products would not.
+    return np.vectorize(cdist, signature="(n,d),(n,d)->(n,n)")(points, points)
+
+
+def _upper_triangle(matrix: Float[np.ndarray, "*batch n n"]) -> Float[np.ndarray, "*batch pair"]:
+    first, second = np.triu_indices(matrix.shape[-1], k=1)
+    return matrix[..., first, second]
+
+
+def _ranks(values: Float[np.ndarray, "*batch m"], method: str = "average") -> Float[np.ndarray, "*batch m"]:
+    """As `scipy.stats.rankdata` along the last axis, but values that differ only by rounding tie."""
+    from scipy.stats import rankdata
+
+    order = np.argsort(values, axis=-1)
+    ascending = np.take_along_axis(values, order, axis=-1)
+    steps = np.diff(ascending, axis=-1, prepend=-np.inf)
+    rises = steps > _TIE * ascending[..., -1:]
+    levels = np.empty_like(order)
+    np.put_along_axis(levels, order, rises.cumsum(axis=-1), axis=-1)
+    return rankdata(levels, method, axis=-1)
+
+
+def _standardized(distances: Float[np.ndarray, "*batch pair"]) -> Float[np.ndarray, "*batch pair"]:
+    """Centred and of unit length, so that an inner product is a Pearson correlation."""
+    refuse_where(
+        np.ptp(distances, axis=-1) <= _TIE * distances.max(axis=-1),
+        "All points{where} are equally far apart, so their distances have no variance to correlate.",
+    )
+    deviations = distances - distances.mean(axis=-1, keepdims=True)
+    return deviations / np.linalg.norm(deviations, axis=-1, keepdims=True)

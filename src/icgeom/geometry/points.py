@@ -19,6 +19,7 @@ _LARGEST = 1e150
 
 
 def per_batch(values: Any) -> PerBatch:
+    """A plain float where there are no batch axes, and otherwise the array."""
     return float(values) if np.ndim(values) == 0 else values
 
 
@@ -37,6 +38,7 @@ def check_graph(graph: object) -> None:
 
 
 def check_rows(array: Float[np.ndarray, "*batch n d"], what: str, graph: Graph | None) -> None:
+    """There must be three rows or more, one for each node of `graph`, with values that can be squared."""
     n = array.shape[-2]
     if n < 3:
         raise InputError(f"A shape needs at least three points, but there are only {n} rows in the {what}.")
@@ -56,8 +58,9 @@ def centered(points: Points, what: str, graph: Graph | None = None) -> Float[np.
     array = as_rows(points, what)
     check_rows(array, what, graph)
     # Taking off one of the points first removes a large offset without rounding.
-    shifted = array - array[..., :1, :]
-    within_rounding = np.abs(shifted) <= 2 * EPSILON * np.abs(array[..., :1, :])
+    origin = array[..., :1, :]
+    shifted = array - origin
+    within_rounding = np.abs(shifted) <= 2 * EPSILON * np.abs(origin)
     refuse_where(
         within_rounding.all(axis=(-2, -1)),
         f"All points of the {what}{{where}} are identical, so they have no shape.",
@@ -66,6 +69,7 @@ def centered(points: Points, what: str, graph: Graph | None = None) -> Float[np.
 
 
 def unit_norm(points: Float[np.ndarray, "*batch n d"]) -> Float[np.ndarray, "*batch n d"]:
+    """The points, scaled so that their squares sum to 1."""
     # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
     points = points / np.abs(points).max(axis=(-2, -1), keepdims=True)
     return points / np.linalg.norm(points, axis=(-2, -1), keepdims=True)
@@ -82,5 +86,5 @@ def as_samples(values: Any, what: str, least: int) -> Float[np.ndarray, " sample
     array = as_float(values, what)
     if array.ndim == 0 or len(array) < least or array.size == 0:
         raise InputError(f"The {what} need at least {least} samples along axis 0, but have shape {list(array.shape)}.")
-    as_rows(array.reshape(len(array), -1), what)
+    as_rows(array.reshape(len(array), -1), what)  # Its error names the sample that is not finite.
     return array

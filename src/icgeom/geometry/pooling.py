@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from icgeom.arrays import as_float
 from icgeom.errors import InputError
-from icgeom.geometry.halves import Halves, Kept, as_halves, centered_on, paired_halves
+from icgeom.geometry.halves import Kept, as_halves, centered_on, kept_pairs, paired_halves
 from icgeom.geometry.points import Points
 from icgeom.graphs import Graph
 
@@ -26,7 +26,7 @@ def cross_gram(means: Float[Any, "*batch 2 n d"]) -> Float[np.ndarray, "*batch n
         ValueError: If the shape is wrong, or a row is only partly finite.
     """
     points = as_halves(means, halves=True)
-    return np.where(_pairs(points.kept), points.gram, np.nan)
+    return np.where(kept_pairs(points.kept), points.gram, np.nan)
 
 
 def squared_distances(means: Points, *, halves: bool = False) -> Float[np.ndarray, "*batch n n"]:
@@ -43,7 +43,7 @@ def squared_distances(means: Points, *, halves: bool = False) -> Float[np.ndarra
     Raises:
         ValueError: If the shape is wrong, or a row is only partly finite.
     """
-    return _squared_distances(as_halves(means, halves))
+    return as_halves(means, halves).squared_distances()
 
 
 def pooled_gram(distances: Float[Any, "draw *batch n n"]) -> Float[np.ndarray, "*batch n n"]:
@@ -71,17 +71,22 @@ def pooled_gram(distances: Float[Any, "draw *batch n n"]) -> Float[np.ndarray, "
     1.0
     """
     squared = as_float(distances, "distances")
-    if squared.ndim < 3 or squared.shape[-1] != squared.shape[-2] or not squared.size or np.isinf(squared).any():
+    is_stack_of_squares = squared.ndim >= 3 and squared.shape[-1] == squared.shape[-2] and squared.size > 0
+    if not is_stack_of_squares or np.isinf(squared).any():
         raise InputError(
             f"Pooling needs finite squared distances of shape [draw, ..., node, node], not {list(squared.shape)}."
         )
     known = ~np.isnan(squared)
     counts = known.sum(axis=0)
     kept = np.diagonal(counts, axis1=-2, axis2=-1) > 0
-    values, vectors = np.linalg.eigh(_mean_gram(squared.sum(axis=0, where=known), counts, kept))
+    gram = mean_gram(squared.sum(axis=0, where=known), counts, kept)
+
+    values, vectors = np.linalg.eigh(gram)
     values = np.maximum(values, 0)
-    values /= np.where(values.any(axis=-1), values.sum(axis=-1), np.nan)[..., None]
-    return np.where(_pairs(kept), (vectors * values[..., None, :]) @ vectors.mT, np.nan)
+    trace = np.where(values.any(axis=-1), values.sum(axis=-1), np.nan)
+    values /= trace[..., None]
+    rebuilt = (vectors * values[..., None, :]) @ vectors.mT
+    return np.where(kept_pairs(kept), rebuilt, np.nan)
 
 
 def hop_profile(
@@ -109,33 +114,29 @@ def hop_profile(
     >>> hop_profile(ring.positions, np.eye(6), ring).round(2)
     array([-0.58,  0.25,  0.67])
     """
-    ours, theirs = paired_halves(task, control, halves, graph)
+    task_points, control_points = paired_halves(task, control, halves, graph)
     hops = graph.hop_distances.astype(np.intp).ravel()
-    profile = np.empty((*ours.kept.shape[:-1], hops.max()))
+    batch = task_points.kept.shape[:-1]
+    profile = np.empty((*batch, hops.max()))
     # One entry at a time, so that memory holds a single matrix of nodes × nodes.
-    for entry in np.ndindex(profile.shape[:-1]):
-        first, second = (_squared_distances(Halves(*(part[entry] for part in each))) for each in (ours, theirs))
-        difference = (first - second).ravel()
-        counts = np.bincount(hops, ~np.isnan(difference))[1:]
-        profile[entry] = np.bincount(hops, np.nan_to_num(difference))[1:] / np.where(counts > 0, counts, np.nan)
+    for entry in np.ndindex(batch):
+        of_task = task_points.at(entry).squared_distances()
+        of_control = control_points.at(entry).squared_distances()
+        difference = (of_task - of_control).ravel()
+        sums = np.bincount(hops, weights=np.nan_to_num(difference))[1:]
+        counts = np.bincount(hops, weights=~np.isnan(difference))[1:]
+        profile[entry] = sums / np.where(counts > 0, counts, np.nan)
     return profile
 
 
-def _mean_gram(
+def mean_gram(
     sums: Float[np.ndarray, "*batch n n"], counts: Int[np.ndarray, "*batch n n"], kept: Kept
 ) -> Float[np.ndarray, "*batch n n"]:
-    """From squared distances added up pair by pair. Two nodes that no draw has together lie at the mean distance."""
+    """The centred Gram matrix of squared distances that were added up pair by pair.
+
+    Two nodes that no draw has together lie at the mean distance.
+    """
     mean = np.where(counts > 0, sums / np.maximum(counts, 1), 1.0)
-    return centered_on(centered_on(-mean / 2, kept).mT, kept)
-
-
-def _squared_distances(points: Halves) -> Float[np.ndarray, "*batch n n"]:
-    gram = points.gram
-    lengths = np.diagonal(gram, axis1=-2, axis2=-1)
-    mean = 2 * points.trace / np.maximum(points.kept.sum(axis=-1) - 1, 1)
-    squared = (lengths[..., :, None] + lengths[..., None, :] - 2 * gram) / mean[..., None, None]
-    return np.where(_pairs(points.kept), squared, np.nan)
-
-
-def _pairs(kept: Kept) -> Bool[np.ndarray, "*batch n n"]:
-    return kept[..., :, None] & kept[..., None, :]
+    # Classical scaling: G is −D / 2, centred along both axes.
+    columns_centered = centered_on(-mean / 2, kept)
+    return centered_on(columns_centered.mT, kept)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import gcd
 from numbers import Integral
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -28,8 +29,10 @@ def grid(rows: int, cols: int) -> Graph:
     [2, 3, 2, 2, 3, 2]
     """
     node, row, col = _lattice("grid", rows, cols, least=1)
-    adjacency = _join(node.size, (node[:, :-1], node[:, 1:]), (node[:-1], node[1:]))
-    return Graph(adjacency, np.column_stack([col, -row]), f"grid:{rows}x{cols}")
+    across = (node[:, :-1], node[:, 1:])
+    down = (node[:-1], node[1:])
+    positions = np.column_stack([col, -row])
+    return Graph(_join(node.size, across, down), positions, name=f"grid:{rows}x{cols}")
 
 
 def line(n: int) -> Graph:
@@ -46,7 +49,7 @@ def line(n: int) -> Graph:
     """
     check_whole("A line's length", n, least=2)
     path = grid(1, n)
-    return Graph(path.adjacency, path.positions, f"line:{n}")
+    return Graph(path.adjacency, path.positions, name=f"line:{n}")
 
 
 def ring(n: int, step: int = 1, order: Sequence[int] | None = None) -> Graph:
@@ -86,7 +89,10 @@ def ring(n: int, step: int = 1, order: Sequence[int] | None = None) -> Graph:
             raise InputError(f"A ring's order must list each of the nodes 0 to {n - 1} once, not {order}.")
         visited = np.array(order)
         name = "ring:" + ",".join(str(node) for node in order)
-    return Graph(_join(n, (visited, np.roll(visited, -1))), _circle(np.argsort(visited), n), name)
+
+    onwards = (visited, np.roll(visited, -1))
+    place_of_node = np.argsort(visited)
+    return Graph(_join(n, onwards), _circle(place_of_node, n), name=name)
 
 
 def hexagonal(rows: int, cols: int) -> Graph:
@@ -106,11 +112,13 @@ def hexagonal(rows: int, cols: int) -> Graph:
     """
     check_whole("A honeycomb's number of columns", cols, least=2)
     node, row, col = _lattice("honeycomb", rows, cols, least=1)
+    # A node that dips below its row's line is joined to the one under it.
     dips = (row + col) % 2 == 0
     upper = node.ravel()[dips & (row < rows - 1)]
-    adjacency = _join(node.size, (node[:, :-1], node[:, 1:]), (upper, upper + cols))
+    across = (node[:, :-1], node[:, 1:])
+    down = (upper, upper + cols)
     positions = np.column_stack([col * np.sqrt(3) / 2, -1.5 * row - 0.5 * dips])
-    return Graph(adjacency, positions, f"hex:{rows}x{cols}")
+    return Graph(_join(node.size, across, down), positions, name=f"hex:{rows}x{cols}")
 
 
 def torus(rows: int, cols: int) -> Graph:
@@ -129,9 +137,13 @@ def torus(rows: int, cols: int) -> Graph:
         ValueError: If a size is too small or no whole number, or there would be over 2,000 nodes.
     """
     node, row, col = _lattice("torus", rows, cols, least=3)
-    adjacency = _join(node.size, (node, np.roll(node, 1, axis=0)), (node, np.roll(node, 1, axis=1)))
-    circles = [_circle(place, n) / (2 * np.sin(np.pi / n)) for place, n in ((col, cols), (row, rows))]
-    return Graph(adjacency, np.hstack(circles), f"torus:{rows}x{cols}")
+    across = (node, np.roll(node, 1, axis=1))
+    down = (node, np.roll(node, 1, axis=0))
+    # Each circle is divided by its chord, so that all edges have length 1.
+    round_the_row = _circle(col, cols) / (2 * np.sin(np.pi / cols))
+    round_the_column = _circle(row, rows) / (2 * np.sin(np.pi / rows))
+    positions = np.hstack([round_the_row, round_the_column])
+    return Graph(_join(node.size, across, down), positions, name=f"torus:{rows}x{cols}")
 
 
 def tree(branching: int, depth: int) -> Graph:
@@ -157,21 +169,28 @@ def tree(branching: int, depth: int) -> Graph:
         if n > MAX_NODES:
             raise InputError(f"The tree {branching}x{depth} has too many nodes: the limit is {MAX_NODES:,}.")
     child = np.arange(1, n)
-    return Graph(_join(n, (child, (child - 1) // branching)), name=f"tree:{branching}x{depth}")
+    parent = (child - 1) // branching
+    return Graph(_join(n, (child, parent)), name=f"tree:{branching}x{depth}")
 
 
-def _lattice(
-    kind: str, rows: int, cols: int, least: int
-) -> tuple[Int[np.ndarray, "rows cols"], Int[np.ndarray, " n"], Int[np.ndarray, " n"]]:
+class _Lattice(NamedTuple):
     """The node at each place, and each node's row and column."""
+
+    node: Int[np.ndarray, "rows cols"]
+    row: Int[np.ndarray, " n"]
+    col: Int[np.ndarray, " n"]
+
+
+def _lattice(kind: str, rows: int, cols: int, least: int) -> _Lattice:
     check_whole(f"A {kind}'s number of rows", rows, least)
     check_whole(f"A {kind}'s number of columns", cols, least)
     check_size(int(rows) * int(cols))
     node = np.arange(rows * cols)
-    return node.reshape(rows, cols), node // cols, node % cols
+    return _Lattice(node=node.reshape(rows, cols), row=node // cols, col=node % cols)
 
 
 def _join(n: int, *ends: tuple[np.ndarray, np.ndarray]) -> Float[np.ndarray, "n n"]:
+    """The adjacency matrix with an edge from each node of one array to the node at that place in the other."""
     adjacency = np.zeros((n, n))
     for first, second in ends:
         adjacency[first, second] = adjacency[second, first] = 1
@@ -179,5 +198,6 @@ def _join(n: int, *ends: tuple[np.ndarray, np.ndarray]) -> Float[np.ndarray, "n 
 
 
 def _circle(place: Int[np.ndarray, " n"], length: int) -> Float[np.ndarray, "n 2"]:
+    """Points on the unit circle, clockwise from the top, for places out of `length`."""
     angle = 2 * np.pi * place / length
     return np.column_stack([np.sin(angle), np.cos(angle)])

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from icgeom.arrays import as_float, as_rows, frozen
 from icgeom.errors import InputError
@@ -76,13 +76,20 @@ class Graph:
         names = None if labels is None else tuple(str(label) for label in labels)
         matrix = square_matrix(adjacency, names)
         _check_edges(matrix, names, directed)
-        weights, loops = frozen(matrix - np.diag(matrix.diagonal())), frozen(matrix.diagonal())
-        support = ((weights > 0) | (weights.T > 0)).astype(np.float64)
-        plain = weights if np.array_equal(weights, support) else frozen(support)
-        vars(self).update(name=name, labels=names, weights=weights, loops=loops, adjacency=plain)
+        loops = matrix.diagonal()
+        weights = frozen(matrix - np.diag(loops))
+        is_edge = (weights > 0) | (weights.T > 0)
+
+        fields = vars(self)  # The class is frozen.
+        fields["name"] = name
+        fields["labels"] = names
+        fields["weights"] = weights
+        fields["loops"] = frozen(loops)
+        # A plain graph holds its matrix once.
+        fields["adjacency"] = weights if np.array_equal(weights, is_edge) else frozen(is_edge.astype(np.float64))
         if positions is None:
             positions = self._spectrum.embedding(2)
-        object.__setattr__(self, "positions", frozen(_checked_positions(positions, self.n_nodes)))
+        fields["positions"] = frozen(_checked_positions(positions, self.n_nodes))
 
     @property
     def n_nodes(self) -> int:
@@ -96,10 +103,12 @@ class Graph:
 
     @property
     def _matrix(self) -> Float[np.ndarray, "n n"]:
+        """The matrix as it was given: the weights, with the loops on the diagonal."""
         return self.weights + np.diag(self.loops)
 
     @property
     def _is_complete(self) -> bool:
+        """Whether all nodes are neighbours."""
         return bool(self.degrees.min() == self.n_nodes - 1)
 
     @cached_property
@@ -112,7 +121,7 @@ class Graph:
         """The chance of each step of a random walk, [from, to]. Raises `ValueError` if a node has no way out."""
         leaving = self._matrix.sum(axis=1, keepdims=True)
         if not leaving.all():
-            node, _ = _first_pair(leaving == 0, self.labels)
+            node = node_name(leaving.argmin(), self.labels)
             raise InputError(f"Node {node} of {self.name} has no way out: no edge leads from it. Add one.")
         return frozen(self._matrix / leaving)
 
@@ -168,15 +177,23 @@ class Graph:
         return f"Graph({self.name!r}, {self.n_nodes} nodes, {len(self.edges)} edges)"
 
 
-def _first_pair(mask: np.ndarray, labels: Sequence[str] | None) -> tuple[str, str]:
+def node_name(node: int | np.integer, labels: Sequence[str] | None) -> str:
+    """What a message calls a node: its label in quotes, or else its number."""
+    return repr(labels[node]) if labels else str(node)
+
+
+def _first_pair(mask: Bool[np.ndarray, "n n"], labels: Sequence[str] | None) -> tuple[str, str]:
+    """The names of the first two nodes for which `mask` is true."""
     row, column = np.argwhere(mask)[0]
-    return (repr(labels[row]), repr(labels[column])) if labels else (str(row), str(column))
+    return node_name(row, labels), node_name(column, labels)
 
 
 def square_matrix(values: Any, labels: Sequence[str] | None) -> Float[np.ndarray, "n n"]:
     """A dense matrix of finite numbers, with a row and a column for each node."""
+    # A sparse matrix is measured before it is made dense.
     check_size(max(getattr(values, "shape", ()), default=0))
-    matrix = as_float(values.toarray() if hasattr(values, "toarray") else values, "adjacency matrix")
+    dense = values.toarray() if hasattr(values, "toarray") else values
+    matrix = as_float(dense, "adjacency matrix")
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise InputError(f"An adjacency matrix must be square, but this one has shape {list(matrix.shape)}.")
     check_size(len(matrix))
@@ -196,16 +213,18 @@ def _check_edges(weights: Float[np.ndarray, "n n"], labels: Sequence[str] | None
     _refuse_weights(weights < 0, weights, labels, "Weights cannot be negative. `ignore_weights` keeps the edges alone.")
     _refuse_weights(weights > _HEAVIEST, weights, labels, "Scale the weights down.")
     # Among ones, a diagonal is more often a convention or a slip than a chance of staying.
-    if weights.diagonal().any() and np.isin(weights, (0, 1)).all():
-        node, _ = _first_pair(np.diag(weights.diagonal()), labels)
+    loops = weights.diagonal()
+    if loops.any() and np.isin(weights, (0, 1)).all():
+        node = node_name(loops.argmax(), labels)
         raise InputError(f"Node {node} has an edge to itself. Remove the self-loop, or set `drop_self_loops`.")
-    if not directed and (one_way := (weights > 0) & (weights.T == 0)).any():
+    one_way = (weights > 0) & (weights.T == 0)
+    if one_way.any() and not directed:
         first, second = _first_pair(one_way, labels)
         raise InputError(
             f"An edge leads from node {first} to node {second} but none leads back. "
             "Set `directed` to true to keep it so, or to false to make every edge lead both ways."
         )
-    if np.count_nonzero(weights) == np.count_nonzero(weights.diagonal()):
+    if np.count_nonzero(weights) == np.count_nonzero(loops):
         raise InputError("The graph has no edges.")
 
 
@@ -219,7 +238,9 @@ def _check_labels(labels: Sequence[str], n_nodes: int) -> None:
 
 def _checked_positions(values: Any, n_nodes: int) -> Float[np.ndarray, "n k"]:
     array = as_float(values, "positions")
-    positions = as_rows(array[:, None] if array.ndim == 1 else array, "positions")
+    if array.ndim == 1:  # Places along a line.
+        array = array[:, None]
+    positions = as_rows(array, "positions")
     if positions.shape[:-1] != (n_nodes,):
         raise InputError(
             f"The graph has {n_nodes} nodes, so its positions need shape [{n_nodes}, dimensions], "

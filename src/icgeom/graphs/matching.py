@@ -232,9 +232,9 @@ def match_rows(n_rows: int, labels: Sequence[object] | None, words: Sequence[obj
         places = nodes.readings[_FROM_0]
         fits_both_ways = set(reading) == set(places) and reading != places
         doubt = f"{nodes.doubt()} The labels were read as names." if fits_both_ways else ""
-        if how in (_FROM_0, _FROM_1) and is_named(graph) and not words_are_names:
-            how += f", to the nodes {_listed(nodes.names)}"
-        return Match([reading[row] for row in rows], nodes.names, how, doubt)
+        numbers_named_nodes = how in (_FROM_0, _FROM_1) and is_named(graph) and not words_are_names
+        to_nodes = f", to the nodes {_listed(nodes.names)}" if numbers_named_nodes else ""
+        return Match([reading[row] for row in rows], nodes.names, how + to_nodes, doubt)
 
     nearest = max(nodes.readings.values(), key=lambda reading: len(_folded(rows) & _folded(reading)))
     needs_words = words is None and not _folded(rows) & _folded(nearest)

@@ -1,9 +1,7 @@
 """Linear decoders, scored on what they never saw: of nodes' positions, and of any targets from single tokens."""
 
-from itertools import product
-
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from numpy.typing import ArrayLike
 
 from icgeom.arrays import as_array, as_float, as_rows
@@ -11,7 +9,7 @@ from icgeom.errors import InputError
 from icgeom.geometry.components import pca
 from icgeom.geometry.means import warn_of_outsized
 from icgeom.geometry.points import PerBatch, Points, as_samples, on_graph, per_batch, unit_norm
-from icgeom.geometry.scorers import Orders, Scorer, observed, scored_by
+from icgeom.geometry.scorers import Orders, Scorer, node_of_each_row, observed, scored_by
 from icgeom.graphs import Graph
 
 # In units of the points' mean squared distance from their centre.
@@ -27,9 +25,11 @@ def _decoding_scorer(means: Points, graph: Graph) -> Scorer:
 
     def score(orders: Orders) -> Float[np.ndarray, "*batch order"]:
         # Each order is a set of targets for the same points, so one fit serves them all.
-        targets = positions[np.argsort(orders, axis=-1).T]
-        errors = [_held_out_error(points[index], targets) for index in np.ndindex(points.shape[:-2])]
-        return 1 - np.reshape(errors, (*points.shape[:-2], len(orders)))
+        targets = positions[node_of_each_row(orders).T]
+        batch = points.shape[:-2]
+        errors = [_held_out_error(points[index], targets) for index in np.ndindex(batch)]
+        # The positions' squares sum to 1, so this is R².
+        return 1 - np.reshape(errors, (*batch, len(orders)))
 
     return score
 
@@ -37,21 +37,32 @@ def _decoding_scorer(means: Points, graph: Graph) -> Scorer:
 def _held_out_error(
     points: Float[np.ndarray, "n d"], targets: Float[np.ndarray, "n order k"]
 ) -> Float[np.ndarray, " order"]:
+    """For each order, the squared error summed over the nodes, each predicted by a decoder that did not see it."""
     from einops import rearrange, reduce
     from sklearn.linear_model import Ridge, RidgeCV
     from sklearn.model_selection import KFold
 
     n, n_orders, k = targets.shape
-    flat, errors = rearrange(targets, "n order k -> n (order k)"), np.zeros(n_orders)
-    for seen, unseen in KFold(min(n, _MAX_FOLDS), shuffle=True, random_state=0).split(points):
-        scaled = points / (np.sqrt(points[seen].var(axis=0).sum()) or 1.0)
-        inner = RidgeCV(_PENALTIES, store_cv_results=True).fit(scaled[seen], flat[seen]).cv_results_
+    columns = rearrange(targets, "n order k -> n (order k)")
+    folds = KFold(min(n, _MAX_FOLDS), shuffle=True, random_state=0)
+    errors = np.zeros(n_orders)
+    for seen, unseen in folds.split(points):
+        scaled = _scaled_by(points, seen)
+        search = RidgeCV(_PENALTIES, store_cv_results=True).fit(scaled[seen], columns[seen])
         # One penalty for all axes of a position, so that turning the positions changes nothing.
-        best = reduce(inner, "n (order k) penalty -> order penalty", "sum", k=k).argmin(axis=-1)
-        decoder = Ridge(np.repeat(_PENALTIES[best], k), solver="svd").fit(scaled[seen], flat[seen])
+        by_penalty = reduce(search.cv_results_, "n (order k) penalty -> order penalty", "sum", k=k)
+        penalties = _PENALTIES[by_penalty.argmin(axis=-1)]
+
+        decoder = Ridge(np.repeat(penalties, k), solver="svd").fit(scaled[seen], columns[seen])
         predicted = decoder.predict(scaled[unseen]).reshape(targets[unseen].shape)
         errors += ((predicted - targets[unseen]) ** 2).sum(axis=(0, 2))
     return errors
+
+
+def _scaled_by(points: Float[np.ndarray, "n d"], seen: Int[np.ndarray, " seen"]) -> Float[np.ndarray, "n d"]:
+    """The points, scaled so that the seen ones have a mean squared distance of 1 from their centre."""
+    spread = np.sqrt(points[seen].var(axis=0).sum())
+    return points / (spread or 1.0)
 
 
 @scored_by(_decoding_scorer)
@@ -107,7 +118,9 @@ def decoding(activations: Points, targets: ArrayLike, groups: ArrayLike) -> PerB
     """
     predicted = decoded(activations, targets, groups)
     truth = as_float(targets, "targets").reshape(predicted.shape[-2:])
-    return per_batch(1 - ((predicted - truth) ** 2).mean(axis=-2).sum(axis=-1) / truth.var(axis=0).sum())
+    error = ((predicted - truth) ** 2).mean(axis=-2).sum(axis=-1)
+    variance = truth.var(axis=0).sum()
+    return per_batch(1 - error / variance)
 
 
 def decoded(activations: Points, targets: ArrayLike, groups: ArrayLike) -> Float[np.ndarray, "*batch token k"]:
@@ -116,7 +129,9 @@ def decoded(activations: Points, targets: ArrayLike, groups: ArrayLike) -> Float
     The scale and the penalty are set from that half alone, the penalty by halving its groups again.
 
     Args:
-        activations, targets, groups: As in `decoding`.
+        activations: [..., token, d].
+        targets: [token] or [token, k].
+        groups: [token]. Tokens with the same label are held out together.
 
     Returns:
         [..., token, k].
@@ -127,22 +142,40 @@ def decoded(activations: Points, targets: ArrayLike, groups: ArrayLike) -> Float
         ImportError: If scikit-learn is not installed.
     """
     from sklearn.linear_model import Ridge
-    from sklearn.model_selection import GroupKFold, cross_val_predict
+    from sklearn.model_selection import GroupKFold
 
     points, truth, labels = _tokens(activations, targets, groups)
     if len(set(labels.tolist())) < 4 or (truth == truth[0]).all():
         raise InputError("Decoding needs targets that vary, and four groups at least, as it halves them twice.")
-    # Shuffled halves have equal numbers of groups. With a copy of the targets for each penalty, one fit serves all.
-    halves, copies = GroupKFold(2, shuffle=True, random_state=0), np.tile(truth, len(_TOKEN_PENALTIES))
-    every = Ridge(np.repeat(_TOKEN_PENALTIES, truth.shape[1]), solver="svd")
+
+    halving = GroupKFold(2, shuffle=True, random_state=0)  # Shuffled halves have equal numbers of groups.
     predicted = np.empty((*points.shape[:-1], truth.shape[1]))
-    for index, (seen, unseen) in product(np.ndindex(points.shape[:-2]), halves.split(truth, groups=labels)):
-        scaled = points[index] / (np.sqrt(points[index][seen].var(axis=0).sum()) or 1.0)
-        errors = cross_val_predict(every, scaled[seen], copies[seen], groups=labels[seen], cv=halves) - copies[seen]
-        best = np.square(errors).reshape(len(seen), len(_TOKEN_PENALTIES), -1).sum(axis=(0, 2)).argmin()
-        decoder = Ridge(_TOKEN_PENALTIES[best]).fit(scaled[seen], truth[seen])
-        predicted[index][unseen] = decoder.predict(scaled[unseen]).reshape(len(unseen), -1)
+    for seen, unseen in halving.split(truth, groups=labels):
+        quarters = list(halving.split(truth[seen], groups=labels[seen]))
+        for index in np.ndindex(points.shape[:-2]):
+            scaled = _scaled_by(points[index], seen)
+            penalty = _best_token_penalty(scaled[seen], truth[seen], quarters)
+            decoder = Ridge(penalty).fit(scaled[seen], truth[seen])
+            predicted[index][unseen] = decoder.predict(scaled[unseen]).reshape(len(unseen), -1)
     return predicted
+
+
+def _best_token_penalty(
+    points: Float[np.ndarray, "token d"],
+    truth: Float[np.ndarray, "token k"],
+    folds: list[tuple[np.ndarray, np.ndarray]],
+) -> float:
+    """The ridge penalty with the least squared error on the tokens that `folds` hold out."""
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import cross_val_predict
+
+    # With a copy of the targets for each penalty, one fit serves all.
+    n_tokens, k = truth.shape
+    copies = np.tile(truth, len(_TOKEN_PENALTIES))
+    decoder = Ridge(np.repeat(_TOKEN_PENALTIES, k), solver="svd")
+    errors = cross_val_predict(decoder, points, copies, cv=folds) - copies
+    by_penalty = np.square(errors).reshape(n_tokens, len(_TOKEN_PENALTIES), k).sum(axis=(0, 2))
+    return _TOKEN_PENALTIES[by_penalty.argmin()]
 
 
 def _tokens(
@@ -153,7 +186,7 @@ def _tokens(
     truth = as_float(targets, "targets")
     if truth.ndim > 1 and len(truth) == 1:  # A batch of one.
         truth = truth[0]
-    truth = as_samples(truth, "targets", 4)
+    truth = as_samples(truth, "targets", least=4)
     labels = as_array(groups, "groups").squeeze()
     n_tokens = points.shape[-2]
     if truth.ndim > 2 or len(truth) != n_tokens or labels.shape != (n_tokens,):
