@@ -36,6 +36,7 @@ def test_each_edit_equals_its_formula_scaled_by_the_strength(name, strength):
     edit = make(layers=0, strength=strength, at="all")
     np.testing.assert_allclose(applied(edit), X + strength * (expected - X), atol=1e-12)
     np.testing.assert_allclose(applied(edit, X[0, 0]), applied(edit)[0, 0], atol=1e-12)
+    np.testing.assert_allclose(edit.change(X), strength * (expected - X), atol=1e-12, strict=True)
 
 
 @pytest.mark.parametrize("name", EDITS)
