@@ -8,7 +8,7 @@ from synthetic import resolved
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from icgeom import graphs
-from icgeom.studies.paper.priors._orders import harmonic_overlap
+from icgeom.studies.paper.priors.orders import harmonic_overlap
 from icgeom.word_sets import UNRELATED
 
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]

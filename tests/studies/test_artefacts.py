@@ -10,7 +10,7 @@ import icgeom
 from icgeom import dull, geometry, graphs
 from icgeom.analysis.shares import Shares
 from icgeom.studies.mechanism.transplant._effects import Transplant
-from icgeom.studies.paper.priors._imprint import in_the_best_eigenspace
+from icgeom.studies.paper.priors.measures import in_the_best_eigenspace
 
 TRANSPLANT = {"placements": 6, "prompts": 2, "pairs": 2, "ablation_prompts": 0}
 slow = pytest.mark.slow

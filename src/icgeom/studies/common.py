@@ -1,4 +1,4 @@
-"""What several studies share: their bars, and a few small measures."""
+"""What several studies share: the parts of a claim, reasons to leave a study out, and a few small measures."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,83 +8,153 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from icgeom import geometry
-from icgeom.analysis import Claim, Curves, Estimate, Measurements, Requirement, Task
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, Task, Window
 from icgeom.claims import UNIT_RANGE, Replicates
 from icgeom.graphs import Graph
 
 # A shape "appears" above this fit. Random layouts average 0.25 on a 7-ring and 0.10 on the 4×4 grid.
 FIT_BAR = 0.5
-# The labels of the two usual controls. A gain's is the level from which it starts.
-SHUFFLED, ADDED_TO = "with shuffled words", "added to the {} with shuffled words"
+# The label of the usual control.
+SHUFFLED = "with shuffled words"
+# The label of a gain's control, which is the level from which the gain starts. It takes the measure's name.
+ADDED_TO = "added to the {} with shuffled words"
 
-_EARLY_WORDS = 5
+
+# The parts of a claim
 
 
 def above(measure: str, difference: Replicates, bar: float, otherwise: str) -> Requirement:
+    """That a `difference` between pooled pictures lies above `bar`, by its jackknife interval."""
     return Requirement(measure, Estimate.jackknife(difference), bar, otherwise)
 
 
 def appears(fits: Replicates, measure: str = "fit", otherwise: str = "the picture is unlike the graph") -> Requirement:
+    """That a pooled picture's fit lies above `FIT_BAR`, by its jackknife interval."""
     return Requirement(measure, Estimate.jackknife(fits, UNIT_RANGE), FIT_BAR, otherwise)
 
 
-def claim_of(kind: str, text: str, rules: Sequence[Requirement], control: tuple[str, float], **fields: Any) -> Claim:
-    """It reports the estimate of its first requirement. Unless `fields` say otherwise, its figure has its kind."""
-    shown = rules[0].measure, rules[0].estimate, *control
-    return Claim(kind, text, fields.pop("figure", kind), *shown, tuple(rules), **fields)
+def claim_of(
+    kind: str,
+    text: str,
+    rules: Sequence[Requirement],
+    control: tuple[str, float],
+    *,
+    n_samples: int,
+    figure: str | None = None,
+    p_value: float | None = None,
+    obstacle: str | None = None,
+    needs: tuple[Claim, ...] = (),
+    more_samples: str = Claim.more_samples,
+    note: str = "",
+) -> Claim:
+    """A claim that reports the estimate of the first of its `rules`, beside a `control`: a label and a value.
+
+    Its `figure` is that of its own `kind`, unless another is given. The other arguments are those of `Claim`.
+    """
+    reported = rules[0]
+    control_label, control_value = control
+    return Claim(
+        id=kind,
+        text=text,
+        figure=kind if figure is None else figure,
+        measure=reported.measure,
+        value=reported.estimate,
+        control_label=control_label,
+        control=control_value,
+        requirements=tuple(rules),
+        n_samples=n_samples,
+        p_value=p_value,
+        obstacle=obstacle,
+        needs=needs,
+        more_samples=more_samples,
+        note=note,
+    )
 
 
-def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:
-    total, count = values.sum(axis=0, keepdims=True), len(values)
-    return np.concatenate([total / count, (total - values) / (count - 1) if count > 1 else total * np.nan])
+# Reasons to leave a study out
 
 
-def early(curves: Curves) -> Float[np.ndarray, " prompt"]:
-    return np.nanmean(curves[:, :_EARLY_WORDS], axis=-1)
+def shares_words(task: Measurements | Task) -> str | None:
+    """Why a study that takes each word for one node does not apply, if so."""
+    if task.emissions is not None and np.count_nonzero(task.emissions) > task.n_words:
+        return "several nodes can give the same word, so a word by itself has no node"
+    return None
+
+
+def has_no_shape(task: Measurements) -> str | None:
+    """Why a study that looks for the graph's shape does not apply, if so."""
+    if task.emissions is not None and geometry.chance_share(task.graph) >= 1:
+        return "any arrangement of the nodes would have this graph's shape"
+    return None
+
+
+# What a task has
+
+
+def has_random_orders(task: Measurements) -> bool:
+    """Whether structure is judged on prompts that each teach a fresh random order, as it is against a prior."""
+    return task.judged != "task"
+
+
+def context_windows(task: Measurements) -> list[Window]:
+    """The window that ends at each of the task's contexts."""
+    return task.main.windows[1:]
+
+
+# Graphs and samplers
 
 
 def with_loops(graph: Graph) -> Float[np.ndarray, "node node"]:
+    """The graph's weights, with those of its self-loops on the diagonal."""
     return graph.weights + np.diag(graph.loops)
 
 
 def is_complete(graph: Graph) -> bool:
+    """Whether every node neighbours every other."""
     return bool(graph.degrees.min() == graph.n_nodes - 1)
-
-
-def shares_words(task: Measurements | Task) -> str | None:
-    """Like `has_no_shape`, a reason to leave a study out."""
-    is_so = task.emissions is not None and np.count_nonzero(task.emissions) > task.n_words
-    return "several nodes can give the same word, so a word by itself has no node" if is_so else None
-
-
-def has_no_shape(task: Measurements) -> str | None:
-    is_so = task.emissions is not None and geometry.chance_share(task.graph) >= 1
-    return "any arrangement of the nodes would have this graph's shape" if is_so else None
-
-
-def bigram_counter(
-    nodes: Int[np.ndarray, " word"], places: Int[np.ndarray, " scored"], n_nodes: int
-) -> Float[np.ndarray, "scored node"]:
-    """What followed the same word at earlier places, with one pseudo-count spread over all words."""
-    counts = np.zeros((len(places), n_nodes))
-    for node in np.unique(nodes[places]):
-        rows = np.flatnonzero(nodes[places] == node)
-        counts[rows[1:], nodes[places[rows[:-1]] + 1]] = 1
-        counts[rows] = counts[rows].cumsum(axis=0)
-    return (counts + 1 / n_nodes) / (counts.sum(axis=1, keepdims=True) + 1)
 
 
 @dataclass(frozen=True)
 class Altered:
-    """A base for a sampler that is the task's own with something changed."""
+    """A base for a sampler that is the task's own `sampler` with something changed, which `change` puts in words."""
 
     sampler: Any
     change: ClassVar[str]
 
     @property
     def name(self) -> str:
-        return f"{getattr(self.sampler, 'name', type(self.sampler).__name__)} with {self.change}"
+        original = getattr(self.sampler, "name", type(self.sampler).__name__)
+        return f"{original} with {self.change}"
 
     @property
     def in_pairs(self) -> bool:
         return getattr(self.sampler, "in_pairs", False)
+
+
+# Measures
+
+
+def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:
+    """The mean of all samples, and then with each left out, for `Estimate.jackknife`."""
+    n_samples = len(values)
+    total = values.sum(axis=0, keepdims=True)
+    without_each = (total - values) / (n_samples - 1) if n_samples > 1 else np.full(total.shape, np.nan)
+    return np.concatenate([total / n_samples, without_each])
+
+
+def bigram_counter(
+    nodes: Int[np.ndarray, " word"], places: Int[np.ndarray, " scored"], n_nodes: int
+) -> Float[np.ndarray, "scored node"]:
+    """A counter's prediction after each of `places`: what followed the same word at the earlier ones.
+
+    One pseudo-count is spread over all words.
+    """
+    read = nodes[places]
+    counts = np.zeros((len(places), n_nodes))
+    for node in np.unique(read):
+        visits = np.flatnonzero(read == node)
+        # What followed one visit is known from the next visit on.
+        followers = nodes[places[visits[:-1]] + 1]
+        counts[visits[1:], followers] = 1
+        counts[visits] = counts[visits].cumsum(axis=0)
+    return (counts + 1 / n_nodes) / (counts.sum(axis=1, keepdims=True) + 1)

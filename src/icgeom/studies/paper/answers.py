@@ -1,42 +1,67 @@
 """Which claims of the other studies answer the paper's, on the paper's three tasks."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from icgeom.analysis import Measurements
 
-# The paper's words, each with the kind of claim that answers it, and the tasks that it was made of.
-_CLAIMS = {
-    "After a random walk on a grid, the first two principal components show the grid.": ("shape", "grid"),
-    "After pairs of neighbours on a ring, the first two components show the ring.": ("shape", "ring"),
-    "With weekdays taught in a new order, the first two components keep the calendar.": ("calendar", "weekdays"),
-    "The weekdays' new order forms a ring in the third and fourth components.": ("taught_plane", "weekdays"),
-    "In each task, the model learns which words may come next.": ("learns", "grid", "ring", "weekdays"),
-    "It stops predicting the calendar's next day as it learns the new order.": ("semantic", "weekdays"),
-    "The grid is clearer in deeper layers.": ("depth", "grid"),
-    "The grid is clearer after more words.": ("context", "grid"),
-    "The grid's corners collapse inwards.": ("corners", "grid"),
-    "The corners probably collapse because a walk visits them less.": ("corner_visits", "grid"),
+
+class Setup(NamedTuple):
+    """What one of the paper's tasks is known by, beside its words."""
+
+    family: str | None
+    n_nodes: int
+    n_edges: int
+    sampler: str
+    components: tuple[int, ...]
+
+
+class Answer(NamedTuple):
+    """The kind of claim that answers one of the paper's, and the paper's tasks that it was made of."""
+
+    kind: str
+    tasks: list[str]
+
+
+_PAPERS_TASKS = {
+    Setup("grid", n_nodes=16, n_edges=24, sampler="walk", components=(1, 2)): "grid",
+    Setup("ring", n_nodes=10, n_edges=10, sampler="pairs", components=(1, 2)): "ring",
+    Setup("ring", n_nodes=7, n_edges=7, sampler="pairs", components=(3, 4)): "weekdays",
 }
-# By the graph's kind, nodes and edges, the sampler and the plane.
-_TASKS: dict[tuple, str] = {
-    ("grid", 16, 24, "walk", (1, 2)): "grid",
-    ("ring", 10, 10, "pairs", (1, 2)): "ring",
-    ("ring", 7, 7, "pairs", (3, 4)): "weekdays",
+
+_PAPERS_CLAIMS = {
+    "After a random walk on a grid, the first two principal components show the grid.": Answer("shape", ["grid"]),
+    "After pairs of neighbours on a ring, the first two components show the ring.": Answer("shape", ["ring"]),
+    "With weekdays taught in a new order, the first two components keep the calendar.": Answer(
+        "calendar", ["weekdays"]
+    ),
+    "The weekdays' new order forms a ring in the third and fourth components.": Answer("taught_plane", ["weekdays"]),
+    "In each task, the model learns which words may come next.": Answer("learns", ["grid", "ring", "weekdays"]),
+    "It stops predicting the calendar's next day as it learns the new order.": Answer("semantic", ["weekdays"]),
+    "The grid is clearer in deeper layers.": Answer("depth", ["grid"]),
+    "The grid is clearer after more words.": Answer("context", ["grid"]),
+    "The grid's corners collapse inwards.": Answer("corners", ["grid"]),
+    "The corners probably collapse because a walk visits them less.": Answer("corner_visits", ["grid"]),
 }
 
 
 def _papers_task(task: Measurements) -> str | None:
+    """Which of the paper's tasks this is, if any."""
     graph = task.graph
-    name = _TASKS.get((task.family, graph.n_nodes, len(graph.edges), task.entry.sampler, tuple(task.components)))
+    if not graph.is_plain or task.emissions is not None:
+        return None
+    setup = Setup(task.family, graph.n_nodes, len(graph.edges), task.entry.sampler, tuple(task.components))
+    name = _PAPERS_TASKS.get(setup)
     if name == "weekdays":
-        has_its_words = task.overrides_prior and any(word.lower().startswith("mon") for word in task.main.words)
+        has_monday = any(word.lower().startswith("mon") for word in task.main.words)
+        has_the_papers_words = task.overrides_prior and has_monday
     else:
-        has_its_words = task.prior is None
-    return name if graph.is_plain and has_its_words and task.emissions is None else None
+        has_the_papers_words = task.prior is None
+    return name if has_the_papers_words else None
 
 
 def paper_claims(tasks: Sequence[Measurements]) -> dict[str, list[str]]:
-    return {
-        words: [f"{kind}.{task.name}" for task in tasks if _papers_task(task) in made_of]
-        for words, (kind, *made_of) in _CLAIMS.items()
-    }
+    ids = {}
+    for words, answer in _PAPERS_CLAIMS.items():
+        ids[words] = [f"{answer.kind}.{task.name}" for task in tasks if _papers_task(task) in answer.tasks]
+    return ids

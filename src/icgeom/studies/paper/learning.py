@@ -1,8 +1,13 @@
-"""Does the model learn the graph? Its accuracy, beside rivals that only count."""
+"""Does the model learn the graph? Its accuracy, beside rivals that only count.
+
+What decides the claim depends on the task. On pairs it is the accuracy. On a walk, repeating recent words is accurate
+too, so it is the accuracy from context alone. Where accuracy says little, as with `emissions` or on a dense graph, it
+is how near the predictions on fresh text come to the true chances.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -12,144 +17,187 @@ from icgeom.analysis import Claim, Curves, Estimate, Measurements, Requirement
 from icgeom.claims import MARGIN, UNIT_RANGE, number
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart
-from icgeom.studies import fresh_text as _fresh_text
+from icgeom.studies import fresh_text
 from icgeom.studies.common import SHUFFLED, bigram_counter, claim_of
-from icgeom.studies.drawing import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Figures, draw_estimates
+from icgeom.studies.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    SKY,
+    VERMILION,
+    Figures,
+    draw_estimates,
+    samples_called,
+)
 
 report_rank = 1
-interventions, extra_work = _fresh_text.interventions, _fresh_text.extra_work
 terms = {"tempered": "Of predictions: flattened towards a uniform guess, as far as brings them nearest to the truth."}
 
-_AS_WELL = "the model does about as well, or better, after shuffled words"
-_RIVALS = {
-    "bigram": ("bigram counter", GREEN, "dash"),
-    "seen_once": ("word seen once", ORANGE, "dot"),
-    "seen_twice": ("word seen twice", PURPLE, "dashdot"),
-}
+
+def left_out(task: Measurements) -> bool:
+    return not task.entry.has_predictions
+
+
+# What it records
+
+interventions = fresh_text.interventions
+extra_work = fresh_text.extra_work
+
+
+def _has_fresh_text(task: Measurements) -> bool:
+    return "stretches" in task.notes
+
+
+def _has_context_alone(task: Measurements, condition: str) -> bool:
+    """Whether the model's predictions after every pair of words were recorded."""
+    return task[condition].entry.crossed_predictions
+
+
+# Measures
 
 
 def accuracy_rivals(task: Measurements) -> dict[str, Curves]:
-    """A bigram counter with one pseudo-count spread over all words, and whether a word was seen before."""
-    valid = task.entry.valid_words(task.graph)
-    bigram, times = np.full((2, *task.main.predictions.accuracy.shape), np.nan)
+    """The accuracy of a bigram counter, and whether the current word was seen once, or twice, before."""
+    is_valid = task.entry.valid_words(task.graph)
+    shape = task.main.predictions.accuracy.shape
+    bigram = np.full(shape, np.nan)
+    times_seen = np.full(shape, np.nan)
     for row, prompt in enumerate(task.prompts()):
-        read, counted = prompt.emitted[prompt.scored], bigram_counter(prompt.emitted, prompt.scored, task.n_words)
-        bigram[row, : len(read)] = counted.sum(axis=1, where=valid[prompt.nodes[prompt.scored]])
+        scored = prompt.scored
+        predicted = bigram_counter(prompt.emitted, scored, task.n_words)
+        bigram[row, : len(scored)] = predicted.sum(axis=1, where=is_valid[prompt.nodes[scored]])
+
+        read = prompt.emitted[scored]
         for word in np.unique(read):
-            times[row, np.flatnonzero(read == word)] = np.arange(np.sum(read == word))
-    return {"bigram": bigram, "seen_once": np.clip(times, 0, 1), "seen_twice": np.clip(times - 1, 0, 1)}
+            visits = np.flatnonzero(read == word)
+            times_seen[row, visits] = np.arange(len(visits))
+    return {"bigram": bigram, "seen_once": np.clip(times_seen, 0, 1), "seen_twice": np.clip(times_seen - 1, 0, 1)}
 
 
-def _unnormalised(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
-    behaviour = task[condition].predictions
-    if behaviour.mass is None:
+def _over_whole_vocabulary(task: Measurements, condition: str) -> dict[str, Estimate]:
+    """The accuracy among all tokens, and the probability of the task's words. Empty without `whole_vocabulary`."""
+    predictions = task[condition].predictions
+    if predictions.mass is None:
         return {}
-    curves = {"whole_vocabulary_accuracy": behaviour.accuracy * behaviour.mass, "word_mass": behaviour.mass}
-    return {name: Estimate.of(task[condition].predictions.late(each), UNIT_RANGE) for name, each in curves.items()}
+    accuracies = predictions.late(predictions.accuracy * predictions.mass)
+    masses = predictions.late(predictions.mass)
+    return {
+        "whole_vocabulary_accuracy": Estimate.of(accuracies, UNIT_RANGE),
+        "word_mass": Estimate.of(masses, UNIT_RANGE),
+    }
 
 
-def _by_edges(predictions: Float[np.ndarray, "cut first second next"], graph: Graph) -> tuple[float, float]:
-    """Accuracy and its chance level, after the word pairs that leave both a neighbour and another word to choose."""
+class ContextAlone(NamedTuple):
+    """Each sample's accuracy from context alone, and that of a uniform guess after the same pairs of words."""
+
+    accuracy: Float[np.ndarray, " sample"]
+    chance: Float[np.ndarray, " sample"]
+
+
+def _from_context_alone(task: Measurements, condition: str) -> ContextAlone:
+    by_prompt = []
+    for prompt in task.prompts(condition):
+        assert prompt.context_alone is not None
+        by_prompt.append(_accuracy_and_chance(prompt.context_alone, task.graph))
+    by_sample = task[condition].pool.by_sample(np.array(by_prompt))
+    return ContextAlone(accuracy=by_sample[:, 0], chance=by_sample[:, 1])
+
+
+def _accuracy_and_chance(predictions: Float[np.ndarray, "cut first second next"], graph: Graph) -> tuple[float, float]:
+    """Averaged over the pairs of words that leave both a neighbour and another word to choose."""
     is_candidate = np.isfinite(predictions)
-    neighbours = is_candidate & (graph.weights > 0)
-    chance = neighbours.sum(axis=-1) / np.maximum(is_candidate.sum(axis=-1), 1)
-    if not (tells := (chance > 0) & (chance < 1)).any():
+    is_neighbour = is_candidate & (graph.weights > 0)
+    chance = is_neighbour.sum(axis=-1) / np.maximum(is_candidate.sum(axis=-1), 1)
+    leaves_a_choice = (chance > 0) & (chance < 1)
+    if not leaves_a_choice.any():
         return np.nan, np.nan
-    return predictions.sum(axis=-1, where=neighbours)[tells].mean(), chance[tells].mean()
+    accuracy = predictions.sum(axis=-1, where=is_neighbour)
+    return accuracy[leaves_a_choice].mean(), chance[leaves_a_choice].mean()
 
 
-def _from_context_alone(task: Measurements, condition: str) -> Float[np.ndarray, "2 sample"] | None:
-    """Each sample's accuracy from context alone, and its chance level."""
-    if not task.conditions[condition].entry.crossed_predictions:
-        return None
-    by_prompt = [_by_edges(prompt.context_alone, task.graph) for prompt in task.prompts(condition)]  # type: ignore[arg-type]
-    return task[condition].pool.by_sample(np.array(by_prompt)).T
+# From the true chances and the predicted ones to how far apart they lie, in nats.
+Divergence = Callable[[np.ndarray, np.ndarray], float]
 
 
-def _context_alone_accuracy(task: Measurements, condition: str = "task") -> dict[str, Estimate]:
-    found = task.once(_from_context_alone, condition)
-    return {} if found is None else {"context_alone_accuracy": Estimate.of(found[0], UNIT_RANGE)}
+class Divergences(NamedTuple):
+    """How far predictions on fresh text lie from the true chances.
+
+    Attributes:
+        taught: After the prompt.
+        shuffled: After its shuffled control.
+        uniform: If every word is given the same chance.
+        fall: From `shuffled` to `taught`, paired by sample.
+    """
+
+    taught: Estimate
+    shuffled: Estimate
+    uniform: Estimate
+    fall: Estimate
+
+
+def _as_predicted(task: Measurements) -> Divergences:
+    return task.once(_divergences, fresh_text.divergence)
+
+
+def _tempered(task: Measurements) -> Divergences:
+    return task.once(_divergences, fresh_text.tempered_divergence)
+
+
+def _divergences(task: Measurements, divergence: Divergence) -> Divergences:
+    taught = _on_fresh_text(task, "task", divergence)
+    shuffled = _on_fresh_text(task, "control", divergence)
+    uniform = _on_fresh_text(task, "task", partial(fresh_text.divergence, power=0))
+    return Divergences(
+        taught=Estimate.of(taught),
+        shuffled=Estimate.of(shuffled),
+        uniform=Estimate.of(uniform),
+        fall=Estimate.of(shuffled - taught),
+    )
+
+
+def _on_fresh_text(task: Measurements, condition: str, divergence: Divergence) -> Float[np.ndarray, " sample"]:
+    truths = task.once(fresh_text.next_chances)
+    recordings = task.recorded(f"stretches {condition}")
+    by_prompt = []
+    for truth, recording in zip(truths, recordings, strict=True):
+        by_prompt.append(divergence(truth, recording.cuts[-1].probabilities))
+    return task.main.pool.by_sample(np.array(by_prompt))
+
+
+# Numbers
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    if not task.entry.has_predictions:
-        return {}
-    rivals = {
-        name: {"accuracy": task.main.predictions.late(each).mean()} for name, each in task.once(accuracy_rivals).items()
+    predictions = task.main.predictions
+    rivals = task.once(accuracy_rivals)
+    found: dict[str, Any] = {
+        "rivals": {name: {"accuracy": predictions.late(curves).mean()} for name, curves in rivals.items()},
+        **_further_accuracies(task, "task"),
+        "control": _further_accuracies(task, "control"),
     }
-    own, control = (_unnormalised(task, name) | _context_alone_accuracy(task, name) for name in ("task", "control"))
-    fresh = {}
-    if "stretches" in task.notes:
-        fresh["fresh_text_divergence"] = task.once(_as_predicted) | {"tempered": task.once(_tempered)}
-    return {"rivals": rivals, **own, "control": control, **fresh}
+    if _has_fresh_text(task):
+        found["fresh_text_divergence"] = {**_as_predicted(task)._asdict(), "tempered": _tempered(task)._asdict()}
+    return found
 
 
-def _on_fresh_text(task: Measurements, divergence: Callable[[np.ndarray, np.ndarray], float]) -> dict[str, Estimate]:
-    """A divergence from the true chances after each prompt, that of equal chances, and what teaching takes off."""
-
-    def by_sample(measure: Callable[[np.ndarray, np.ndarray], float], condition: str) -> Float[np.ndarray, " sample"]:
-        prompts = zip(task.once(_fresh_text.next_chances), task.recorded(f"stretches {condition}"), strict=True)
-        return task.main.pool.by_sample(
-            np.array([measure(truth, read.cuts[-1].probabilities) for truth, read in prompts])
-        )
-
-    taught = by_sample(divergence, "task")
-    shuffled = by_sample(divergence, "control")
-    uniform = by_sample(partial(_fresh_text.divergence, power=0), "task")
-    found = {"taught": taught, "shuffled": shuffled, "uniform": uniform, "fall": shuffled - taught}
-    return {name: Estimate.of(each) for name, each in found.items()}
+def _further_accuracies(task: Measurements, condition: str) -> dict[str, Estimate]:
+    """Those beside the plain accuracy, which every run's summary has already."""
+    found = _over_whole_vocabulary(task, condition)
+    if _has_context_alone(task, condition):
+        context_alone = task.once(_from_context_alone, condition)
+        found["context_alone_accuracy"] = Estimate.of(context_alone.accuracy, UNIT_RANGE)
+    return found
 
 
-def _as_predicted(task: Measurements) -> dict[str, Estimate]:
-    return _on_fresh_text(task, _fresh_text.divergence)
+# Claims
+
+_AS_WELL_SHUFFLED = "the model does about as well, or better, after shuffled words"
 
 
-def _tempered(task: Measurements) -> dict[str, Estimate]:
-    return _on_fresh_text(task, _fresh_text.tempered_divergence)
-
-
-def findings(task: Measurements) -> Iterator[str]:
-    if not task.entry.has_predictions:
-        return
-    if "stretches" in task.notes:
-        tempered = task.once(_tempered)
-        yield (
-            f"On fresh text from {task.title}, the model's tempered predictions lie {number(tempered['taught'].value)} "
-            f"nats from the true chances after the prompt, and {number(tempered['shuffled'].value)} after shuffled "
-            f"words: a fall of {tempered['fall']}."
-        )
-        plain = task.once(_as_predicted)
-        yield (
-            f"Untempered, they lie {number(plain['taught'].value)} and {number(plain['shuffled'].value)} nats away. "
-            f"Giving every word the same chance would score {number(plain['uniform'].value)}."
-        )
-    if task.chance < 1:
-        yield (
-            f"On {task.title}, the model predicts the next word with an accuracy of "
-            f"{task.main.predictions.late_accuracy}, against "
-            f"{number(task['control'].predictions.late_accuracy.value)} with shuffled words and "
-            f"{number(task.chance)} by chance."
-        )
-    if not (task.entry.in_pairs or "stretches" in task.notes or (claim := learns(task)).obstacle):
-        yield (
-            "In a walk, repeating recent words is accurate too. With that ruled out, the accuracy is "
-            f"{claim.value}, against {number(claim.control)} with shuffled words."
-        )
-    if found := _unnormalised(task):
-        yield (
-            f"Over the whole vocabulary, accuracy on {task.title} is {found['whole_vocabulary_accuracy']}: the model "
-            f"gives the task's words {found['word_mass']} of its probability."
-        )
-
-
-def needs_context_alone(task: Measurements, condition: str = "task") -> str | None:
-    """Why predictions on a walk cannot be judged, if so."""
-    if task.entry.in_pairs or task.conditions[condition].entry.crossed_predictions:
-        return None
-    return (
-        "on a walk, a model that only repeats recent words is accurate too, and this run lacks the predictions that "
-        "rule that out: repeat it, with `context_alone` unset or true"
-    )
+def claims(task: Measurements) -> list[Claim]:
+    return [learns(task)]
 
 
 def learns(task: Measurements) -> Claim:
@@ -158,64 +206,144 @@ def learns(task: Measurements) -> Claim:
     Args:
         task: The task's measurements.
     """
-    return task.once(_learns)
+    return task.once(_learns_by_divergence if _has_fresh_text(task) else _learns_by_accuracy)
 
 
-def _learns(task: Measurements) -> Claim:
-    text = f"The model learns {task.title}"
-    if "stretches" in task.notes:
-        tempered = task.once(_tempered)
-        rule = Requirement("fall in tempered divergence on fresh text", tempered["fall"], MARGIN, _AS_WELL)
-        start = "down from that with shuffled words", tempered["shuffled"].value
-        return claim_of("learns", text, [rule], start, figure="fresh_text", n_samples=task.pool().n_samples)
-    obstacle = needs_context_alone(task)
-    if task.entry.in_pairs or obstacle:
-        measure, own, chance, shuffled = (
-            "accuracy",
-            task.main.predictions.late_accuracies,
-            task.chance,
-            task["control"].predictions.late_accuracies,
-        )
-    else:
-        measure = "accuracy from context alone"
-        (own, chance), (shuffled, _) = (task.once(_from_context_alone, name) for name in ("task", "control"))  # type: ignore[misc]
-    if not task.entry.has_predictions:
-        can_tell, obstacle = False, "the activations came without the model's predictions"
-    elif not (can_tell := bool(np.isfinite(own).all())):
-        obstacle = "every node neighbours every other, so every prediction is of a neighbour"
-    return Claim(
-        id="learns",
-        text=text,
-        figure="accuracy",
-        measure=measure,
-        value=Estimate.of(own, UNIT_RANGE),
-        control_label=SHUFFLED,
-        control=float(shuffled.mean()),
-        requirements=(
-            Requirement("lead over shuffled words", Estimate.of(own - shuffled), MARGIN, _AS_WELL),
-            Requirement(
-                "lead over chance", Estimate.of(own - chance), MARGIN, "guessing does about as well, or better"
-            ),
-        ),
-        n_samples=len(own),
-        p_value=float(geometry.paired_test(own, shuffled).p_value) if can_tell and len(own) > 1 else np.nan,
-        obstacle=obstacle,
+def _learns_by_divergence(task: Measurements) -> Claim:
+    """The prompt brings tempered predictions on fresh text nearer to the truth than shuffled words do."""
+    tempered = _tempered(task)
+    falls = Requirement("fall in tempered divergence on fresh text", tempered.fall, MARGIN, _AS_WELL_SHUFFLED)
+    return claim_of(
+        "learns",
+        f"The model learns {task.title}",
+        rules=[falls],
+        control=("down from that with shuffled words", tempered.shuffled.value),
+        figure="fresh_text",
+        n_samples=task.main.pool.n_samples,
     )
 
 
-def claims(task: Measurements) -> list[Claim]:
-    return [learns(task)] if task.entry.has_predictions else []
+def _learns_by_accuracy(task: Measurements) -> Claim:
+    """Accuracy exceeds the control's and chance, and a sign-flip test agrees."""
+    chance: Float[np.ndarray, " sample"] | float
+    if not task.entry.in_pairs and _has_context_alone(task, "task"):
+        measure = "accuracy from context alone"
+        taught, chance = task.once(_from_context_alone, "task")
+        shuffled = task.once(_from_context_alone, "control").accuracy
+    else:
+        measure = "accuracy"
+        taught = task.main.predictions.late_accuracies
+        shuffled = task["control"].predictions.late_accuracies
+        chance = task.chance
+
+    beats_shuffled = Requirement("lead over shuffled words", Estimate.of(taught - shuffled), MARGIN, _AS_WELL_SHUFFLED)
+    beats_chance = Requirement(
+        "lead over chance", Estimate.of(taught - chance), MARGIN, "guessing does about as well, or better"
+    )
+    undefined = _why_undefined(task, taught)
+    can_be_tested = not undefined and len(taught) > 1
+    return Claim(
+        id="learns",
+        text=f"The model learns {task.title}",
+        figure="accuracy",
+        measure=measure,
+        value=Estimate.of(taught, UNIT_RANGE),
+        control_label=SHUFFLED,
+        control=float(shuffled.mean()),
+        requirements=(beats_shuffled, beats_chance),
+        n_samples=len(taught),
+        p_value=float(geometry.paired_test(taught, shuffled).p_value) if can_be_tested else np.nan,
+        obstacle=undefined or needs_context_alone(task),
+    )
+
+
+def _why_undefined(task: Measurements, accuracies: Float[np.ndarray, " sample"]) -> str | None:
+    if not task.entry.has_predictions:
+        return "the activations came without the model's predictions"
+    if not np.isfinite(accuracies).all():
+        return "every node neighbours every other, so every prediction is of a neighbour"
+    return None
+
+
+def needs_context_alone(task: Measurements, condition: str = "task") -> str | None:
+    """Why predictions on a walk cannot be judged, if so."""
+    if task.entry.in_pairs or _has_context_alone(task, condition):
+        return None
+    return (
+        "on a walk, a model that only repeats recent words is accurate too, and this run lacks the predictions that "
+        "rule that out: repeat it, with `context_alone` unset or true"
+    )
+
+
+# Findings
+
+
+def findings(task: Measurements) -> Iterator[str]:
+    if _has_fresh_text(task):
+        yield from _findings_on_fresh_text(task)
+
+    if task.chance < 1:
+        accuracy = task.main.predictions.late_accuracy
+        shuffled = task["control"].predictions.late_accuracy
+        yield (
+            f"On {task.title}, the model predicts the next word with an accuracy of {accuracy}, against "
+            f"{number(shuffled.value)} with shuffled words and {number(task.chance)} by chance."
+        )
+
+    claim = learns(task)
+    is_judged_from_context_alone = not (task.entry.in_pairs or _has_fresh_text(task) or claim.obstacle)
+    if is_judged_from_context_alone:
+        yield (
+            "In a walk, repeating recent words is accurate too. With that ruled out, the accuracy is "
+            f"{claim.value}, against {number(claim.control)} with shuffled words."
+        )
+
+    whole = _over_whole_vocabulary(task, "task")
+    if whole:
+        yield (
+            f"Over the whole vocabulary, accuracy on {task.title} is {whole['whole_vocabulary_accuracy']}: the model "
+            f"gives the task's words {whole['word_mass']} of its probability."
+        )
+
+
+def _findings_on_fresh_text(task: Measurements) -> Iterator[str]:
+    tempered = _tempered(task)
+    yield (
+        f"On fresh text from {task.title}, the model's tempered predictions lie {number(tempered.taught.value)} "
+        f"nats from the true chances after the prompt, and {number(tempered.shuffled.value)} after shuffled "
+        f"words: a fall of {tempered.fall}."
+    )
+    plain = _as_predicted(task)
+    yield (
+        f"Untempered, they lie {number(plain.taught.value)} and {number(plain.shuffled.value)} nats away. "
+        f"Giving every word the same chance would score {number(plain.uniform.value)}."
+    )
+
+
+# Figures
+
+# Each rival's label, colour and dash.
+_RIVAL_LINES = {
+    "bigram": ("bigram counter", GREEN, "dash"),
+    "seen_once": ("word seen once", ORANGE, "dot"),
+    "seen_twice": ("word seen twice", PURPLE, "dashdot"),
+}
 
 
 def figures(task: Measurements) -> Figures:
-    fresh = {"fresh_text": fresh_text_chart} if "stretches" in task.notes else {}
-    return fresh | ({"accuracy": accuracy_chart} if task.entry.has_predictions and task.chance < 1 else {})
+    charts = {}
+    if _has_fresh_text(task):
+        charts["fresh_text"] = fresh_text_chart
+    if task.chance < 1:
+        charts["accuracy"] = accuracy_chart
+    return charts
 
 
 def fresh_text_chart(task: Measurements) -> Chart:
+    """The divergences on fresh text, tempered and as predicted."""
     canvas = Canvas(1, 2, size=(360, 260), right=30)
-    draw_estimates(canvas.panel(0, 0, "tempered"), "divergence (nats)", task.once(_tempered))
-    draw_estimates(canvas.panel(0, 1, "as predicted"), "divergence (nats)", task.once(_as_predicted))
+    draw_estimates(canvas.panel(0, 0, "tempered"), "divergence (nats)", _tempered(task)._asdict())
+    draw_estimates(canvas.panel(0, 1, "as predicted"), "divergence (nats)", _as_predicted(task)._asdict())
     caption = (
         "How far predictions lie from the true chances of the next word, with 95% intervals. The same fresh text is "
         "read after the prompt and after shuffled words, so repeating recent words gains nothing. The fall is the "
@@ -226,28 +354,37 @@ def fresh_text_chart(task: Measurements) -> Chart:
 
 
 def accuracy_chart(task: Measurements) -> Chart:
-    behaviour, canvas = task.main.predictions, Canvas(size=(520, 320), right=175, top=12)
+    """Accuracy against the length of the context, beside the control and the rivals: Figures 7 and 10."""
+    taught = task.main.predictions
+    shuffled = task["control"].predictions
+    canvas = Canvas(size=(520, 320), right=175, top=12)
     panel = canvas.panel().axes("context (words)", "accuracy", log_x=True, y_range=(0, 1.02))
-    lengths, own = task.main.predictions.band(behaviour.accuracy)
-    panel.band(lengths, own, "in context", BLUE)
+
+    def draw_band(curves: Curves, name: str, colour: str, dash: str = "solid") -> None:
+        lengths, band = taught.band(curves)
+        panel.band(lengths, band, name, colour, dash)
+
+    lengths, accuracy = taught.band(taught.accuracy)
+    panel.band(lengths, accuracy, "in context", BLUE)
+    if task.overrides_prior and taught.semantic is not None and shuffled.semantic is not None:
+        draw_band(taught.semantic, "semantic", VERMILION)
+        draw_band(shuffled.semantic, "semantic, shuffled", VERMILION, "dash")
+        panel.level(lengths, 1 / task.graph.n_nodes, "semantic chance", "dash")
+    if taught.mass is not None:
+        draw_band(taught.accuracy * taught.mass, "whole vocabulary", SKY)
+    draw_band(shuffled.accuracy, "shuffled control", GREY)
+
+    rivals = task.once(accuracy_rivals)
+    for name, (label, colour, dash) in _RIVAL_LINES.items():
+        _, (mean, _, _) = taught.band(rivals[name])
+        panel.line(lengths, mean, label, colour, dash)
+    panel.level(lengths, task.chance, "chance")
+
+    bigram_accuracy = taught.late(rivals["bigram"]).mean()
     caption = (
         "The probability that the next word is one that the graph allows, counting only the task's words, with 95% "
-        f"intervals over {task.pool().n_samples} {'draws' if task.pool().over_draws else 'prompts'}. “Word seen once” "
-        "and “twice” are how often the current word has come up that many times before."
+        f"intervals over {task.main.pool.n_samples} {samples_called(task)}. “Word seen once” and “twice” are how "
+        "often the current word has come up that many times before. Over the last fifth of the prompt, a bigram "
+        f"counter has {number(bigram_accuracy)}."
     )
-    if task.overrides_prior and behaviour.semantic is not None:
-        panel.band(*task.main.predictions.band(behaviour.semantic), "semantic", VERMILION)
-        shuffled = task["control"].predictions.semantic
-        assert shuffled is not None
-        panel.band(*task.main.predictions.band(shuffled), "semantic, shuffled", VERMILION, "dash")
-        panel.level(lengths, 1 / task.graph.n_nodes, "semantic chance", "dash")
-    if behaviour.mass is not None:
-        panel.band(*task.main.predictions.band(behaviour.accuracy * behaviour.mass), "whole vocabulary", SKY)
-    panel.band(*task.main.predictions.band(task["control"].predictions.accuracy), "shuffled control", GREY)
-    rivals = task.once(accuracy_rivals)
-    for name, (label, colour, dash) in _RIVALS.items():
-        panel.line(lengths, task.main.predictions.band(rivals[name])[1][0], label, colour, dash)
-    panel.level(lengths, task.chance, "chance")
-    counters = task.main.predictions.late(rivals["bigram"]).mean()
-    caption += f" Over the last fifth of the prompt, a bigram counter has {number(counters)}."
     return canvas.chart(f"Accuracy on {task.title}", caption)

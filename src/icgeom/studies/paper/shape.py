@@ -1,0 +1,371 @@
+"""Does the picture look like the graph? And does it sharpen with depth and context?
+
+The picture is the word means' principal components, and its fit says how like the graph it is. A fit jumps when two
+components change places, so each claim here also rests on the gain, which needs no choice of plane.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+from scipy import stats
+
+from icgeom import geometry
+from icgeom.analysis import (
+    Claim,
+    Estimate,
+    Measurements,
+    Requirement,
+    clearer_picture,
+    describe_layers,
+    describe_protocol,
+    plane_label,
+)
+from icgeom.claims import number
+from icgeom.plots import Canvas, Chart, Panel, draw_view
+from icgeom.studies.common import FIT_BAR, SHUFFLED, appears, context_windows, has_no_shape
+from icgeom.studies.drawing import BLUE, GREY, VERMILION, Figures, Row, layer_grid, picture_note, spaced
+from icgeom.studies.paper.structure import has_structure, resting_on_the_gain
+
+report_rank = 7  # The first screen has its picture already.
+left_out = has_no_shape
+
+
+# Measures
+
+
+def best_layer_p_value(task: Measurements) -> float:
+    """For the best layer's fit on all samples, corrected for having searched the layers."""
+    layouts = task.main.by_layer().layout
+    has_every_node = np.isfinite(layouts).all(axis=(1, 2))
+    if not has_every_node.any():
+        return np.nan
+    test = geometry.permutation_test(
+        geometry.procrustes_fit, layouts[has_every_node], task.graph, seed=task.entry.seed, search=True
+    )
+    return float(test.p_value)
+
+
+def single_fits(task: Measurements, condition: str = "task") -> Float[np.ndarray, " sample"]:
+    """The fit of each sample's own picture."""
+    return task[condition].pooled().singles.fit
+
+
+def fraction_that_fit(fits: Float[np.ndarray, " sample"]) -> Estimate:
+    """The fraction of the known `fits` that lie above the bar, with its exact binomial interval."""
+    known = fits[np.isfinite(fits)]
+    if not len(known):
+        return Estimate(np.nan)
+    test = stats.binomtest(int((known > FIT_BAR).sum()), len(known))
+    interval = test.proportion_ci()
+    return Estimate(test.statistic, interval.low, interval.high)
+
+
+def _rises_with_context(task: Measurements) -> tuple[str, Float[np.ndarray, " sample"]]:
+    """What is measured, and by how much it rises in each sample from the first window to as wide a one at the end."""
+    late_window, early_window = task.main.windows[:2]
+    if early_window in task["control"].windows:
+        return "gain", task.shares(window=late_window).gains - task.shares(window=early_window).gains
+    # A control of format 1 has only its last window, so there is no early gain.
+    late = task.shares(window=late_window, against="task")
+    early = task.shares(window=early_window, against="task")
+    return "share", late.at(late.task_by_layer) - early.at(early.task_by_layer)
+
+
+def _count_known(values: Float[np.ndarray, " sample"]) -> int:
+    return int(np.isfinite(values).sum())
+
+
+# Numbers
+
+
+def numbers(task: Measurements) -> dict[str, Any]:
+    found: dict[str, Any] = {
+        "p_value": task.once(best_layer_p_value),
+        "spectral_ceiling": geometry.spectral_ceiling(geometry.procrustes_fit, task.graph, len(task.components)),
+    }
+    if task.main.pool.over_draws:
+        fits = single_fits(task)
+        found["single_draws"] = {"procrustes_fits": fits, "share": fraction_that_fit(fits)}
+    return found
+
+
+# Claims
+
+
+def claims(task: Measurements) -> list[Claim]:
+    if task.overrides_prior:
+        return []  # The study of priors judges that picture.
+    made = [_shape_appears(task)]
+    if task.main.pool.over_draws:
+        made.append(_appears_in_single_draws(task))
+    if len(task.entry.layers) > 1:
+        made.append(_sharpens_with_depth(task))
+    if len(task.entry.contexts) > 1:
+        made.append(_sharpens_with_context(task))
+    return [resting_on_the_gain(task, claim) for claim in made]
+
+
+def _shape_appears(task: Measurements) -> Claim:
+    """`structure`, and the fit exceeds 0.5."""
+    picture = task.main.pooled()
+    text = f"The shape of {task.title} appears in {plane_label(task.components)}"
+    if task.main.pool.over_draws:
+        text += ", pooled over draws"
+    return Claim(
+        id="shape",
+        text=text,
+        figure="layout",
+        measure="fit",
+        value=picture.fit,
+        control_label=SHUFFLED,
+        control=task["control"].pooled().fit.value,
+        requirements=(has_structure(task), appears(picture.replicates.fit)),
+        n_samples=picture.n_known,
+        note=picture_note(task),
+    )
+
+
+def _appears_in_single_draws(task: Measurements) -> Claim:
+    """`structure`, and over half of the draws fit above 0.5."""
+    fits = single_fits(task)
+    most_fit = Requirement(
+        f"fraction of draws with a fit above {FIT_BAR}",
+        fraction_that_fit(fits),
+        bar=0.5,
+        otherwise="most choices of words give a picture unlike the graph",
+    )
+    return Claim(
+        id="single_draws",
+        text=f"The shape of {task.title} appears in {plane_label(task.components)} in most single draws",
+        figure="layout",
+        measure=most_fit.measure,
+        value=most_fit.estimate,
+        control_label=SHUFFLED,
+        control=fraction_that_fit(single_fits(task, "control")).value,
+        requirements=(has_structure(task), most_fit),
+        n_samples=_count_known(fits),
+        note=picture_note(task),
+    )
+
+
+def _sharpens_with_depth(task: Measurements) -> Claim:
+    """The gain exceeds the first recorded layer's by the bar."""
+    first_layer = task.entry.layers[0]
+    shares = task.shares()
+    rises = shares.gains - shares.gains_by_layer[:, 0]
+    gain_rises = Requirement(
+        f"rise in gain from layer {first_layer} to the best layer",
+        Estimate.of(rises),
+        bar=geometry.gain_bar(task.graph),
+        otherwise="deeper layers add little or nothing",
+    )
+    at_first_layer = task.main.pooled(layer_indices=np.zeros(task.main.pool.n_samples, dtype=int))
+    return Claim(
+        id="depth",
+        text=f"The shape of {task.title} sharpens with depth",
+        figure="heatmap",
+        measure="fit",
+        value=task.main.pooled().fit,
+        control_label=f"at layer {first_layer}",
+        control=at_first_layer.fit.value,
+        requirements=(gain_rises,),
+        n_samples=_count_known(rises),
+    )
+
+
+def _sharpens_with_context(task: Measurements) -> Claim:
+    """The gain at the prompt's end exceeds that at the first context by the bar, in windows of equal width."""
+    late_window, early_window = task.main.windows[:2]
+    measure, rises = _rises_with_context(task)
+    gain_rises = Requirement(
+        f"rise in {measure} from word {task.entry.contexts[0]:,} to the prompt's end",
+        Estimate.of(rises),
+        bar=geometry.gain_bar(task.graph),
+        otherwise="more words add little or nothing",
+    )
+    return Claim(
+        id="context",
+        text=f"The shape of {task.title} sharpens with context",
+        figure="heatmap",
+        measure=f"fit over words {late_window}",
+        value=task.main.pooled(late_window).fit,
+        control_label=f"over words {early_window}",
+        control=task.main.pooled(early_window).fit.value,
+        requirements=(gain_rises,),
+        n_samples=_count_known(rises),
+    )
+
+
+# Figures
+
+# By the graph's family, the paper's number for each kind of figure.
+_PAPER_FIGURES = {
+    "grid": {"layout": 1, "growth": 4, "visits": 5},
+    "ring": {"layout": 2, "depth": 6, "accuracy": 7},
+}
+
+
+def figures(task: Measurements) -> Figures:
+    if task.overrides_prior:
+        return {"heatmap": heatmap_chart}
+    charts = {"layout": layout_chart}
+    if task.family == "ring":
+        charts["depth"] = depth_chart
+    return charts | {"growth": growth_chart, "heatmap": heatmap_chart}
+
+
+def paper_figures(task: Measurements) -> Mapping[str, int]:
+    if task.overrides_prior or task.emissions is not None or task.family is None:
+        return {}
+    return _PAPER_FIGURES.get(task.family, {})
+
+
+def layout_chart(task: Measurements) -> Chart:
+    """The picture beside its control's: Figures 1 and 2."""
+    over_draws = task.main.pool.over_draws
+    titles = _titles_of_pictures(task)
+    n_panels = len(titles) + 1 if over_draws else len(titles)
+    n_columns = 3 if n_panels == 3 else 2
+    n_rows = math.ceil(n_panels / n_columns)
+    canvas = Canvas(n_rows, n_columns, size=(340, 340), gap=(62, 80), left=35, top=45, bottom=45)
+
+    for place, (name, title) in enumerate(titles.items()):
+        row, column = divmod(place, n_columns)
+        draw_view(canvas, row, column, title, task[name].pooled().view, task[name].words)
+    if over_draws:
+        row, column = divmod(len(titles), n_columns)
+        _draw_single_fits(canvas.panel(row, column, "single draws, each alone"), task)
+    return canvas.chart(f"The words of {task.title} in {plane_label(task.components)}", _layout_caption(task))
+
+
+def _titles_of_pictures(task: Measurements) -> dict[str, str]:
+    """By the condition that each shows."""
+    titles = {}
+    if "example" in task.conditions:
+        titles["example"] = "one draw, as an example"
+    pool = task.main.pool
+    titles["task"] = f"pooled over {pool.n_samples} draws" if pool.over_draws else "the task"
+    titles["control"] = "shuffled control, pooled" if pool.over_draws else "shuffled control"
+    return titles
+
+
+def _layout_caption(task: Measurements) -> str:
+    taught = task.main.pooled()
+    shuffled = task["control"].pooled()
+    sentences = [
+        f"{describe_protocol(task)}, in {plane_label(task.components)}, {describe_layers(task)}.",
+        "A line is an edge of the graph.",
+        f"The held-out fit is {taught.fit}, against {shuffled.fit} with shuffled words.",
+    ]
+    clearer = clearer_picture(task)
+    if clearer:
+        sentences.append(clearer)
+    if task.main.pool.over_draws:
+        sentences.append("Pooled pictures number their nodes, since each draw has other words.")
+    if "example" in task.conditions:
+        shuffled_example = task["example-control"].pooled()
+        sentences.append(f"With its words shuffled, the example's fit is {number(shuffled_example.fit.value)}.")
+    return " ".join(sentences)
+
+
+def _draw_single_fits(panel: Panel, task: Measurements) -> None:
+    """A dot for each draw's own fit, and a dash for the pooled one."""
+    panel.axes(y="Procrustes fit", y_range=(0, 1.04))
+    panel.categories("x", ["task", "shuffled control"], range=[-0.4, 1.6])
+    for place, (condition, colour) in enumerate({"task": BLUE, "control": GREY}.items()):
+        fits = single_fits(task, condition)
+        offsets = np.linspace(-0.22, 0.22, len(fits))
+        names = [f"draw {index + 1}" for index in range(len(fits))]
+        dot = {"color": colour, "size": 8, "opacity": 0.8}
+        panel.add(x=place + offsets, y=fits, mode="markers", marker=dot, hovertext=names)
+
+        pooled_fit = task[condition].pooled().fit.value
+        if not np.isnan(pooled_fit):
+            dash = {"symbol": "line-ew", "size": 72, "line": {"color": VERMILION, "width": 2}}
+            panel.add(x=[place], y=[pooled_fit], mode="markers", marker=dash, hovertext=["pooled"])
+            panel.label("pooled", place + 0.3, pooled_fit, xanchor="left", font={"size": 10, "color": VERMILION})
+
+
+def _describe_pooling(task: Measurements) -> str:
+    pool = task.main.pool
+    return f"pooled over {pool.n_samples} draws, nodes numbered" if pool.over_draws else "one draw"
+
+
+def _control_fit(task: Measurements) -> str:
+    """The shuffled control's fit at the task's layer, as a caption has it."""
+    view = task["control"].by_layer().at(task.layer_index)
+    return number(float(view.fit))
+
+
+def growth_chart(task: Measurements) -> Chart:
+    """Pictures at a few contexts and layers: Figure 4."""
+    windows = context_windows(task)
+    rows = {}
+    for index in spaced(len(task.entry.contexts), including=-1):
+        views = task.main.by_layer(windows[index])
+        rows[f"{task.entry.contexts[index]:,} words"] = Row(views.at, task.main.words)
+
+    first_and_last = dict.fromkeys([(0, windows[0]), (task.layer_index, windows[-1])])
+    fits = []
+    for layer_index, window in first_and_last:
+        fit = float(task.main.by_layer(window).at(layer_index).fit)
+        fits.append(f"{number(fit)} at layer {task.entry.layers[layer_index]} after {window.end:,} words")
+    caption = (
+        f"{plane_label(task.components)}, {_describe_pooling(task)}. Each picture shows what the two halves of a "
+        f"window have in common. The fit is {', and '.join(fits)}. With shuffled words (not drawn) it ends at "
+        f"{_control_fit(task)}."
+    )
+    return layer_grid(task, rows).chart(f"The shape of {task.title} by context and layer", caption)
+
+
+def depth_chart(task: Measurements) -> Chart:
+    """Pictures at a few layers, above the control's: Figure 6."""
+    labels = {
+        "example": "one draw",
+        "task": "pooled over draws" if task.main.pool.over_draws else "task",
+        "control": "shuffled control",
+    }
+    rows = {}
+    for name, label in labels.items():
+        if name in task.conditions:
+            rows[label] = Row(task[name].by_layer().at, task[name].words)
+
+    fits = []
+    for layer_index in sorted({0, task.layer_index}):
+        fit = float(task.main.by_layer().at(layer_index).fit)
+        fits.append(f"{number(fit)} at layer {task.entry.layers[layer_index]}")
+    caption = (
+        f"{describe_protocol(task)}, in {plane_label(task.components)}. The fit ({_describe_pooling(task)}) is "
+        f"{' and '.join(fits)}, where shuffled words have {_control_fit(task)}."
+    )
+    return layer_grid(task, rows).chart(f"The shape of {task.title} by layer", caption)
+
+
+def heatmap_chart(task: Measurements) -> Chart:
+    """The fit at every context and layer."""
+    layers = task.entry.layers
+    contexts = task.entry.contexts
+    fits = np.stack([task.main.by_layer(window).fit for window in context_windows(task)])
+    control_fits = task["control"].by_layer().fit
+
+    canvas = Canvas(size=(620, 40 * len(fits) + 40), left=135, right=90, top=12)
+    panel = canvas.panel().axes("layer", "context (words)")
+    panel.heat(np.vstack([control_fits, fits]), "Procrustes fit")
+    panel.categories("y", [f"shuffled, {task.entry.length:,}"] + [f"{context:,}" for context in contexts])
+    tick_step = math.ceil(len(layers) / 30)
+    panel.x.update(tickvals=list(range(0, len(layers), tick_step)), ticktext=layers[::tick_step], tickangle=0)
+    canvas.traces[-1]["meta"] = {"x": layers}  # For the figure's table, as not every layer has a tick.
+
+    caption = (
+        "Each cell is the fit on all prompts, in the window that ends after so many words. A blank one misses too many "
+        "words."
+    )
+    p_value = task.once(best_layer_p_value)
+    if not np.isnan(p_value):
+        caption += f" The best layer's fit has p = {p_value:.4f} in a permutation test over layers."
+    if len(contexts) > 1 and not task.overrides_prior:
+        caption += " The claim on context compares windows of equal width, so its fit can differ from the top row's."
+    return canvas.chart(f"The fit of {task.title} in {plane_label(task.components)}", caption)
