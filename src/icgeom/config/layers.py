@@ -10,8 +10,10 @@ from pydantic import BeforeValidator
 from icgeom.errors import InputError
 
 
-def _checked(layer: object) -> int | str:
-    text = f"{layer:g}" if isinstance(layer, Real) and layer < 1e6 else str(layer)
+def _as_layer(given: object) -> int | str:
+    """A whole number, however it was written (3, 3.0 or "3"), or a percentage as text."""
+    is_small_number = isinstance(given, Real) and given < 1e6  # From there on, `g` would write an exponent.
+    text = f"{given:g}" if is_small_number else str(given)
     if re.fullmatch(r"[0-9]{1,18}", text):
         return int(text)
     if re.fullmatch(r"(100|[0-9]{1,2})%", text):
@@ -19,7 +21,7 @@ def _checked(layer: object) -> int | str:
     raise ValueError('a layer is a number, counted from 0, or a whole percentage of the depth, such as "50%"')
 
 
-Layer = Annotated[int | str, BeforeValidator(_checked)]
+Layer = Annotated[int | str, BeforeValidator(_as_layer)]
 
 
 def layer_numbers(layers: Iterable[int | str], n_layers: int, option: str) -> tuple[int, ...]:
@@ -34,7 +36,8 @@ def layer_numbers(layers: Iterable[int | str], n_layers: int, option: str) -> tu
     numbers = set()
     for layer in layers:
         if isinstance(layer, str):
-            numbers.add(int(layer.removesuffix("%")) * last // 100)
+            percent = int(layer.removesuffix("%"))
+            numbers.add(percent * last // 100)
         elif layer <= last:
             numbers.add(layer)
         else:

@@ -1,4 +1,4 @@
-"""The options. Their descriptions feed `icgeom init`, and a test holds the docs to them."""
+"""The options, table by table. Their descriptions feed `icgeom init`, and a test holds the docs to them."""
 
 import re
 from collections.abc import Iterator
@@ -21,6 +21,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from icgeom.config.layers import Layer
 from icgeom.errors import InputError
@@ -31,6 +32,10 @@ from icgeom.word_sets import LABELS, UNRELATED
 MAX_PROMPTS = 100_000
 LEAST_WORDS = 4
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+# Where a task's table is shown, the task is called `grid`.
+TASK_HEADER = "tasks.grid"
+# The options that name models, which may be folders.
+MODEL_KEYS = ("name", "models")
 
 Positive = Annotated[int, Field(ge=1)]
 Index = Annotated[int, Field(ge=0)]
@@ -54,6 +59,7 @@ def option(default: Any, description: str, example: Any = None, *, paths: bool =
 
 
 def sampler_name(sampler: Sampler) -> str:
+    """A sampler's `name`, or else its class's."""
     return getattr(sampler, "name", type(sampler).__name__)
 
 
@@ -71,6 +77,8 @@ class Options(BaseModel):
 
 
 class ModelOptions(Options):
+    """`[model]`: which model reads the prompts, and how it is run."""
+
     name: str = option(DEFAULT_MODEL, "A Hugging Face name or a local folder.", min_length=1)
     revision: str | None = option(None, "A branch, tag or commit on the hub.", "main")
     backend: Literal["transformer-lens", "nnsight", "ndif"] = option(
@@ -93,13 +101,18 @@ class ModelOptions(Options):
     trust_remote_code: bool = option(False, "Lets the model's repository run its own code.")
 
 
-GraphSource = Annotated[
-    str | InstanceOf[Graph] | InstanceOf[nx.Graph],
-    PlainSerializer(lambda graph: graph if isinstance(graph, str) else graph.name or "graph"),
-]
+def _graph_name(graph: str | Graph | nx.Graph) -> str:
+    if isinstance(graph, str):
+        return graph
+    return graph.name or "graph"
+
+
+GraphSource = Annotated[str | InstanceOf[Graph] | InstanceOf[nx.Graph], PlainSerializer(_graph_name)]
 
 
 class TaskOptions(Options):
+    """`[tasks.<name>]`: a graph, its words, and how its prompts are made and read. Studies add options of their own."""
+
     graph: GraphSource = option("grid:4x4", "A built-in graph, or the path of a graph's file.", paths=True)
     directed: bool | None = option(
         None, "Whether the edges of `graph` lead only the way written. Unset: no, unless its file says so.", True
@@ -165,28 +178,41 @@ class TaskOptions(Options):
         ["spring", "summer", "autumn", "winter"],
     )
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            """The studies add options of their own."""
+
+    @property
+    def graph_reading(self) -> dict[str, Any]:
+        """The options that say how `graph` is read, as `graphs.parse` takes them."""
+        return self.model_dump(include={"directed", "ignore_weights", "drop_self_loops", "header"})
+
+    @property
+    def sampling(self) -> Sampler:
+        """The sampler itself, with `stay` and `teleport` set."""
+        if not isinstance(self.sampler, str):
+            return self.sampler
+        return replace(BUILT_IN[self.sampler], stay=self.stay, teleport=self.teleport)
+
+    @property
+    def in_pairs(self) -> bool:
+        """Whether a prompt is a list of pairs of neighbours, and not a walk."""
+        return getattr(self.sampling, "in_pairs", False)
+
+    @property
+    def needs_one_draw(self) -> bool:
+        """A study's options say so if it needs directions in the residual stream, which pooled draws lack."""
+        return False
+
+    # How the options are checked
+
     @model_validator(mode="before")
     @classmethod
     def _sequences_default_to_the_graphs_names(cls, given: Any) -> Any:
-        return {"words": LABELS} | given if isinstance(given, dict) and given.get("sequences") is not None else given
-
-    @field_serializer("sequences")
-    def _only_a_files_name(self, sequences: object) -> str | None:
-        return sequences if isinstance(sequences, str) else None
-
-    @field_serializer("prompts")
-    def _unset_for_all_sequences(self, prompts: int) -> int | None:
-        return prompts if self.sequences is None or "prompts" in self.model_fields_set else None
-
-    @field_serializer("sampler")
-    def _sampler_by_name(self, _: object) -> str:
-        # A subclass inherits a built-in sampler's name, under which a config would run another walk.
-        name, kind = sampler_name(self.sampling), type(self.sampling)
-        return kind.__name__ if name in BUILT_IN and kind is not type(BUILT_IN[name]) else name
-
-    @field_serializer("stay", "teleport")
-    def _as_the_sampler_has_it(self, _: float, field: FieldSerializationInfo) -> float:
-        return getattr(self.sampling, field.field_name) if isinstance(self.sampling, Walk) else 0.0
+        if isinstance(given, dict) and given.get("sequences") is not None:
+            return {"words": LABELS} | given
+        return given
 
     @field_validator("template")
     @classmethod
@@ -206,57 +232,65 @@ class TaskOptions(Options):
     def _sequences_leave_nothing_to_draw(self) -> Self:
         if self.sequences is None:
             return self
-        drawing = {
+        asks_for_drawing = {
             "sampler": self.sampler != "walk",
-            "stay": self.stay,
-            "teleport": self.teleport,
-            "draws": (self.draws or 1) > 1,
+            "stay": self.stay > 0,
+            "teleport": self.teleport > 0,
+            "draws": self.draws not in (None, 1),
         }
-        if key := next(filter(drawing.get, drawing), None):
-            raise ValueError(f"the `sequences` are fixed, so they cannot go with `{key}`")
-        if self.words in list(UNRELATED):
+        for key, does in asks_for_drawing.items():
+            if does:
+                raise ValueError(f"the `sequences` are fixed, so they cannot go with `{key}`")
+        if isinstance(self.words, str) and self.words in UNRELATED:
             raise ValueError(
                 "with `sequences`, `words` must list each node's word, or be left out for the graph's names"
             )
         return self
 
-    if TYPE_CHECKING:
+    # How the options are saved with the results
 
-        def __getattr__(self, name: str) -> Any:
-            """The studies add options of their own."""
+    @field_serializer("sequences")
+    def _only_a_files_name(self, sequences: object) -> str | None:
+        return sequences if isinstance(sequences, str) else None
 
-    @property
-    def graph_reading(self) -> dict[str, Any]:
-        return self.model_dump(include={"directed", "ignore_weights", "drop_self_loops", "header"})
+    @field_serializer("prompts")
+    def _unset_for_all_sequences(self, prompts: int) -> int | None:
+        takes_all_sequences = self.sequences is not None and "prompts" not in self.model_fields_set
+        return None if takes_all_sequences else prompts
 
-    @property
-    def sampling(self) -> Sampler:
-        if not isinstance(self.sampler, str):
-            return self.sampler
-        return replace(BUILT_IN[self.sampler], stay=self.stay, teleport=self.teleport)
+    @field_serializer("sampler")
+    def _sampler_by_name(self, _: object) -> str:
+        sampler = self.sampling
+        name = sampler_name(sampler)
+        # A subclass inherits a built-in sampler's name, under which a config would run another walk.
+        if name in BUILT_IN and type(sampler) is not type(BUILT_IN[name]):
+            return type(sampler).__name__
+        return name
 
-    @property
-    def in_pairs(self) -> bool:
-        return getattr(self.sampling, "in_pairs", False)
-
-    @property
-    def needs_one_draw(self) -> bool:
-        """A study's options say so if it needs directions in the residual stream, which pooled draws lack."""
-        return False
+    @field_serializer("stay", "teleport")
+    def _as_the_sampler_has_it(self, _: float, field: FieldSerializationInfo) -> float:
+        sampler = self.sampling
+        return getattr(sampler, field.field_name) if isinstance(sampler, Walk) else 0.0
 
 
 class FigureOptions(Options):
+    """`[figures]`: how figures are saved."""
+
     formats: list[Literal["png", "svg", "pdf"]] = option(
         ["png"], "Files beside each figure's HTML: any of `png`, `svg` and `pdf`."
     )
 
 
 class SweepModel(Options):
+    """One of a sweep's models."""
+
     name: str = Field(min_length=1)
     revision: str | None = None
 
 
 class SweepOptions(Options):
+    """`[sweep]`: what `icgeom sweep` varies."""
+
     models: list[SweepModel] = option(
         [],
         "Names, or tables with `name` and `revision`. Empty: the one in `[model]`.",
@@ -279,6 +313,8 @@ class SweepOptions(Options):
 
 
 class Config(Options):
+    """A whole config. `config_schema` gives the one whose tasks also take the studies' options."""
+
     seed: Index = option(0, "Seeds every draw, prompt and control.")
     audit: bool = option(False, "Also tries every claim on dull models, such as a bigram counter.", True)
     model: ModelOptions = ModelOptions()
@@ -303,32 +339,51 @@ class Config(Options):
 def config_schema(*tables: type[BaseModel]) -> type[Config]:
     """`Config`, with the studies' options in each task's table."""
     bases: tuple[type[BaseModel], ...] = (*reversed(tables), TaskOptions)
-    keys = [key for table in bases for key in table.model_fields]
-    if taken := next((key for key in keys if keys.count(key) > 1 or key in Config.model_fields), None):
-        raise InputError(f"A study's option {taken!r} is an option already. Choose another name.")
+    keys: list[str] = []
+    for table in bases:
+        keys += table.model_fields
+    for key in keys:
+        if keys.count(key) > 1 or key in Config.model_fields:
+            raise InputError(f"A study's option {key!r} is an option already. Choose another name.")
+
     task = create_model("TaskOptions", __base__=bases)
-    return create_model("Config", __base__=Config, tasks=(dict[str, task], Field(min_length=1)))  # type: ignore[valid-type]
+    tasks = (dict[str, task], Field(min_length=1))  # type: ignore[valid-type]
+    return create_model("Config", __base__=Config, tasks=tasks)
+
+
+def tables_of(table: type[Options], header: str = "") -> Iterator[tuple[str, type[Options]]]:
+    """The `table` and each table within it, with their headers in a config of one task."""
+    yield header, table
+    for key, field in table.model_fields.items():
+        inner_table = nested_options(field.annotation)
+        if inner_table and is_table(field):
+            inner_header = TASK_HEADER if key == "tasks" else f"{header}.{key}".lstrip(".")
+            yield from tables_of(inner_table, inner_header)
+
+
+def task_table(schema: type[Config]) -> type[Options]:
+    """A task's options, with those of the studies."""
+    return dict(tables_of(schema))[TASK_HEADER]
 
 
 def path_keys(schema: type[Config]) -> set[str]:
     """The options whose values may name files or models' folders. Those of nested tables go by their own keys."""
-    keys = {"name", "models"}
+    keys = set(MODEL_KEYS)
     for _, table in tables_of(schema):
-        keys |= {key for key, field in table.model_fields.items() if field.json_schema_extra == {"paths": True}}
+        for key, field in table.model_fields.items():
+            if field.json_schema_extra == {"paths": True}:
+                keys.add(key)
     return keys
 
 
+def is_table(field: FieldInfo) -> bool:
+    """Whether an option is shown as a table with a header. One that has an example is shown as that, on one line."""
+    return not field.examples and nested_options(field.annotation) is not None
+
+
 def nested_options(annotation: Any) -> type[Options] | None:
-    """The table of options that a field holds, if it holds one."""
+    """The table of options that a field of this type holds, if it holds one."""
     for kind in (annotation, *get_args(annotation)):
         if isinstance(kind, type) and issubclass(kind, Options):
             return kind
     return None
-
-
-def tables_of(table: type[Options], header: str = "") -> Iterator[tuple[str, type[Options]]]:
-    """Each table with its header, for a config whose one task is called `grid`."""
-    yield header, table
-    for key, field in table.model_fields.items():
-        if not field.examples and (nested := nested_options(field.annotation)):
-            yield from tables_of(nested, "tasks.grid" if key == "tasks" else f"{header}.{key}".lstrip("."))
