@@ -1,6 +1,15 @@
-"""A task's words and prompts."""
+"""The second stage of a run: from a `Config` to `Task`s, with their words and token ids.
 
+- `resolving` makes a `Task` of a task's options, step by step. Begin there.
+- `task` holds `Task`, its `Condition`s, and how one `Prompt` is put together.
+- `words` chooses the words and places them on the nodes. `emissions` is for nodes that have several.
+- `vocabulary` turns words into token ids, and `formats` all that stands round them.
+- `lengths` says how many words a prompt holds, and which of them are averaged.
+- `sampling` draws the nodes from any sampler. `sequences` makes a sampler of the user's own prompts.
+"""
+
+from icgeom.prompts.lengths import averaged_words
 from icgeom.prompts.resolving import resolve_task
-from icgeom.prompts.sampling import averaged_words, chance, stated_transitions
-from icgeom.prompts.task import Condition, Prompt, Role, Task, Window, overrides
-from icgeom.prompts.words import has_unrelated_words
+from icgeom.prompts.sampling import chance, stated_transitions
+from icgeom.prompts.task import Condition, Prompt, Role, Task, Window
+from icgeom.prompts.words import has_unrelated_words, overrides

@@ -1,13 +1,18 @@
-"""Which words each node emits, where a word is not simply its node."""
+"""Which words each node emits, where a word is not simply its node.
+
+A task with one word to a node has None for its emissions, and every function here takes that too.
+"""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from icgeom.arrays import as_float
+from icgeom.config import TaskOptions
 from icgeom.errors import InputError, listed
 from icgeom.files.arrays import READERS, read_arrays
 from icgeom.files.chances import TOTAL_NAMES, as_chances, called, refuse_transposed, rows_add_up, total_column
@@ -17,6 +22,8 @@ from icgeom.files.text import extension, read_text
 from icgeom.graphs import Graph
 from icgeom.graphs.graph import MAX_NODES
 from icgeom.graphs.matching import match_rows
+from icgeom.prompts.sampling import stated_transitions
+from icgeom.samplers import NonBacktracking, generator
 
 Emissions = Float[np.ndarray, "node word"]
 
@@ -49,8 +56,45 @@ def emissions_of(source: int | str, graph: Graph) -> tuple[Emissions | None, Gra
 
     n_words = chances.shape[1]
     slots = Graph(1 - np.eye(n_words), np.arange(n_words), "the table of `emissions`", words)
-    is_one_to_one = np.array_equal(chances, np.eye(n_words))
-    return (None if is_one_to_one else chances), slots
+    if np.array_equal(chances, np.eye(n_words)):
+        return None, slots
+    return chances, slots
+
+
+def emitted_words(
+    nodes: Int[np.ndarray, " word"], emissions: Emissions | None, seed: int, purpose: Sequence[object]
+) -> Int[np.ndarray, " word"]:
+    """A word for each of `nodes`, as a column of the `emissions`, drawn for this `purpose`."""
+    if emissions is None:
+        return nodes
+    one_hot = generator(seed, "emit", *purpose).multinomial(1, emissions[nodes])
+    return one_hot.argmax(axis=1)
+
+
+def shares_words(emissions: Emissions | None) -> bool:
+    """Whether some word has two nodes, so that a word does not tell its node."""
+    if emissions is None:
+        return False
+    n_words = emissions.shape[1]
+    return bool(np.count_nonzero(emissions) > n_words)
+
+
+def refuse_what_cannot_hide(options: TaskOptions, graph: Graph, emissions: Emissions | None) -> None:
+    """Refuse the options that cannot go with these `emissions`."""
+    if emissions is None:
+        return
+    keys = ["sequences", "example", "prior"]
+    if shares_words(emissions):
+        keys.append("context_alone")
+    for key in keys:
+        if getattr(options, key):
+            raise InputError(f"`{key}` takes each word for a node, so it cannot go with these `emissions`.")
+    sampler = options.sampling
+    if options.in_pairs or isinstance(sampler, NonBacktracking) or stated_transitions(sampler, graph) is None:
+        raise InputError("With `emissions`, the `sampler` must be a walk whose `transitions` say all about its steps.")
+
+
+# Reading a table of nodes × words
 
 
 def _read(path: Path, graph: Graph) -> tuple[Emissions, list[str] | None]:
@@ -92,6 +136,7 @@ def _check_size(saved: _Saved, path: Path, graph: Graph) -> None:
 
 
 def _from_arrays(path: Path) -> _Saved:
+    """A file of one table, and perhaps `labels` for its rows and `words` for its columns."""
     arrays = read_arrays(path, _ARRAY_LIMIT)
     names = {}
     for key in ("labels", "words"):
@@ -110,6 +155,7 @@ def _from_arrays(path: Path) -> _Saved:
 
 
 def _from_text(path: Path, graph: Graph) -> _Saved:
+    """A table whose header, if it has one, names the words. One of its columns may name the nodes."""
     text = read_text(path)
     table = parse_table(text, path)
     has_lines_above = len(split_rows(text, path, spaces_split=True)) > len(table.rows)
@@ -119,8 +165,7 @@ def _from_text(path: Path, graph: Graph) -> _Saved:
     texts = [column for column in table.columns if table.is_text(column)]
     numbers = [column for column in table.columns if column not in texts]
     # Beside chances that add up already, a column headed `state` or `name` is that word's.
-    every_number = [[as_number(row.cells[column]) for column in numbers] for row in table.rows]
-    if not rows_add_up(np.array(every_number, dtype=float)):
+    if not _add_up(table, numbers):
         numbers = [column for column in numbers if not _numbers_the_nodes(table, column, graph)]
     weights = table.values(numbers)
     for row, own in zip(table.rows, weights, strict=True):
@@ -139,6 +184,14 @@ def _from_text(path: Path, graph: Graph) -> _Saved:
     )
 
 
+def _add_up(table: Table, columns: list[int]) -> bool:
+    """Whether these columns are whole chances as they stand, in each row."""
+    values = []
+    for row in table.rows:
+        values.append([as_number(row.cells[column]) for column in columns])
+    return rows_add_up(np.array(values, dtype=float))
+
+
 def _cells(table: Table, column: int) -> list[str]:
     return [as_name(row.cells[column]) for row in table.rows]
 
@@ -153,7 +206,8 @@ def _numbers_the_nodes(table: Table, column: int, graph: Graph) -> bool:
         return False
     n_rows = len(table.rows)
     numberings = (range(n_rows), range(1, n_rows + 1), graph.labels or ())
-    return column == 0 or any(set(_cells(table, column)) == set(map(str, each)) for each in numberings)
+    cells = set(_cells(table, column))
+    return column == 0 or any(cells == set(map(str, numbering)) for numbering in numberings)
 
 
 def _rank_as_names(table: Table, column: int, graph: Graph) -> int:

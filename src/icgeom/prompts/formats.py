@@ -4,6 +4,7 @@ import re
 import warnings
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -54,10 +55,16 @@ class Format:
             return self.between
         return Piece(self.between.text + self.separator.text, self.between.ids + self.separator.ids)
 
+    def joints(self, length: int) -> list[Piece]:
+        """The joint before each word of a prompt of `length` words."""
+        in_turn = cycle([self.joint(1), self.joint(2)])
+        return [self.joint(0), *islice(in_turn, length - 1)]
+
     def overhead(self, length: int) -> int:
         """How many tokens of a prompt of `length` words are no word's."""
-        joints = len(self.between.ids) * (length - 1) + len(self.separator.ids) * ((length - 1) // 2)
-        return len(self.opening.ids) + joints
+        n_joints = length - 1
+        n_separators = n_joints // 2
+        return len(self.opening.ids) + n_joints * len(self.between.ids) + n_separators * len(self.separator.ids)
 
 
 def prompt_format(options: TaskOptions, vocabulary: Vocabulary, model: Any) -> Format:
@@ -77,6 +84,26 @@ def prompt_format(options: TaskOptions, vocabulary: Vocabulary, model: Any) -> F
         separator=_joining_piece(options.separator if options.in_pairs else "", vocabulary),
         start_token=model.tokenizer.decode(list(start)),
     )
+
+
+def ignored_text(options: TaskOptions, form: Format) -> list[str]:
+    """A sentence for each text of the `options` that the format leaves out."""
+    sentences = []
+    separator = options.separator if options.in_pairs else ""
+    if separator == " ":
+        sentences.append("each word brings its own space, so with the separator ' ' the pairs run together.")
+    elif separator and not form.separator.ids:
+        sentences.append(f"the tokenizer drops the separator {separator!r}, so the pairs run together.")
+
+    if options.between == " ":
+        sentences.append("each word brings its own space, so `between` has no effect.")
+    elif options.between and not form.between.ids:
+        sentences.append(f"the tokenizer drops {options.between!r}, so `between` has no effect.")
+
+    after = options.template.partition("{words}")[2].strip()
+    if after:
+        sentences.append(f"{after!r} follows the words in `template`, where it can affect nothing. It is left out.")
+    return sentences
 
 
 def _without_last_space(text: str) -> str:
@@ -101,7 +128,11 @@ def _warn_of_unread_escapes(options: TaskOptions) -> None:
             )
 
 
+# Chats
+
+
 def _chat_opening(instruction: str, vocabulary: Vocabulary, model: Any) -> Piece:
+    """All of a chat that comes before the words, with the `instruction` as the user's turn."""
     if not getattr(model.tokenizer, "chat_template", None):
         raise InputError(f"{model.name} has no chat template. Remove `chat`, or use an instruction-tuned model.")
     text = _before_the_words(instruction, model)
@@ -130,6 +161,11 @@ def _start_of_chat(opening: Piece, vocabulary: Vocabulary, model: Any) -> tuple[
     return start
 
 
+def _as_parts(text: str) -> list[dict[str, str]]:
+    """Some templates take a message only as a list of parts, and not as text."""
+    return [{"type": "text", "text": text}]
+
+
 def _before_the_words(instruction: str, model: Any) -> str:
     """The user's turn, and the model's up to where its answer stands."""
     tokenizer = model.tokenizer
@@ -139,9 +175,8 @@ def _before_the_words(instruction: str, model: Any) -> str:
         "enable_thinking": False,
         "tokenize": False,
     }
-    # A template takes a message as text, or as a list of parts.
     faults = []
-    for content in (str, lambda text: [{"type": "text", "text": text}]):
+    for content in (str, _as_parts):
         question = {"role": "user", "content": content(instruction)}
         reply = {"role": "assistant", "content": content(_WORDS_MARK)}
         try:

@@ -1,51 +1,93 @@
-"""How many words a prompt and its windows hold."""
+"""How many words a prompt holds, and which of them are averaged."""
 
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Bool
 
 from icgeom.config import TaskOptions
+from icgeom.config.options import LEAST_WORDS
 from icgeom.errors import InputError
 from icgeom.graphs import Graph
 from icgeom.prompts.formats import Format
 from icgeom.prompts.vocabulary import Vocabulary
 
+# A prompt's words from a start, counted from 0, up to but not with an end.
+Window = tuple[int, int]
+
 DEFAULT_TOKENS = 1400
+_WINDOW_OF_WALKS = 200
+_WINDOW_OF_PAIRS = 100
+_WINDOW_PER_NODE = 12
+_N_WINDOWS = 5
+
+
+class _TokenCount:
+    """How many tokens to allow for a prompt whose words come from any one of `word_lists`."""
+
+    def __init__(self, word_lists: Sequence[Sequence[str]], vocabulary: Vocabulary, form: Format) -> None:
+        self._form = form
+        self._lookahead = max(vocabulary.lookahead(words) for words in word_lists)
+        self._sizes = [vocabulary.sizes(words) for words in word_lists]
+
+    def of(self, length: int) -> float:
+        """The tokens of a prompt of `length` words."""
+        in_words = 0.0
+        for sizes in self._sizes:
+            # With words of unequal size, prompts vary: allow far more than chance will add.
+            margin = 4 * np.ptp(sizes) * length**0.5
+            generous = length * sizes.mean() + margin
+            worst_case = length * sizes.max()
+            in_words = max(in_words, min(generous, worst_case))
+        return in_words + self._form.overhead(length) + self._lookahead
+
+    def most_words(self, budget: int, in_pairs: bool) -> int:
+        """The length of the longest prompt that fits in `budget` tokens."""
+        step = 2 if in_pairs else 1
+        for length in reversed(range(step, budget + 1, step)):
+            if self.of(length) <= budget:
+                return length
+        return 0
 
 
 def prompt_length(
     options: TaskOptions, word_lists: Sequence[Sequence[str]], vocabulary: Vocabulary, form: Format, context: int
 ) -> int:
-    pairs = options.in_pairs
-    costs = [np.array([len(vocabulary.word(word)) for word in words]) for words in word_lists]
-    lookahead = max(map(vocabulary.lookahead, word_lists))
-
-    def tokens(length: int) -> float:
-        # With words of unequal size, prompts vary: allow far more than chance will add.
-        words = max(min(length * cost.max(), length * cost.mean() + 4 * np.ptp(cost) * length**0.5) for cost in costs)
-        return words + form.overhead(length) + lookahead
-
-    def longest(budget: int) -> int:
-        return next((n for n in range(budget, 0, -1) if not (pairs and n % 2) and tokens(n) <= budget), 0)
-
+    """The words in a prompt: `length` if it fits in the model's `context`, or by default as many as fit."""
+    tokens = _TokenCount(word_lists, vocabulary, form)
     if options.length is None:
-        length = longest(min(DEFAULT_TOKENS, context))
-        if length < 4:
+        length = tokens.most_words(min(DEFAULT_TOKENS, context), options.in_pairs)
+        if length < LEAST_WORDS:
             raise InputError("Fewer than four words fit in a prompt. Shorten the words, or the text round them.")
         return length
-    if pairs and options.length % 2:
+
+    if options.in_pairs and options.length % 2:
         raise InputError(f"`length` counts words, so with pairs it must be even, not {options.length}.")
-    if options.length > context or tokens(options.length) > context:
+    if options.length > context or tokens.of(options.length) > context:
         raise InputError(
             f"{options.length:,} words do not fit in the model's context of {context:,} tokens. "
-            f"Set `length` to {longest(context):,} or less, or leave it unset."
+            f"Set `length` to {tokens.most_words(context, options.in_pairs):,} or less, or leave it unset."
         )
     return options.length
 
 
-def window_width(options: TaskOptions, graph: Graph, length: int) -> int:
+def windows_of(options: TaskOptions, graph: Graph, length: int) -> list[Window]:
+    """The stretches of a prompt of `length` words that are averaged, in order. The last ends with the prompt."""
+    width = _window_width(options, graph, length)
+    ends = _default_ends(width, length) if options.contexts is None else options.contexts
+    if max(ends, default=0) > length:
+        raise InputError(
+            f"The context {max(ends):,} lies past the prompt's {length:,} words. "
+            "Remove it from `contexts` or raise `length`."
+        )
+    return [(max(0, end - width), end) for end in sorted({*ends, length})]
+
+
+def _window_width(options: TaskOptions, graph: Graph, length: int) -> int:
     if options.window is None:
-        return min(length, max(100 if options.in_pairs else 200, 12 * graph.n_nodes))
+        usual = _WINDOW_OF_PAIRS if options.in_pairs else _WINDOW_OF_WALKS
+        wanted = max(usual, _WINDOW_PER_NODE * graph.n_nodes)
+        return min(length, wanted)
     if options.window > length:
         raise InputError(
             f"The window ({options.window:,} words) is longer than the prompt ({length:,}). "
@@ -54,18 +96,23 @@ def window_width(options: TaskOptions, graph: Graph, length: int) -> int:
     return options.window
 
 
-def window_ends(options: TaskOptions, window: int, length: int) -> tuple[int, ...]:
-    if options.contexts is None:
-        ends = np.geomspace(max(2, min(window, length // 7)), length, 5)[:-1]
-        step = 10 if ends[0] >= 20 else 2
-        return tuple(sorted({min(length, round(end / step) * step) for end in ends} | {length}))
-    if max(options.contexts, default=0) > length:
-        raise InputError(
-            f"The context {max(options.contexts):,} lies past the prompt's {length:,} words. "
-            "Remove it from `contexts` or raise `length`."
-        )
-    return tuple(sorted({*options.contexts, length}))
+def _default_ends(width: int, length: int) -> list[int]:
+    """Where all windows but the last end: at round numbers, evenly spaced on a logarithmic scale."""
+    first = max(2, min(width, length // 7))
+    ends = np.geomspace(first, length, _N_WINDOWS)[:-1]
+    step = 10 if first >= 20 else 2
+    return [min(length, round(end / step) * step) for end in ends]
 
 
-def halves_of(start: int, end: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    return (start, (start + end) // 2), ((start + end) // 2, end)
+def halves_of(start: int, end: int) -> tuple[Window, Window]:
+    """The first and the second half of a window."""
+    middle = (start + end) // 2
+    return (start, middle), (middle, end)
+
+
+def averaged_words(average: str, length: int) -> Bool[np.ndarray, " word"]:
+    """Which of a prompt's words are averaged: the "first" of each pair, the "second", or "both", as in a walk."""
+    if average == "both":
+        return np.ones(length, dtype=bool)
+    is_second = np.arange(length) % 2 == 1
+    return is_second if average == "second" else ~is_second

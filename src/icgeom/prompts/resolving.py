@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,23 +12,31 @@ from icgeom.config import TaskOptions, sampler_name
 from icgeom.config.layers import layer_numbers
 from icgeom.errors import InputError
 from icgeom.graphs import Graph
-from icgeom.graphs.matching import in_node_order
 from icgeom.hooks import Studies
-from icgeom.prompts.emissions import emissions_of
+from icgeom.prompts.emissions import Emissions, emissions_of, refuse_what_cannot_hide, shares_words
 from icgeom.prompts.formats import prompt_format
-from icgeom.prompts.lengths import prompt_length, window_ends, window_width
-from icgeom.prompts.sampling import stated_transitions
+from icgeom.prompts.lengths import Window, prompt_length, windows_of
 from icgeom.prompts.sequences import given_sequences
-from icgeom.prompts.task import Condition, Task, draw_words, overrides
+from icgeom.prompts.task import Condition, Task
 from icgeom.prompts.vocabulary import Vocabulary
-from icgeom.prompts.words import example_words, has_unrelated_words, prior_order, word_pool
-from icgeom.samplers import NonBacktracking
+from icgeom.prompts.words import Draw, choose_words, overrides, prior_order
+from icgeom.samplers import Sampler
 
-_OWN = {"task", "control", "example", "example-control"}
+if TYPE_CHECKING:
+    from icgeom.model import ModelInfo
+
+# The conditions that a task makes by itself. A study may return them with something changed.
+_OWN_CONDITIONS = {"task", "control", "example", "example-control"}
 
 
 def resolve_task(
-    name: str, options: TaskOptions, seed: int, model: Any, studies: Studies, *, start_token: str | int | None = None
+    name: str,
+    options: TaskOptions,
+    seed: int,
+    model: "ModelInfo",
+    studies: Studies,
+    *,
+    start_token: str | int | None = None,
 ) -> Task:
     """The task that `options` describe, with the conditions that the `studies` add.
 
@@ -36,85 +44,39 @@ def resolve_task(
     starts each prompt: "" for none, and None for the model's own.
     """
     try:
-        task = _resolve(name, options, seed, model, start_token)
-        for study, conditions in studies.having("conditions"):
-            with studies.guard(study):
-                made = _checked(task, conditions(task) or {})
-                task.conditions.update(made)
-                if studies.is_outside(study):
-                    task._outside_authors.update(dict.fromkeys(made.keys() - _OWN, study))
-        return task
+        task = _task_alone(name, options, seed, model, start_token)
+        _add_conditions_of(studies, task)
     except InputError as error:
         raise InputError(f"Task {name!r}: {error}") from None
+    return task
 
 
-def _checked(task: Task, conditions: Mapping[str, Condition]) -> Mapping[str, Condition]:
-    for name, condition in conditions.items():
-        # A study may return the task, its example or their controls with something changed.
-        if name in task.conditions and (condition.role != task.conditions[name].role or name not in _OWN):
-            raise InputError(f"There is a condition {name!r} already.")
-        if condition.graph.n_nodes != task.graph.n_nodes:
-            raise InputError(f"{condition.graph.name} has {condition.graph.n_nodes} nodes, not {task.graph.n_nodes}.")
-        if condition.role == "order":
-            require_a_shape(condition.graph, weights_suffice=False)
-        if getattr(condition.sampler, "in_pairs", False) != task.options.in_pairs:
-            raise InputError(f"Either both or neither of condition {name!r} and its task must come in pairs.")
-        if not np.array_equal(task.prompt(condition, 0).nodes, task.prompt(condition, 0).nodes):
-            raise InputError(
-                f"The sampler {sampler_name(condition.sampler)} must draw from `rng` alone, or no run could resume."
-            )
-    return conditions
-
-
-def _resolve(name: str, options: TaskOptions, seed: int, model: Any, start_token: str | int | None) -> Task:
+def _task_alone(name: str, options: TaskOptions, seed: int, model: "ModelInfo", start_token: str | int | None) -> Task:
+    """The task before any study adds to it."""
     vocabulary = Vocabulary(model.tokenizer, model._bos, start_token)
     graph = graphs.parse(options.graph, **options.graph_reading)
+    # `slots` has a node for each word. It is the graph itself, unless the graph's nodes are hidden behind emissions.
     emissions, slots = emissions_of(options.emissions, graph)
-    if emissions is None or not graph._is_complete:  # Hidden nodes are worth inferring even if they have no shape.
+    is_hidden = emissions is not None
+    if not (is_hidden and graph._is_complete):  # Hidden nodes are worth inferring even if they have no shape.
         require_a_shape(graph, weights_suffice=True)
+    refuse_what_cannot_hide(options, graph, emissions)
     model.require_site(options.site)
+
     form = prompt_format(options, vocabulary, model)
-    pool, usable = word_pool(options, slots, vocabulary)
-    crossed = not options.in_pairs if options.context_alone is None else options.context_alone
-    if emissions is not None:
-        shares_words = bool(np.count_nonzero(emissions) > slots.n_nodes)
-        _refuse_what_cannot_hide(options, graph, shares_words)
-        crossed = crossed and not shares_words
-
-    first_draw = draw_words(pool, usable, slots.n_nodes, seed, 0)
-    words = None
-    example = None
-    if (options.draws or (2 if has_unrelated_words(options) else 1)) > 1:
-        example = example_words(options, graph, first_draw, vocabulary)
-    elif options.example is not None:
-        raise InputError("`example` goes with several draws. With one draw, give those words as `words`.")
-    else:
-        words = first_draw if has_unrelated_words(options) else in_node_order(pool, slots)
-
+    words = choose_words(options, graph, slots, vocabulary, seed)
     if options.sequences is None:
-        sampler: Any = options.sampling
-        prompts = options.prompts
-        in_use = [words or sorted(usable), *([example] if example else [])]
-        length = prompt_length(options, in_use, vocabulary, form, model.context)
+        sampler: Sampler = options.sampling
+        n_prompts = options.prompts
+        length = prompt_length(options, words.lists, vocabulary, form, model.context)
     else:
-        sampler = given_sequences(options, graph, pool, vocabulary, form, model.context)
-        prompts = len(sampler.sequences)
-        length = sampler.length
-    window = window_width(options, graph, length)
-    contexts = window_ends(options, window, length)
-    windows = [(max(0, end - window), end) for end in contexts]
-    # As wide as the first window, so that early and late contexts are compared on equal counts.
-    late_match = (length - min(window, contexts[0]), length)
+        given = given_sequences(options, graph, words.pool, vocabulary, form, model.context)
+        sampler = given
+        n_prompts = len(given.sequences)
+        length = given.length
 
-    main = Condition(graph, sampler, prompts, (late_match, *windows), words, crossed=crossed)
-    compared = (late_match, windows[0], windows[-1]) if len(windows) > 1 else tuple(windows)
-    conditions = {"task": main, "control": replace(main.control("task"), windows=compared)}
-    if example:
-        shown = replace(main, words=example, prompts=options.example_prompts, role="example", crossed=False)
-        conditions |= {"example": shown, "example-control": shown.control("example")}
-    prior = prior_order(options, words) if emissions is None else None
-    if prior and graph._is_complete:
-        raise InputError(f"All nodes of {graph.name} are neighbours, so it has no order to compare. Set `prior = []`.")
+    windows = windows_of(options, graph, length)
+    prior = None if is_hidden else prior_order(options, graph, words.only_draw)
     task = Task(
         name=name,
         options=options,
@@ -124,36 +86,104 @@ def _resolve(name: str, options: TaskOptions, seed: int, model: Any, start_token
         format=form,
         graph=graph,
         emissions=emissions,
-        pool=pool,
-        usable=usable,
+        pool=words.pool,
+        usable=words.usable,
         prior=prior,
         components=_components(options, graph, overrides(graph, prior)),
         layers=layer_numbers(options.layers or range(model.n_layers), model.n_layers, "layers"),
         length=length,
-        contexts=contexts,
+        contexts=tuple(end for _, end in windows),
         conditions={},
     )
-    task.conditions.update(_checked(task, conditions))
+    main = Condition(
+        graph=graph,
+        sampler=sampler,
+        prompts=n_prompts,
+        windows=(_late_match(windows), *windows),
+        words=words.only_draw,
+        crossed=_reads_context_alone(options, emissions),
+    )
+    _add(task, _own_conditions(main, words.example, options.example_prompts))
     return task
 
 
-def _refuse_what_cannot_hide(options: TaskOptions, graph: Graph, shares_words: bool) -> None:
-    """Refuse the options that cannot go with `emissions`. `shares_words` says whether some word has two nodes."""
-    keys = ["sequences", "example", "prior"]
-    if shares_words:
-        keys.append("context_alone")
-    for key in keys:
-        if getattr(options, key):
-            raise InputError(f"`{key}` takes each word for a node, so it cannot go with these `emissions`.")
-    sampler = options.sampling
-    if options.in_pairs or isinstance(sampler, NonBacktracking) or stated_transitions(sampler, graph) is None:
-        raise InputError("With `emissions`, the `sampler` must be a walk whose `transitions` say all about its steps.")
+# Conditions
+
+
+def _late_match(windows: list[Window]) -> Window:
+    """A window at the prompt's end, as wide as the first, so that early and late are compared on equal counts."""
+    first_start, first_end = windows[0]
+    _, length = windows[-1]
+    return length - (first_end - first_start), length
+
+
+def _reads_context_alone(options: TaskOptions, emissions: Emissions | None) -> bool:
+    if shares_words(emissions):
+        return False
+    if options.context_alone is None:
+        return not options.in_pairs
+    return options.context_alone
+
+
+def _own_conditions(main: Condition, example: Draw | None, example_prompts: int) -> dict[str, Condition]:
+    """The `main` condition and its shuffled control, and the same on the words of the `example`, if there is one."""
+    late_match, *windows = main.windows
+    # The control needs only those windows in which it is compared with the task.
+    compared = (late_match, windows[0], windows[-1]) if len(windows) > 1 else (windows[0],)
+    conditions = {"task": main, "control": replace(main.control("task"), windows=compared)}
+    if example:
+        shown = replace(main, words=example, prompts=example_prompts, role="example", crossed=False)
+        conditions["example"] = shown
+        conditions["example-control"] = shown.control("example")
+    return conditions
+
+
+def _add_conditions_of(studies: Studies, task: Task) -> None:
+    for study, hook in studies.having("conditions"):
+        with studies.guard(study):
+            conditions = hook(task) or {}
+            _add(task, conditions)
+            if studies.is_outside(study):
+                for name in conditions.keys() - _OWN_CONDITIONS:
+                    task._outside_authors[name] = study
+
+
+def _add(task: Task, conditions: Mapping[str, Condition]) -> None:
+    """Give the task all of the `conditions`, or none if one of them cannot be recorded."""
+    for name, condition in conditions.items():
+        _check_condition(task, name, condition)
+    task.conditions.update(conditions)
+
+
+def _check_condition(task: Task, name: str, condition: Condition) -> None:
+    if name in task.conditions:
+        may_replace = name in _OWN_CONDITIONS and condition.role == task.conditions[name].role
+        if not may_replace:
+            raise InputError(f"There is a condition {name!r} already.")
+    if condition.graph.n_nodes != task.graph.n_nodes:
+        raise InputError(f"{condition.graph.name} has {condition.graph.n_nodes} nodes, not {task.graph.n_nodes}.")
+    if condition.role == "order":
+        require_a_shape(condition.graph, weights_suffice=False)
+    if getattr(condition.sampler, "in_pairs", False) != task.options.in_pairs:
+        raise InputError(f"Either both or neither of condition {name!r} and its task must come in pairs.")
+
+    first_prompt = task.prompt(condition, 0)
+    drawn_again = task.prompt(condition, 0)
+    if not np.array_equal(first_prompt.nodes, drawn_again.nodes):
+        raise InputError(
+            f"The sampler {sampler_name(condition.sampler)} must draw from `rng` alone, or no run could resume."
+        )
+
+
+# The graph
 
 
 def require_a_shape(graph: Graph, weights_suffice: bool) -> None:
-    """Refuse a graph that is disconnected, or in which all nodes are neighbours and no weights set some apart."""
-    both_ways = (graph.weights + graph.weights.T)[tuple(graph.edges.T)]
-    if graph._is_complete and (not weights_suffice or np.allclose(both_ways / both_ways[0], 1)):
+    """Refuse a graph that is disconnected, or in which all nodes are neighbours.
+
+    With `weights_suffice`, they may all be neighbours if the weights set some apart.
+    """
+    if graph._is_complete and not (weights_suffice and _has_unequal_weights(graph)):
         cause = f"In {graph.name} every node neighbours every other, so there is no shape to learn."
         if weights_suffice and not graph.is_plain:
             cause += f" Its weights give none: each two of its {graph.n_nodes} nodes have the same, there and back."
@@ -161,35 +191,48 @@ def require_a_shape(graph: Graph, weights_suffice: bool) -> None:
     graph.hop_distances  # noqa: B018 (raises for a disconnected graph now, not after the recording)
 
 
+def _has_unequal_weights(graph: Graph) -> bool:
+    sources, targets = graph.edges.T
+    there_and_back = graph.weights[sources, targets] + graph.weights[targets, sources]
+    return not np.allclose(there_and_back / there_and_back[0], 1)
+
+
 def default_components(graph: Graph, overrides_prior: bool = False) -> tuple[int, ...]:
-    rank = graph.n_nodes - 1
-    dimensions = max(2, graph.positions.shape[1])
-    first = 3 if overrides_prior and dimensions + 2 <= rank else 1
-    return tuple(range(first, min(first + dimensions, rank + 1)))
+    """The principal components in which the graph is looked for, counted from 1: one for each of its dimensions."""
+    n_components = graph.n_nodes - 1
+    n_wanted = max(2, graph.positions.shape[1])
+    # The words' own order takes the first two, so the graph is looked for after them, if there is room.
+    n_skipped = 2 if overrides_prior and 2 + n_wanted <= n_components else 0
+    last = min(n_skipped + n_wanted, n_components)
+    return tuple(range(n_skipped + 1, last + 1))
 
 
 def _components(options: TaskOptions, graph: Graph, overrides_prior: bool) -> tuple[int, ...]:
-    if options.components is None:
+    chosen = options.components
+    if chosen is None:
         return default_components(graph, overrides_prior)
-    rank = graph.n_nodes - 1
-    if max(options.components) > rank:
-        raise InputError(f"{graph.n_nodes} words have {rank} components, so there is no PC{max(options.components)}.")
-    if len(set(options.components)) < len(options.components):
-        raise InputError(f"`components` repeats a component: {options.components}.")
-    return tuple(sorted(options.components))
+    n_components = graph.n_nodes - 1
+    if max(chosen) > n_components:
+        raise InputError(f"{graph.n_nodes} words have {n_components} components, so there is no PC{max(chosen)}.")
+    if len(set(chosen)) < len(chosen):
+        raise InputError(f"`components` repeats a component: {chosen}.")
+    return tuple(sorted(chosen))
 
 
 def graphs_read(tasks: Iterable[Task]) -> list[str]:
     """What each graph's file was found to hold, so that a misreading shows before a model runs."""
     sentences = []
     for task in tasks:
-        if not os.path.isfile(os.path.expanduser(str(task.options.graph))):
-            continue
-        graph = task.graph
-        sentence = f"Read {graph.n_nodes:,} nodes and {len(graph.edges):,} edges from {graph.name}"
-        if not graph.is_plain:
-            sentence += ", with directions" if graph.directed else ", with weights"
-        if graph.loops.any():
-            sentence += ". Its diagonal gives the chances of repeating a word"
-        sentences.append(sentence + ".")
+        source = os.path.expanduser(str(task.options.graph))
+        if os.path.isfile(source):
+            sentences.append(_as_read(task.graph))
     return list(dict.fromkeys(sentences))
+
+
+def _as_read(graph: Graph) -> str:
+    sentence = f"Read {graph.n_nodes:,} nodes and {len(graph.edges):,} edges from {graph.name}"
+    if not graph.is_plain:
+        sentence += ", with directions" if graph.directed else ", with weights"
+    if graph.loops.any():
+        sentence += ". Its diagonal gives the chances of repeating a word"
+    return sentence + "."

@@ -5,6 +5,7 @@ import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 from jaxtyping import Int
@@ -38,6 +39,7 @@ class Given:
 
     @property
     def length(self) -> int:
+        """The words in the longest sequence."""
         return max(map(len, self.sequences))
 
     def for_prompt(self, index: int) -> "Given":
@@ -45,6 +47,7 @@ class Given:
         return replace(self, sequences=[self.sequences[index % len(self.sequences)]])
 
     def sample(self, graph: Graph, length: int, rng: np.random.Generator) -> Nodes:
+        """The one sequence that `for_prompt` left."""
         if graph != self.graph:
             raise InputError(f"The `sequences` are fixed, so they cannot teach {graph.name} too. Remove that option.")
         return self.sequences[0]
@@ -55,16 +58,13 @@ def given_sequences(
 ) -> Given:
     """The task's `sequences` as nodes. `prompts` and `length`, if set, keep the first ones and their first words."""
     words = in_node_order(pool, graph)
-    if isinstance(options.sequences, str):
-        source = read_sequences(os.path.expanduser(options.sequences), words)
-    else:
-        source = Sequences({f"Sequence {number}": each for number, each in enumerate(options.sequences or (), 1)})
+    source = _read(options, words)
     lines = {where: _without_padding(line) for where, line in source.by_place.items()}
     count = _how_many(options, len(lines))
 
-    used = {entry for line in lines.values() for entry in line}
+    used = set(chain.from_iterable(lines.values()))
     node_of = _nodes_by_entry(used, words, pool, graph, may_be_numbers=options.words != LABELS)
-    sizes = np.array([len(vocabulary.word(word)) for word in words])
+    sizes = vocabulary.sizes(words)
     room = context - vocabulary.lookahead(words)
 
     sequences = []
@@ -89,6 +89,13 @@ def given_sequences(
     if options.length is not None and options.length > given.length:
         raise InputError(f"`length` is {options.length:,}, but the longest sequence has {given.length:,} words.")
     return given
+
+
+def _read(options: TaskOptions, words: Sequence[str]) -> Sequences:
+    if isinstance(options.sequences, str):
+        return read_sequences(os.path.expanduser(options.sequences), words)
+    lines = options.sequences or []
+    return Sequences({f"Sequence {number}": line for number, line in enumerate(lines, start=1)})
 
 
 def _without_padding(line: list[str]) -> list[str]:

@@ -8,18 +8,18 @@ import numpy as np
 from jaxtyping import Int
 
 from icgeom.config import TaskOptions, sampler_name
-from icgeom.graphs import Graph, ring
-from icgeom.prompts.emissions import Emissions
-from icgeom.prompts.formats import Format
-from icgeom.prompts.placing import on_the_words
-from icgeom.prompts.sampling import averaged_words, drawn_nodes
+from icgeom.graphs import Graph
+from icgeom.prompts.emissions import Emissions, emitted_words
+from icgeom.prompts.formats import Format, ignored_text
+from icgeom.prompts.lengths import Window, averaged_words
+from icgeom.prompts.sampling import drawn_nodes
 from icgeom.prompts.vocabulary import Vocabulary
+from icgeom.prompts.words import draw_words, on_the_words, overrides
 from icgeom.samplers import Sampler, generator
 
 if TYPE_CHECKING:
     from icgeom.model import ModelInfo
 
-Window = tuple[int, int]
 Role = Literal["task", "example", "order", "variant", "placements", "control"]
 
 _WORDS_BETWEEN_CUTS = 100
@@ -29,6 +29,20 @@ _LEAST_FIRST_WORDS = 4
 
 @dataclass(frozen=True)
 class Prompt:
+    """One prompt, as words and as tokens. A word's "place" counts words, and its "position" counts tokens.
+
+    Attributes:
+        words: Its draw: each node's word. With `emissions`, each of their columns' word.
+        nodes: The node at each place.
+        emitted: The word at each place, as an index into `words`. With one word to a node, these are the `nodes`.
+        ids: All of its token ids.
+        starts: The position of each word's first token.
+        positions: The position of each word's last token, where its activations are read.
+        predictions: Where what follows each word is predicted: at its last token, or after the text `between` words.
+        labels: The node that each word is averaged into, or -1 if it is not averaged.
+        word_ids: The token ids of each of `words`.
+    """
+
     words: tuple[str, ...]
     nodes: Int[np.ndarray, " word"]
     emitted: Int[np.ndarray, " word"]
@@ -40,7 +54,7 @@ class Prompt:
     word_ids: tuple[tuple[int, ...], ...]
 
     def window(self, start: int, end: int) -> Window:
-        """A window that lies past the end of a short prompt moves back to it."""
+        """The window in this prompt. One that lies past the end of a short prompt moves back to it."""
         excess = max(0, end - len(self.nodes))
         return max(0, start - excess), end - excess
 
@@ -81,16 +95,6 @@ class Condition:
         return replace(self, windows=self.windows[-1:], role="control", controls=name)
 
 
-def overrides(graph: Graph, prior: Sequence[int] | None) -> bool:
-    return prior is not None and not np.array_equal(graph.adjacency, ring(len(prior), order=prior).adjacency)
-
-
-def draw_words(pool: list[str], usable: set[str], n_nodes: int, seed: int, draw: int) -> tuple[str, ...]:
-    # Shuffling before filtering gives models with different tokenizers nearly the same words.
-    order = generator(seed, "words", n_nodes, draw).permutation(len(pool))
-    return tuple(pool[index] for index in order if pool[index] in usable)[:n_nodes]
-
-
 @dataclass(frozen=True)
 class Task:
     """A task as it is about to be recorded, with every default filled in. A study's `conditions` gets one.
@@ -101,11 +105,16 @@ class Task:
         model: The model's description, with its tokenizer, `n_layers`, `n_heads` and `d_model`.
         seed: The run's seed, for `icgeom.samplers.generator`.
         vocabulary: Its `word(word)` and `sentence(text)` give token ids.
-        layers: The recorded layers.
+        format: What stands round the words.
         graph: The graph that it teaches.
         emissions: Each node's chance of each word, [node, word]. None for one word to a node.
+        pool: The words that it may draw from, in their own order.
+        usable: Those of the `pool` that this model can use.
         prior: The nodes in the words' own cyclic order, if they have one.
+        components: The principal components in which the graph is looked for, counted from 1.
+        layers: The recorded layers.
         length: Words per prompt. The user's own sequences may be shorter.
+        contexts: Where its windows end, in words.
         conditions: Those that it has so far, by name. `"task"` and `"control"` are always there.
     """
 
@@ -126,6 +135,7 @@ class Task:
     conditions: dict[str, Condition]
     # The dull models share each prompt's request, which takes longer to build than they take to read it.
     _readings: dict[Any, Any] | None = field(default=None, repr=False)
+    # The outside study that added each condition, which takes the blame if that cannot be recorded.
     _outside_authors: dict[str, object] = field(default_factory=dict, repr=False)
     emissions: Emissions | None = field(default=None, kw_only=True)
 
@@ -142,10 +152,15 @@ class Task:
             Conditions by name. They have the task's word draws, so their samples pair with the task's.
         """
         main = self.conditions["task"]
-        made = replace(main, **{"windows": main.windows[-1:], "role": "variant", "crossed": False, **changes})
+        unchanged = replace(main, windows=main.windows[-1:], role="variant", crossed=False)
+        variant = replace(unchanged, **changes)
         if "graph" in changes:
-            made = replace(made, graph=on_the_words(made.graph, made.words))
-        return {name: made, f"{name}-control": made.control(name)} if controlled else {name: made}
+            variant = replace(variant, graph=on_the_words(variant.graph, variant.words))
+
+        conditions = {name: variant}
+        if controlled:
+            conditions[f"{name}-control"] = variant.control(name)
+        return conditions
 
     @property
     def overrides_prior(self) -> bool:
@@ -164,77 +179,101 @@ class Task:
 
     @property
     def separator(self) -> str:
+        """The text between pairs. A walk has none."""
         return self.options.separator if self.options.in_pairs else ""
 
     @property
     def average(self) -> str:
+        """Which words of a pair are averaged. Of a walk, "both": all of them."""
         return self.options.average if self.options.in_pairs else "both"
 
     @property
     def ignored(self) -> list[str]:
         """A sentence for each option that was given and has no effect."""
-        given = self.options.model_fields_set
-        needs = dict.fromkeys(() if self.options.in_pairs else ("separator", "average"), '`sampler = "pairs"`')
-        if "example" not in self.conditions:
-            needs["example_prompts"] = "an `example`"
-        sentences = [f"`{key}` has no effect without {need}." for key, need in needs.items() if key in given]
-        if (self.options.draws or 0) > (prompts := self.conditions["task"].prompts):
-            sentences.append(f"`draws` is {self.options.draws}, but {prompts} prompts use only {prompts} of them.")
-        if self.separator == " ":
-            sentences.append("each word brings its own space, so with the separator ' ' the pairs run together.")
-        elif self.separator and not self.format.separator.ids:
-            sentences.append(f"the tokenizer drops the separator {self.separator!r}, so the pairs run together.")
-        if self.options.between == " ":
-            sentences.append("each word brings its own space, so `between` has no effect.")
-        elif self.options.between and not self.format.between.ids:
-            sentences.append(f"the tokenizer drops {self.options.between!r}, so `between` has no effect.")
-        if after := self.options.template.partition("{words}")[2].strip():
-            sentences.append(f"{after!r} follows the words in `template`, where it can affect nothing. It is left out.")
-        return sentences
+        options = self.options
+        given = options.model_fields_set
+        sentences = []
+        for key in ("separator", "average"):
+            if key in given and not options.in_pairs:
+                sentences.append(f'`{key}` has no effect without `sampler = "pairs"`.')
+        if "example_prompts" in given and "example" not in self.conditions:
+            sentences.append("`example_prompts` has no effect without an `example`.")
+        n_prompts = self.conditions["task"].prompts
+        if options.draws is not None and options.draws > n_prompts:
+            sentences.append(f"`draws` is {options.draws}, but {n_prompts} prompts use only {n_prompts} of them.")
+        return sentences + ignored_text(options, self.format)
+
+    # A whole prompt
+
+    def prompt(self, condition: Condition, index: int) -> Prompt:
+        """Prompt `index` of `condition`.
+
+        It has the task's `words` and their `word_ids`; at each place the node (`nodes`), the index of its word
+        (`emitted`), and the token at which that begins (`starts`) and ends (`positions`); and all token `ids`.
+        """
+        words = self.words(condition, index)
+        purpose = _purpose(condition, index)
+        drawn = self.sample(condition, index, self.length, *purpose)
+        if condition.role == "control":
+            drawn = generator(self.seed, "shuffle", *purpose).permutation(drawn, axis=1)
+        nodes, emitted = drawn
+
+        word_ids = tuple(self.vocabulary.word(word) for word in words)
+        ids = list(self.format.opening.ids)
+        starts = []
+        positions = []
+        for joint, word in zip(self.format.joints(len(emitted)), emitted.tolist(), strict=True):
+            ids += joint.ids
+            starts.append(len(ids))
+            ids += word_ids[word]
+            positions.append(len(ids) - 1)
+
+        after_between = np.array(positions) + len(self.format.between.ids)
+        is_averaged = averaged_words(self.average, len(nodes))
+        return Prompt(
+            words=words,
+            nodes=nodes,
+            emitted=emitted,
+            ids=np.array(ids),
+            starts=np.array(starts),
+            positions=np.array(positions),
+            predictions=np.minimum(after_between, len(ids) - 1),  # Nothing follows the last word.
+            labels=np.where(is_averaged, nodes, -1),
+            word_ids=word_ids,
+        )
 
     def draw(self, condition: Condition, index: int) -> int:
         """Which draw of words prompt `index` of `condition` uses."""
         if condition.places:
             return index
-        return 0 if condition.words else index % (self.options.draws or condition.prompts)
+        if condition.words:
+            return 0
+        n_draws = self.options.draws or condition.prompts
+        return index % n_draws
 
     def words(self, condition: Condition, index: int) -> tuple[str, ...]:
         """Each node's word in prompt `index` of `condition`. With `emissions`, each of their columns' word."""
         draw = self.draw(condition, index)
         words = condition.words or draw_words(self.pool, self.usable, self.n_words, self.seed, draw)
-        if condition.places:
-            return tuple(words[word] for word in generator(self.seed, "places", draw).permutation(self.n_words))
-        return words
+        if not condition.places:
+            return words
+        order = generator(self.seed, "places", draw).permutation(self.n_words)
+        return tuple(words[word] for word in order)
 
     def sample(self, condition: Condition, index: int, length: int, *purpose: object) -> Int[np.ndarray, "2 word"]:
         """`length` nodes, drawn for this `purpose` as in prompt `index` of `condition`, and their words' indices."""
-        nodes = drawn_nodes(condition.sampler, index, condition.graph, length, generator(self.seed, "nodes", *purpose))
-        if self.emissions is None:
-            return np.stack([nodes, nodes])
-        return np.stack([nodes, generator(self.seed, "emit", *purpose).multinomial(1, self.emissions[nodes]).argmax(1)])
+        rng = generator(self.seed, "nodes", *purpose)
+        nodes = drawn_nodes(condition.sampler, index, condition.graph, length, rng)
+        return np.stack([nodes, emitted_words(nodes, self.emissions, self.seed, purpose)])
 
-    def prompt(self, condition: Condition, index: int) -> Prompt:
-        """Prompt `index` of `condition`: the task's `words` and their `word_ids`; at each place the node (`nodes`), the
-        index of its word (`emitted`), and the token at which that begins (`starts`) and ends (`positions`); and all
-        token `ids`."""
-        words, graph, sampler = self.words(condition, index), condition.graph, sampler_name(condition.sampler)
-        purpose = (graph.edges.tolist(), sampler, bool(condition.words), index, *["placed"] * condition.places)
-        nodes, emitted = drawn = self.sample(condition, index, self.length, *purpose)
-        if condition.role == "control":
-            nodes, emitted = generator(self.seed, "shuffle", *purpose).permutation(drawn, axis=1)
+    def text(self, prompt: Prompt) -> str:
+        """The `prompt` as the model reads it."""
+        pieces = [self.format.opening.text]
+        for joint, word in zip(self.format.joints(len(prompt.emitted)), prompt.emitted, strict=True):
+            pieces.append(f"{joint.text} {prompt.words[word]}")
+        return "".join(pieces)
 
-        word_ids = tuple(self.vocabulary.word(word) for word in words)
-        ids, starts, positions = list(self.format.opening.ids), [], []
-        joints = [self.joint(2), self.joint(1)]
-        for place, word in enumerate(emitted):
-            ids += joints[place % 2] if place else ()
-            starts.append(len(ids))
-            ids += word_ids[word]
-            positions.append(len(ids) - 1)
-        predictions = np.minimum(np.add(positions, len(self.format.between.ids)), len(ids) - 1)
-        labels = np.where(averaged_words(self.average, len(nodes)), nodes, -1)
-        tokens = np.array(ids), np.array(starts), np.array(positions)
-        return Prompt(words, nodes, emitted, *tokens, predictions, labels, word_ids)
+    # Other words in place of a prompt's own, after a cut
 
     def joint(self, place: int) -> tuple[int, ...]:
         """The token ids between the word at `place` and the one before it: `between`, and a pair's separator."""
@@ -246,28 +285,41 @@ class Task:
         In `prompt`, they follow `prompt.ids[: prompt.starts[place]]`, and end on the last word's last token.
         """
         ids = prompt.word_ids[nodes[0]]
-        for later, node in enumerate(nodes[1:], place + 1):
-            ids += self.joint(later) + prompt.word_ids[node]
+        for later_place, node in enumerate(nodes[1:], start=place + 1):
+            ids += self.joint(later_place) + prompt.word_ids[node]
         return ids
 
     def first_words(self, *purpose: object) -> list[int]:
         """The words after which every word is read for context alone. Of a large graph, a sample for this `purpose`."""
+        count = max(_LEAST_FIRST_WORDS, _MOST_CROSSED_PAIRS // self.n_words)
         order = generator(self.seed, "first words", *purpose).permutation(self.n_words)
-        return sorted(order[: max(_LEAST_FIRST_WORDS, _MOST_CROSSED_PAIRS // self.n_words)].tolist())
+        return sorted(order[:count].tolist())
 
     def cut_places(self, prompt: Prompt) -> tuple[int, int]:
         """Two late words of `prompt`, from which on two words of any kind fit. In pairs, the second opens a pair."""
+        last = self._last_cut(prompt)
+        gap = min(_WORDS_BETWEEN_CUTS, last // 2)
+        even_gap = gap - gap % 2  # So that both cuts fall on the same word of a pair.
+        return last - even_gap, last
+
+    def _last_cut(self, prompt: Prompt) -> int:
+        """The last place from which the longest word, twice over, still fits in the model's context."""
         longest = int(np.argmax([len(ids) for ids in prompt.word_ids]))
         room = self.model.context - self.vocabulary.lookahead(prompt.words) - len(self.format.between.ids)
-        places = range(len(prompt.nodes) - 1)[1 :: 1 + self.options.in_pairs]
-        fitting = (
-            at for at in places[::-1] if prompt.starts[at] + len(self.continuation(prompt, at, [longest] * 2)) <= room
-        )
-        last = next(fitting, 1)
-        return last - 2 * (min(_WORDS_BETWEEN_CUTS, last // 2) // 2), last
+        step = 2 if self.options.in_pairs else 1
+        for place in reversed(range(1, len(prompt.nodes) - 1, step)):
+            two_words = self.continuation(prompt, place, [longest, longest])
+            if prompt.starts[place] + len(two_words) <= room:
+                return place
+        return 1
 
-    def text(self, prompt: Prompt) -> str:
-        """The `prompt` as the model reads it."""
-        joints = [self.format.joint(2).text, self.format.joint(1).text]
-        words = (f"{joints[at % 2] if at else ''} {prompt.words[word]}" for at, word in enumerate(prompt.emitted))
-        return self.format.opening.text + "".join(words)
+
+def _purpose(condition: Condition, index: int) -> list[object]:
+    """What seeds a prompt's nodes, beside the run's seed. Any change here gives every user other prompts.
+
+    The role is left out, so that a control shuffles the very nodes of the prompt that it controls.
+    """
+    purpose = [condition.graph.edges.tolist(), sampler_name(condition.sampler), bool(condition.words), index]
+    if condition.places:
+        purpose.append("placed")
+    return purpose

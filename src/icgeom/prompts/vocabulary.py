@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+from jaxtyping import Int
+
 from icgeom.errors import InputError, listed, shown
 
 # Text is encoded after this word, since many tokenizers treat the start of a string specially.
@@ -98,7 +101,12 @@ class Vocabulary:
         """The ids of `word`, with the space before it."""
         return self.continuation(" " + word)
 
+    def sizes(self, words: Sequence[str]) -> Int[np.ndarray, " word"]:
+        """How many tokens each of the `words` takes."""
+        return np.array([len(self.word(word)) for word in words])
+
     def is_single_token(self, word: str) -> bool:
+        """Whether the tokenizer has a token for the whole `word`."""
         return len(self.word(word)) == 1 and self._is_readable(word)
 
     def _is_readable(self, word: str) -> bool:
