@@ -12,17 +12,20 @@ import xarray as xr
 
 from icgeom.arrays import plain
 
+# Ends the name of a file while it is being written.
 PARTIAL = ".partial"
 # How the netCDF-4 format marks an axis that has no coordinates.
 _BARE_AXIS = "This is a netCDF dimension but not a netCDF variable."
 
 
 def write_atomically(path: Path, *parts: bytes | memoryview | str) -> None:
+    """Write the `parts`, one after another, beside `path`. The file takes its place once all of it is on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + PARTIAL)
+    partial = partial_path(path)
     try:
         with partial.open("wb") as file:
-            file.writelines(part.encode() if isinstance(part, str) else part for part in parts)
+            for part in parts:
+                file.write(part.encode() if isinstance(part, str) else part)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -30,12 +33,14 @@ def write_atomically(path: Path, *parts: bytes | memoryview | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def partial_path(path: Path) -> Path:
+    """Where the file lies until it is whole."""
+    return path.with_name(path.name + PARTIAL)
+
+
 def json_text(value: Any) -> str:
+    """The `value` as strict JSON, laid out for reading."""
     return json.dumps(plain(value), indent=2, ensure_ascii=False) + "\n"
-
-
-def _storable(values: np.ndarray) -> np.ndarray:
-    return values.astype(h5py.string_dtype()) if values.dtype.kind in "UO" else values
 
 
 def netcdf_bytes(arrays: xr.Dataset) -> memoryview:
@@ -46,17 +51,38 @@ def netcdf_bytes(arrays: xr.Dataset) -> memoryview:
     content = io.BytesIO()
     with h5py.File(content, "w", track_order=True) as file:
         if arrays.attrs.get("bare"):  # The audit's units are many and small, and axes would take most of the time.
-            file.update({name: variable.values for name, variable in arrays.variables.items()})
-            arrays = xr.Dataset()
-        for axis, size in arrays.sizes.items():
-            if axis in arrays.coords:
-                file.create_dataset(axis, data=_storable(arrays[axis].values)).make_scale(axis)
-            else:
-                file.create_dataset(axis, (size,), "f4").make_scale(f"{_BARE_AXIS}{size:10}")
-        for name in (name for name in arrays.variables if name not in arrays.sizes):
-            stored = file.create_dataset(name, data=_storable(arrays.variables[name].values))
-            for place, axis in zip(stored.dims, arrays.variables[name].dims, strict=True):
-                place.attach_scale(file[axis])
-        if others := [name for name in arrays.coords if name not in arrays.sizes]:
-            file.attrs["coordinates"] = " ".join(map(str, others))
+            for name, variable in arrays.variables.items():
+                file[name] = variable.values
+        else:
+            _write_axes(file, arrays)
+            _write_along_axes(file, arrays)
     return content.getbuffer()
+
+
+def _write_axes(file: h5py.File, arrays: xr.Dataset) -> None:
+    for axis, size in arrays.sizes.items():
+        if axis in arrays.coords:
+            scale = file.create_dataset(axis, data=_storable(arrays[axis].values))
+            scale.make_scale(axis)
+        else:
+            scale = file.create_dataset(axis, shape=(size,), dtype="f4")
+            scale.make_scale(f"{_BARE_AXIS}{size:10}")
+
+
+def _write_along_axes(file: h5py.File, arrays: xr.Dataset) -> None:
+    """All that is not itself an axis."""
+    for name, variable in arrays.variables.items():
+        if name in arrays.sizes:
+            continue
+        stored = file.create_dataset(name, data=_storable(variable.values))
+        for dimension, axis in zip(stored.dims, variable.dims, strict=True):
+            dimension.attach_scale(file[axis])
+
+    other_coordinates = [str(name) for name in arrays.coords if name not in arrays.sizes]
+    if other_coordinates:
+        file.attrs["coordinates"] = " ".join(other_coordinates)
+
+
+def _storable(values: np.ndarray) -> np.ndarray:
+    is_text = values.dtype.kind in "UO"
+    return values.astype(h5py.string_dtype()) if is_text else values

@@ -1,35 +1,49 @@
-"""A `Recording` as a unit's arrays, and back."""
+"""A `Recording` as a unit's arrays, and back. They are named as its fields are: `sums`, or a cut's `cut0.means`."""
 
-from collections.abc import Iterator
-from dataclasses import MISSING, fields, replace
+from dataclasses import MISSING, fields
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from icgeom.model import Probed, Recording
-from icgeom.store.older import as_recordings
+from icgeom.store import older
 
 
 def recording_arrays(recording: Recording) -> xr.Dataset:
-    parts = {"": recording} | {f"cut{number}.": cut for number, cut in enumerate(recording.cuts)}
-    arrays = {prefix + name: value for prefix, part in parts.items() for name, value in vars(part).items()}
-    return xr.Dataset(
-        {
-            name: ([f"{name} {axis}" for axis in range(array.ndim)], array)
-            for name, array in arrays.items()
-            if isinstance(array, np.ndarray)
-        }
-    )
+    """All arrays of the `recording` and of its cuts."""
+    values = dict(vars(recording))
+    for number, cut in enumerate(recording.cuts):
+        for name, value in vars(cut).items():
+            values[f"cut{number}.{name}"] = value
+
+    variables = {}
+    for name, value in values.items():
+        if isinstance(value, np.ndarray):
+            axes = [f"{name} {axis}" for axis in range(value.ndim)]
+            variables[name] = (axes, value)
+    return xr.Dataset(variables)
 
 
-def _built(kind: type, arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, Any]:
-    defaults = {each.name: np.empty(0) if each.default is MISSING else each.default for each in fields(kind)}
-    return {name: arrays.get(prefix + name, default) for name, default in defaults.items()}
+def stored_recordings(unit: dict[str, np.ndarray]) -> list[Recording]:
+    """The recording that a unit holds. One of an older format may hold several."""
+    return [_recording(arrays) for arrays in older.as_recordings(unit)]
 
 
-def stored_recordings(unit: dict[str, np.ndarray]) -> Iterator[Recording]:
-    for arrays in [unit] if "sums" in unit else as_recordings(unit):
-        n_cuts = len({name.partition(".")[0] for name in arrays if "." in name})
-        cuts = tuple(Probed(**_built(Probed, arrays, f"cut{number}.")) for number in range(n_cuts))
-        yield replace(Recording(**_built(Recording, arrays)), cuts=cuts)
+def _recording(arrays: dict[str, np.ndarray]) -> Recording:
+    cut_names = {name.partition(".")[0] for name in arrays if "." in name}
+    cuts = []
+    for number in range(len(cut_names)):
+        cuts.append(Probed(**_arguments(Probed, arrays, prefix=f"cut{number}.")))
+    return Recording(cuts=tuple(cuts), **_arguments(Recording, arrays))
+
+
+def _arguments(kind: type, arrays: dict[str, np.ndarray], prefix: str = "") -> dict[str, Any]:
+    """The fields of a dataclass, from the `arrays`. One that it needs and that was not stored is empty."""
+    arguments = {}
+    for field in fields(kind):
+        if prefix + field.name in arrays:
+            arguments[field.name] = arrays[prefix + field.name]
+        elif field.default is MISSING:
+            arguments[field.name] = np.empty(0)
+    return arguments
