@@ -133,8 +133,6 @@ class Task:
     length: int
     contexts: tuple[int, ...]
     conditions: dict[str, Condition]
-    # The dull models share each prompt's request, which takes longer to build than they take to read it.
-    _readings: dict[Any, Any] | None = field(default=None, repr=False)
     # The outside study that added each condition, which takes the blame if that cannot be recorded.
     _outside_authors: dict[str, object] = field(default_factory=dict, repr=False)
     emissions: Emissions | None = field(default=None, kw_only=True)
