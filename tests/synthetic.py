@@ -2,13 +2,14 @@
 
 import runpy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from icgeom import dull
-from icgeom.analysis.stage import RunResult
+from icgeom.analysis.stage import StoredRun, analyse, claims_of
 from icgeom.config import config_and_folder
 from icgeom.model import Probed, Recording
 from icgeom.prompts import resolve_task
@@ -56,6 +57,37 @@ class Case:
     words: object = field(default_factory=lambda: slice(None))
 
 
+class Recorded:
+    """A folder's `Analysis`. Most tests want only its tasks or its claims, which come without the rest."""
+
+    def __init__(self, path, studies):
+        self.folder = RunFolder(path)
+        self._stored = StoredRun.open(self.folder)
+        self._studies = studies
+        self.manifest = self._stored.manifest
+        self.tasks = self._stored.tasks
+
+    @cached_property
+    def claims(self):
+        return [each.claim for each in claims_of(self._stored, self._studies)]
+
+    @cached_property
+    def analysis(self):
+        return analyse(self._stored, self._studies)
+
+    @property
+    def summary(self):
+        return self.analysis.summary
+
+    @property
+    def numbers(self):
+        return self.analysis.numbers
+
+    @property
+    def warnings(self):
+        return self.analysis.warnings
+
+
 @dataclass
 class World:
     """`points(case)` are the word means before noise. Probes are decoded from the columns `read`."""
@@ -83,7 +115,7 @@ class World:
         self.task = resolve_task("it", config.tasks["it"], seed, self.info, studies)
         path.mkdir(exist_ok=True)
         record(Setup(config, studies, path, Progress(quiet=True)), [self.task], self)
-        return RunResult(RunFolder(path), studies)
+        return Recorded(path, studies)
 
     def means(self, case):
         points = self.points(case)
@@ -161,7 +193,7 @@ def dull_run(model, info, path, **options):
     task = replace(for_dull_models(task), options=task.options, layers=task.layers)
     path.mkdir(exist_ok=True)
     record(Setup(config, studies, path, Progress(quiet=True)), [task], DullEngine(model, task.model))
-    return RunResult(RunFolder(path), studies)
+    return Recorded(path, studies)
 
 
 def several_steps(texts, candidates):

@@ -148,7 +148,7 @@ def test_the_audit_changes_no_number_resumes_and_survives_a_move(audited, tiny_f
     assert without_the_audit(plain.summary) == without_the_audit(audited.summary)
 
     folder = shutil.copytree(audited.path, tmp_path / "run")
-    manifest = audited._run.manifest
+    manifest = audited.analysis.manifest
     lost = folder / "units" / f"{manifest.audit['counter'].units[0]}.nc"
     lost.unlink()
     written = {file: file.stat().st_mtime_ns for file in (folder / "units").iterdir()}
@@ -162,7 +162,7 @@ def test_the_audit_changes_no_number_resumes_and_survives_a_move(audited, tiny_f
     assert cli("report", earlier, plain.path, "--out", "both").status == 0
     shutil.rmtree(folder)
     gathered = icgeom.SweepResults(tmp_path / "both")
-    with_audit, without = (each.claims[0].audit for each in gathered._sweep.runs.values())
+    with_audit, without = (each.claims[0].audit for each in gathered.side_by_side.runs.values())
     assert (earners(with_audit), without) == (COUNTERS, None)
     assert two_back.calls == calls, "a folder runs no dull model"
 

@@ -1,10 +1,11 @@
-"""The folder of a run or a sweep, opened."""
+"""The folder of a run or a sweep, opened: what users call to get its numbers, its figures and its report."""
 
 import copy
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +13,14 @@ import pandas as pd
 import plotly.graph_objects as go
 import xarray as xr
 
-from icgeom.analysis import Claim, Comparison
+from icgeom.analysis import Claim, Comparison, Measurements
 from icgeom.analysis.comparison import Metric
-from icgeom.analysis.differences import paired_differences, unpaired_tasks
+from icgeom.analysis.differences import pair_tasks
 from icgeom.analysis.numbers import metric_arrays, sample_table
-from icgeom.analysis.stage import RunResult
-from icgeom.analysis.sweep import SweepResult
+from icgeom.analysis.stage import Analysis, StoredRun, analyse
+from icgeom.analysis.sweep import SweepAnalysis, analyse_sweep, failed_models
 from icgeom.errors import InputError, did_you_mean
+from icgeom.hooks import noting_failure
 from icgeom.plots.canvas import FONT, Chart, as_figure
 from icgeom.report.evidence import with_claims
 from icgeom.report.export import Images
@@ -30,16 +32,28 @@ from icgeom.store import RunFolder, SweepFolder, hold, json_text, netcdf_bytes
 from icgeom.store.outputs import Outputs
 from icgeom.studies import with_built_ins
 
+Files = dict[str, str | bytes]
+
 
 class _Opened(ABC):
+    """What a run and a sweep have in common: figures and a report."""
+
     path: Path
-    _sweep: SweepResult
+    # By the model's label.
+    runs: dict[str, StoredRun]
+
+    @property
+    @abstractmethod
+    def side_by_side(self) -> SweepAnalysis:
+        """What the report and the terminal read. @private"""
 
     @abstractmethod
-    def _figures(self) -> Mapping[str, Callable[[], Chart]]: ...
+    def _figures(self) -> Mapping[str, Callable[[], Chart]]:
+        """How to draw each, by its name."""
 
     @abstractmethod
-    def write_held_report(self) -> list[str]: ...
+    def write_held_report(self) -> list[str]:
+        """As `write_report`, for a caller who holds the folder already. @private"""
 
     def write_report(self) -> list[str]:
         """Write `report.html`, `figures/`, the tables and each run's `summary.json`. Returns notices for the user."""
@@ -50,7 +64,7 @@ class _Opened(ABC):
         return f"{type(self).__name__}({str(self.path)!r})"
 
     def _repr_html_(self) -> str:
-        return Report(self._sweep).notebook_html()
+        return Report(self.side_by_side).notebook_html()
 
     @property
     def figure_names(self) -> list[str]:
@@ -92,10 +106,12 @@ class _Opened(ABC):
 
     def _chart(self, name: str | None) -> Chart:
         figures = self._figures()
-        by_alias = {alias: full for full in reversed(list(figures)) for alias in (None, *_halves_of(full))}
-        if name not in figures and name not in by_alias:
-            raise InputError(f"There is no figure {name!r}. {did_you_mean(name or '', figures)}")
-        return figures[name if name is not None and name in figures else by_alias[name]]()
+        if name is not None and name in figures:
+            return figures[name]()
+        for full_name, draw in figures.items():
+            if name is None or name in _short_names(full_name):
+                return draw()
+        raise InputError(f"There is no figure {name!r}. {did_you_mean(name or '', figures)}")
 
 
 class Results(_Opened):
@@ -113,34 +129,59 @@ class Results(_Opened):
 
     def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
-        self._run = RunResult(RunFolder(path), with_built_ins(studies))
-        self._sweep = SweepResult.of_run(self._run)
-        self.tasks = self._run.tasks
+        self._studies = with_built_ins(studies)
+        self._stored = StoredRun.open(RunFolder(path))
+        self.runs = {self._stored.manifest.model.name: self._stored}
+
+    # What the studies make of the run
+
+    @cached_property
+    def analysis(self) -> Analysis:
+        """Built on first use. @private"""
+        return analyse(self._stored, self._studies)
+
+    @property
+    def side_by_side(self) -> SweepAnalysis:
+        """As a sweep of one. @private"""
+        return SweepAnalysis.of_run(self.analysis)
 
     @property
     def summary(self) -> dict[str, Any]:
         """What `summary.json` holds."""
-        return self._run.summary
+        return self.analysis.summary
 
     @property
     def claims(self) -> dict[str, Claim]:
         """Each claim by its id, such as `"shape.grid"`, with its `verdict`, `value` and `requirements`."""
-        return {claim.id: claim for claim in self._run.claims}
+        return {claim.id: claim for claim in self.analysis.claims}
 
     @property
     def failures(self) -> dict[str, str]:
         """The error of each study that has raised one, by the study's name."""
-        return self._run.failures
+        return dict(self.analysis.failures)
 
     def _figures(self) -> Mapping[str, Callable[[], Chart]]:
-        return {name: partial(self._drawn, name) for name in self._run.figures}
+        return {name: partial(self._drawn, name) for name in self.analysis.figures}
 
     def _drawn(self, name: str) -> Chart:
-        return with_claims(self._run.figures[name][1](), [each for each in self._run.claims if each.figure == name])
+        chart = self.analysis.figures[name].draw()
+        return with_claims(chart, [claim for claim in self.analysis.claims if claim.figure == name])
+
+    # What needs only the measurements, and no study
+
+    @property
+    def tasks(self) -> dict[str, Measurements]:
+        """Each task's `icgeom.analysis.Measurements`, by name: what a study is given."""
+        return dict(self._stored.tasks)
+
+    def _task(self, name: str) -> Measurements:
+        if name not in self.tasks:
+            raise InputError(f"There is no task {name!r}. {did_you_mean(name, self.tasks)}")
+        return self.tasks[name]
 
     def metrics(self, task: str) -> xr.Dataset:
         """The fit, correlation and p of `task` for every plane × context × layer, and accuracy by prompt and word."""
-        return copy.deepcopy(self._run.tasks[self._known(task)].once(metric_arrays))
+        return copy.deepcopy(self._task(task).once(metric_arrays))
 
     def table(self) -> pd.DataFrame:
         """What `samples.csv` holds: each sample's own numbers.
@@ -150,7 +191,7 @@ class Results(_Opened):
             `share_gain` and `procrustes_fit` in that `window`. `held_out` marks the layer that other samples chose
             for it. What is undefined is NaN.
         """
-        return sample_table(self._run.tasks.values())
+        return sample_table(self.tasks.values())
 
     def means(self, task: str, condition: str | None = None, draw: int = 0) -> xr.DataArray:
         """Word means in the last window, over the prompts of one draw.
@@ -166,16 +207,15 @@ class Results(_Opened):
         Raises:
             ValueError: There is no such task, condition or draw.
         """
-        measured = self._run.tasks[self._known(task)]
-        examples = [name for name, each in measured.conditions.items() if each.role == "example"]
-        name = condition or next(iter(examples), "task")
-        entry = measured[name]
-        if draw not in range(len(entry.draws)):
-            raise InputError(f"Condition {name!r} has draws 0 to {len(entry.draws) - 1}, so there is no draw {draw!r}.")
-        pool = measured.pool(name)
-        means = measured.means(name, draw if pool.over_draws else range(pool.n_samples))
-        coords = {"layer": measured.entry.layers, "word": entry.draws[draw]}
-        return xr.DataArray(means, dims=("layer", "word", "d_model"), coords=coords)
+        measured = self._task(task)
+        name = condition or _example_or_task(measured)
+        draws = measured[name].draws
+        if draw not in range(len(draws)):
+            raise InputError(f"Condition {name!r} has draws 0 to {len(draws) - 1}, so there is no draw {draw!r}.")
+        pool = measured[name].pool
+        samples = draw if pool.over_draws else range(pool.n_samples)
+        coords = {"layer": measured.entry.layers, "word": draws[draw]}
+        return xr.DataArray(measured.means(name, samples), dims=("layer", "word", "d_model"), coords=coords)
 
     def measure(self, metric: Metric, task: str, condition: str = "task") -> Comparison:
         """Any measure of the word means, held out and beside its shuffled control.
@@ -192,7 +232,7 @@ class Results(_Opened):
         Raises:
             ValueError: There is no such task or condition.
         """
-        return self._run.tasks[self._known(task)].compare(metric, condition)
+        return self._task(task).compare(metric, condition)
 
     def against(self, other: "Results") -> pd.DataFrame:
         """This run's numbers less another's, paired by sample. It warns of each task that cannot be paired.
@@ -210,40 +250,48 @@ class Results(_Opened):
         """
         if not isinstance(other, Results):
             raise InputError(f"`against` takes a run's `Results`, such as `icgeom.Results(path)`, not {other!r}.")
-        rows = paired_differences(self._run, other._run)
-        unpaired = unpaired_tasks(self._run, other._run)
-        if unpaired:
-            causes = " ".join(f"{name}: {why}" for name, why in unpaired.items())
-            message = f"{other.path} has no task with the name and the prompts of {', '.join(unpaired)}. {causes}"
-            if not rows:
+        pairing = pair_tasks(self.tasks, other.tasks)
+        if pairing.unpaired:
+            names = ", ".join(pairing.unpaired)
+            causes = " ".join(f"{name}: {why}" for name, why in pairing.unpaired.items())
+            message = f"{other.path} has no task with the name and the prompts of {names}. {causes}"
+            if not pairing.differences:
                 raise InputError(message)
             warnings.warn(message, stacklevel=2)
-        return pd.DataFrame(
-            row | dict(zip(("difference", "low", "high"), row["difference"], strict=True)) for row in rows
-        )
+        rows = [(each.task, each.measure, each.value, each.other, *each.difference) for each in pairing.differences]
+        return pd.DataFrame(rows, columns=["task", "measure", "value", "other", "difference", "low", "high"])
+
+    # The report
 
     def write_held_report(self) -> list[str]:
-        charts: dict[str, Drawn] = {}
-        with Images(self._run.manifest.figure_formats) as images:
-            for name, (study, _) in self._run.figures.items():
-                with self._run.studies.guard(study):
-                    charts[name] = finished(self._drawn(name))
-                    images.add(name, charts[name]["spec"])
-            files: dict[str, str | bytes] = {
-                **Report(self._sweep, charts).files(),
+        """As `write_report`, for a caller who holds the folder already. @private"""
+        folder = self._stored.folder
+        # The browser starts while the run is analysed.
+        with Images(self._stored.manifest.figure_formats) as images:
+            charts = self._draw_all(images)
+            files: Files = {
+                **Report(self.side_by_side, charts).files(),
                 "summary.json": json_text(self.summary),
                 "samples.csv": csv_text(self.table().round(6).to_dict("records")),
-                **{f"analysis/{name}.nc": bytes(netcdf_bytes(self.metrics(name))) for name in self._run.tasks},
             }
-            notices = []
-            if self._run.folder.would_lose_results(self.summary):
-                notices.append(_set_aside(self._run.folder))
-            return notices + _write(self._run.folder.outputs(), files, images)
+            for name in self.tasks:
+                files[f"analysis/{name}.nc"] = bytes(netcdf_bytes(self.metrics(name)))
 
-    def _known(self, task: str) -> str:
-        if task not in self._run.tasks:
-            raise InputError(f"There is no task {task!r}. {did_you_mean(task, self._run.tasks)}")
-        return task
+            notices = []
+            if folder.would_lose_results(self.summary):
+                notices.append(_set_aside(folder))
+            return notices + _write(folder.outputs(), files, images)
+
+    def _draw_all(self, images: Images) -> dict[str, Drawn]:
+        """A figure that cannot be drawn is left out, and the analysis is replaced by one with its study's failure."""
+        charts = {}
+        failures = self.failures
+        for name, figure in self.analysis.figures.items():
+            with noting_failure(failures, figure.study.name, is_outside=figure.study.is_outside):
+                charts[name] = finished(self._drawn(name))
+                images.add(name, charts[name]["spec"])
+        self.analysis = replace(self.analysis, failures=failures)
+        return charts
 
 
 class SweepResults(_Opened):
@@ -259,59 +307,89 @@ class SweepResults(_Opened):
 
     def __init__(self, path: str | Path, studies: Sequence[object] = ()) -> None:
         self.path = Path(path)
-        self._sweep = SweepResult.of_folder(SweepFolder(path), with_built_ins(studies))
+        self._studies = with_built_ins(studies)
+        self._folder = SweepFolder(path)
+        self._record = self._folder.record()
+        self.runs = {model.label: StoredRun.open(self._folder.run_of(model)) for model in self._record.finished}
+
+    @cached_property
+    def side_by_side(self) -> SweepAnalysis:
+        """Built on first use. @private"""
+        return analyse_sweep(self._record, self.runs, self._studies)
 
     @property
     def failures(self) -> dict[str, str]:
         """Why each model that has no results failed."""
-        return dict(self._sweep.failures)
+        return failed_models(self._record)
 
     @property
     def table(self) -> xr.Dataset:
         """Each measure by model × task × word_set × seed. NaN marks what was not run or is undefined."""
-        return self._sweep.labelled()
+        return self.side_by_side.labelled()
 
     def _figures(self) -> Mapping[str, Callable[[], Chart]]:
-        return sweep_figures(self._sweep)
+        return sweep_figures(self.side_by_side)
 
     def results(self, model: str) -> Results:
         """The results of one `model`. Its tasks are named `<task>+<word set>+<seed>`."""
-        runs = self._sweep.runs
-        if model not in runs:
-            raise InputError(f"The sweep has no results for {model!r}. {did_you_mean(model, runs)}")
-        return Results(runs[model].folder.path, runs[model].studies.outside)
+        if model not in self.runs:
+            raise InputError(f"The sweep has no results for {model!r}. {did_you_mean(model, self.runs)}")
+        return Results(self.runs[model].folder.path, self._studies.outside)
 
     def write_held_report(self) -> list[str]:
-        sweep, charts, notices = self._sweep, {name: finished(draw()) for name, draw in self._figures().items()}, []
-        with Images(SweepFolder(self.path).record().figure_formats if charts else ()) as images:
+        """As `write_report`, for a caller who holds the folder already. @private"""
+        sweep = self.side_by_side
+        charts = {name: finished(draw()) for name, draw in self._figures().items()}
+        with Images(self._record.figure_formats if charts else ()) as images:
             for name, chart in charts.items():
                 images.add(name, chart["spec"])
-            losing = [run.folder for run in sweep.runs.values() if run.folder.would_lose_results(run.summary)]
-            if losing:
-                notices.append(_set_aside(SweepFolder(self.path)))
-                notices += map(_set_aside, losing)
-            for run in sweep.runs.values():
-                notices += run.folder.outputs().write({"summary.json": json_text(run.summary)})
-            files: dict[str, str | bytes] = {
+            notices = self._write_summaries()
+            files: Files = {
                 "table.csv": csv_text(sweep.rows),
                 "table.nc": bytes(netcdf_bytes(self.table)),
                 **Report(sweep, charts).files(),
             }
-            return notices + _write(SweepFolder(self.path).outputs(), files, images)
+            return notices + _write(self._folder.outputs(), files, images)
+
+    def _write_summaries(self) -> list[str]:
+        """Each run's `summary.json`. If one would lose results, its earlier files and the sweep's are kept."""
+        runs = self.side_by_side.runs.values()
+        losing = [run.stored.folder for run in runs if run.stored.folder.would_lose_results(run.summary)]
+        notices = []
+        if losing:
+            notices.append(_set_aside(self._folder))
+            notices += [_set_aside(folder) for folder in losing]
+        for run in runs:
+            notices += run.stored.folder.outputs().write({"summary.json": json_text(run.summary)})
+        return notices
+
+
+def _short_names(name: str) -> tuple[str, ...]:
+    """A figure of the paper, such as "fig01_grid_layout", is also known as "fig01" and "grid_layout"."""
+    number, _, rest = name.partition("_")
+    is_numbered = number.removeprefix("fig").isdigit()
+    return (number, rest) if is_numbered else ()
+
+
+def _example_or_task(task: Measurements) -> str:
+    for name, condition in task.conditions.items():
+        if condition.role == "example":
+            return name
+    return "task"
 
 
 def _set_aside(folder: RunFolder | SweepFolder) -> str:
+    """Move the folder's report to `earlier/`. Returns a notice for the user."""
     earlier = folder.outputs().set_aside(folder.record_path, leave=("prompts/",))
     return f"The folder had claims or numbers that are now left out, such as a study's. They are kept in {earlier}."
 
 
-def _write(outputs: Outputs, files: dict[str, str | bytes], images: Images) -> list[str]:
-    notices = outputs.write(files)  # Before the images, which take a while.
+def _write(outputs: Outputs, files: Files, images: Images) -> list[str]:
+    """The `files` first, since the `images` take a while. Returns notices for the user."""
+    notices = outputs.write(files)
     drawn, problem = images.finish()
-    notices += outputs.write({f"figures/{name}": content for name, content in drawn.items()}) if drawn else []
-    return [*notices, problem] if problem else notices
-
-
-def _halves_of(name: str) -> tuple[str, ...]:
-    number, _, rest = name.partition("_")
-    return (number, rest) if number.removeprefix("fig").isdigit() else ()
+    if drawn:
+        notices += outputs.write({f"figures/{name}": content for name, content in drawn.items()})
+    if problem:
+        notices.append(problem)
+    return notices

@@ -80,7 +80,7 @@ def test_runs_with_other_tasks_and_formats_are_compared_and_left_alone(tiny_info
     assert files() == before
     expected = [results.summary["tasks"]["it"]["procrustes_fit"] for results in own]
     shutil.rmtree("a")
-    rows = pd.DataFrame(icgeom.SweepResults("c")._sweep.rows)
+    rows = pd.DataFrame(icgeom.SweepResults("c").side_by_side.rows)
     assert rows[["model", "task", "seed"]].values.tolist() == [
         ["a", "it", 0],
         ["b", "it", 4],

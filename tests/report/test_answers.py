@@ -40,7 +40,7 @@ def test_the_papers_claim_has_the_verdict_of_the_claim_that_answers_it(tiny_info
 
 
 def test_a_task_that_is_not_the_papers_does_not_answer_it(awkward):
-    assert not outline_of(awkward._sweep).paper
+    assert not outline_of(awkward.side_by_side).paper
     assert "The paper" not in awkward._repr_html_()
 
 
@@ -62,12 +62,12 @@ def test_a_title_tells_a_runs_tasks_apart_but_not_a_sweeps_variants(reported):
     swept = reported("format-1-sweep")
     titles = [task.title for task in swept.results("tiny").tasks.values()]
     assert titles == ["the 5-node ring (ring+objects+0)", "the 5-node ring (ring+verbs+0)"]
-    assert {cell.title for cell in swept._sweep.cells} == {"the 5-node ring"}
+    assert {cell.title for cell in swept.side_by_side.cells} == {"the 5-node ring"}
 
 
 def test_the_glossary_has_the_terms_that_the_studies_use(awkward):
     terms = {"prior", "harmonic", "irregular", "lookup", "window", "probe", "sample"}
-    assert Glossary([awkward._run.studies]).new_in(terms).keys() == terms
+    assert Glossary([awkward.analysis.terms]).new_in(terms).keys() == terms
 
 
 def test_runs_on_the_same_prompts_are_paired_and_others_are_told_apart(tiny_info, tmp_path, cli):

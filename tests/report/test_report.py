@@ -32,7 +32,7 @@ def config_of(results):
 
 
 def test_every_claim_and_figure_stands_in_one_section(released):
-    sections = outline_of(released._sweep).sections
+    sections = outline_of(released.side_by_side).sections
     assert sorted(name for section in sections for name in section.figures) == sorted(released.figure_names)
     assert Counter(each.claims[0].text for section in sections for each in section.rulings) == Counter(
         claim.text for claim in released.claims.values()
@@ -140,7 +140,7 @@ def test_paths_are_shortened_only_as_far_as_they_stay_apart():
 @pytest.mark.slow
 def test_an_outside_study_leads_and_is_named_as_needed_again(small_config, tmp_path):
     results = icgeom.run(small_config, out=tmp_path, studies=[Typos()], prompts=2, quiet=True)
-    outline = outline_of(results._sweep)
+    outline = outline_of(results.side_by_side)
     assert outline.sections[0].question == "Does the shape survive typos?"
     assert (
         text_of(page_of(results)).partition("Get it again")[2].count("Does the shape survive typos? This is tested")

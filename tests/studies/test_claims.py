@@ -121,7 +121,7 @@ def test_llamas_months_are_reported_as_moving_from_pc34_to_pc12(tiny_info, tmp_p
     assert [course[0]["components"], course[-1]["components"]] == [[3, 4], [1, 2]]
     assert [course[0]["procrustes_fit"], course[-1]["procrustes_fit"]] == pytest.approx([0.883, 0.888], abs=0.001)
     assert "moves from PC3–4 after 200 words (fit 0.88) to PC1–2 after 1,400" in " ".join(
-        run.studies.listed("findings", run.tasks["it"])
+        run.analysis.findings["priors", "it"]
     )
 
 

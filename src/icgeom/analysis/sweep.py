@@ -1,9 +1,8 @@
-"""Runs side by side. One run is a sweep of one, so that both are reported alike."""
+"""Analysed runs side by side. One run is a sweep of one, so that both are reported alike."""
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,103 +10,68 @@ import xarray as xr
 
 from icgeom.analysis.captions import told_apart
 from icgeom.analysis.measurements import Measurements
-from icgeom.analysis.stage import RunResult, claim_id
+from icgeom.analysis.stage import Analysis, StoredRun, analyse, claim_id
 from icgeom.claims import Claim, Estimate
 from icgeom.hooks import Studies
-from icgeom.store import SweepFolder, plain
+from icgeom.store import plain
+from icgeom.store.sweep import SweepRecord, Variant
 
 _AXES = ("model", "task", "word_set", "seed")
 
 
-def _flattened(numbers: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Each scalar, and each estimate with its two ends, under a name that netCDF takes. Lists are left out."""
-    for key, value in numbers.items():
-        name = prefix + re.sub(r"\W", "_", str(key))
-        if isinstance(value, Estimate):
-            yield from zip((name, f"{name}_low", f"{name}_high"), value, strict=True)
-        elif isinstance(value, Mapping):
-            yield from _flattened(value, f"{name}_")
-        elif value is not None and not isinstance(plain(value), list):
-            yield name, value
-
-
 @dataclass(frozen=True)
 class Cell:
-    """One task as one model read it, with one word set and seed."""
+    """One task as one model read it, with one word set and seed.
 
-    run: RunResult
+    Attributes:
+        run: The model's run.
+        measured: The task in that run. In a sweep, its name there is `<task>+<word set>+<seed>`.
+        model, task, word_set, seed: Its place in the sweep.
+        title: The task in words, which are the same for all of its word sets and seeds.
+        claims: Named after the task alone, so that a claim is the same in all of the task's cells.
+    """
+
+    run: Analysis
     measured: Measurements
     model: str
     task: str
-    word_set: str = ""
-    seed: int = 0
+    word_set: str
+    seed: int
+    title: str
+    claims: list[Claim]
 
     @property
     def place(self) -> dict[str, Any]:
         return {axis: getattr(self, axis) for axis in _AXES}
 
-    @cached_property
-    def title(self) -> str:
-        """A sweep's run tells a task's variants apart, and the sweep only its tasks."""
-        if self.task == self.measured.name:
-            return self.measured.title
-        tasks = {name.partition("+")[0]: title for name, title in self.run.plain_titles.items()}
-        return told_apart(tasks | {self.task: self.run.plain_titles[self.measured.name]})[self.task]
-
-    @cached_property
-    def claims(self) -> list[Claim]:
-        """Named after the task alone, so that a claim is the same in all of the task's cells."""
-
-        def general(text: str) -> str:
-            return text.replace(self.measured.title, self.title).replace(self.measured.name, self.task)
-
-        def renamed(claim: Claim) -> Claim:
-            obstacle, needs = claim.obstacle and general(claim.obstacle), tuple(map(renamed, claim.needs))
-            return replace(claim, text=general(claim.text), obstacle=obstacle, needs=needs)
-
-        own = [claim for claim in self.run.claims if claim.task == self.measured.name]
-        return [replace(renamed(claim), id=claim_id(claim.kind, self.task), task=self.task) for claim in own]
-
-    @cached_property
-    def row(self) -> dict[str, Any]:
-        task, model = self.measured, self.run.manifest.model
-        depth = None if task.layer is None else (task.layer + 1) / model.n_layers
-        row = self.place | {"revision": model.revision, "layer": task.layer, "relative_depth": depth}
-        row["note"] = task.shares(task.judged).obstacle or ""
-        numbers = {key: value for key, value in self.run.numbers[task.name].items() if key not in ("seed", "layer")}
-        for name, value in _flattened(numbers):
-            while not name or name in row:
-                name += "_"
-            row[name] = value
-        for name, value in self.run.studies.merged("sweep_columns", task).items():
-            row.setdefault(name, value)
-        return plain(row)
+    def id_in_run(self, claim: Claim) -> str:
+        """The id that one of `claims` has in the model's own run."""
+        return claim_id(claim.kind, self.measured.name)
 
 
 @dataclass(frozen=True)
-class SweepResult:
+class SweepAnalysis:
+    """What the report and the terminal read.
+
+    Attributes:
+        runs: By the model's label.
+        cells: Those of each run in turn.
+        rows: What `table.csv` holds: a row for each cell. A single run has no such table.
+        failures: Why each model that has no run failed.
+        single: The run, if this is no sweep's folder but one run's.
+    """
+
+    runs: dict[str, Analysis]
     cells: list[Cell]
-    # Why each model that has no cells failed.
-    failures: dict[str, str] = field(default_factory=dict)
-    # The run, if this is no sweep's folder but one run's.
-    single: RunResult | None = None
+    rows: list[dict[str, Any]]
+    failures: dict[str, str]
+    single: Analysis | None = None
 
     @classmethod
-    def of_run(cls, run: RunResult) -> Self:
-        return cls([Cell(run, task, run.manifest.model.name, name) for name, task in run.tasks.items()], single=run)
-
-    @classmethod
-    def of_folder(cls, folder: SweepFolder, studies: Studies) -> Self:
-        record, cells = folder.record(), []
-        for model in record.finished:
-            run = RunResult(folder.run_of(model), studies)
-            for name, variant in record.variants_of(model.label).items():
-                cells.append(Cell(run, run.tasks[name], model.label, **variant.model_dump()))
-        return cls(cells, {model.label: model.failure for model in record.models if model.failure})
-
-    @cached_property
-    def runs(self) -> dict[str, RunResult]:
-        return {cell.model: cell.run for cell in self.cells}
+    def of_run(cls, run: Analysis) -> Self:
+        model = run.manifest.model.name
+        variants = {name: Variant(task=name, word_set="", seed=0) for name in run.tasks}
+        return cls(runs={model: run}, cells=_cells(model, run, variants), rows=[], failures={}, single=run)
 
     @property
     def task_names(self) -> list[str]:
@@ -115,23 +79,119 @@ class SweepResult:
 
     def title_of(self, task: str) -> str:
         """In a comparison, the tasks of one name may have different graphs."""
-        return " or ".join(dict.fromkeys(cell.title for cell in self.cells if cell.task == task))
+        titles = [cell.title for cell in self.cells if cell.task == task]
+        return " or ".join(dict.fromkeys(titles))
 
     def variants(self, model: str, task: str) -> list[Measurements]:
-        return [cell.measured for cell in self.cells if (cell.model, cell.task) == (model, task)]
-
-    @property
-    def rows(self) -> list[dict[str, Any]]:
-        return [cell.row for cell in self.cells]
+        """The `task` as `model` read it, with each word set and seed."""
+        return [cell.measured for cell in self.cells if cell.model == model and cell.task == task]
 
     def labelled(self) -> xr.Dataset:
-        """The rows' numbers. Their text is only in `table.csv`."""
-        coords = {axis: list(dict.fromkeys(row[axis] for row in self.rows)) for axis in _AXES}
-        shape, arrays = tuple(map(len, coords.values())), dict[str, np.ndarray]()
+        """The rows' numbers, by model × task × word_set × seed. Their text is only in `table.csv`."""
+        labels = {axis: list(dict.fromkeys(row[axis] for row in self.rows)) for axis in _AXES}
+        shape = [len(labels[axis]) for axis in _AXES]
+        arrays: dict[str, np.ndarray] = {}
         for row in self.rows:
-            place = tuple(coords[axis].index(row[axis]) for axis in _AXES)
+            place = tuple(labels[axis].index(row[axis]) for axis in _AXES)
             for name, value in row.items():
-                if name not in _AXES and not isinstance(value, str):
-                    arrays.setdefault(name, np.full(shape, np.nan))[place] = value
-        revisions = ("model", [run.manifest.model.revision for run in self.runs.values()])
-        return xr.Dataset({name: (_AXES, each) for name, each in arrays.items()}, {**coords, "revision": revisions})
+                if name in _AXES or isinstance(value, str):
+                    continue
+                if name not in arrays:
+                    arrays[name] = np.full(shape, np.nan)
+                arrays[name][place] = value
+
+        variables = {name: (_AXES, array) for name, array in arrays.items()}
+        revisions = [run.manifest.model.revision for run in self.runs.values()]
+        return xr.Dataset(variables, coords={**labels, "revision": ("model", revisions)})
+
+
+def analyse_sweep(record: SweepRecord, stored: Mapping[str, StoredRun], studies: Studies) -> SweepAnalysis:
+    """Analyse the `stored` run of each model that finished, and put its tasks in their places."""
+    runs = {model: analyse(run, studies, in_sweep=True) for model, run in stored.items()}
+    cells = []
+    for model, run in runs.items():
+        cells += _cells(model, run, record.variants_of(model))
+    return SweepAnalysis(runs=runs, cells=cells, rows=[_row(cell) for cell in cells], failures=failed_models(record))
+
+
+def failed_models(record: SweepRecord) -> dict[str, str]:
+    """Why each failed, by its label."""
+    return {model.label: model.failure for model in record.models if model.failure}
+
+
+def _cells(model: str, run: Analysis, variants: Mapping[str, Variant]) -> list[Cell]:
+    """`variants` gives the place of each of the run's tasks, by its name there."""
+    plain_titles = run.stored.plain_titles
+    titles_by_task = {variant.task: plain_titles[name] for name, variant in variants.items()}
+    cells = []
+    for name, variant in variants.items():
+        measured = run.tasks[name]
+        # A run's titles tell a task's word sets and seeds apart, and a sweep's only its tasks.
+        title = told_apart(titles_by_task | {variant.task: plain_titles[name]})[variant.task]
+        claims = []
+        for claim in run.claims:
+            if claim.task == name:
+                reworded = _reworded(claim, measured, variant.task, title)
+                claims.append(replace(reworded, id=claim_id(claim.kind, variant.task), task=variant.task))
+        cells.append(
+            Cell(
+                run=run,
+                measured=measured,
+                model=model,
+                task=variant.task,
+                word_set=variant.word_set,
+                seed=variant.seed,
+                title=title,
+                claims=claims,
+            )
+        )
+    return cells
+
+
+def _reworded(claim: Claim, measured: Measurements, name: str, title: str) -> Claim:
+    """With another `name` and `title` for its task. A study writes them into free text, so they are replaced there."""
+
+    def reword(text: str) -> str:
+        return text.replace(measured.title, title).replace(measured.name, name)
+
+    return replace(
+        claim,
+        text=reword(claim.text),
+        obstacle=reword(claim.obstacle) if claim.obstacle else claim.obstacle,
+        needs=tuple(_reworded(needed, measured, name, title) for needed in claim.needs),
+    )
+
+
+def _row(cell: Cell) -> dict[str, Any]:
+    task = cell.measured
+    model = cell.run.manifest.model
+    row = {
+        **cell.place,
+        "revision": model.revision,
+        "layer": task.layer,
+        "relative_depth": None if task.layer is None else (task.layer + 1) / model.n_layers,
+        "note": task.shares(task.judged).obstacle or "",
+    }
+    numbers = {key: value for key, value in cell.run.numbers[task.name].items() if key not in ("seed", "layer")}
+    for name, value in _flattened(numbers):
+        column = name
+        while not column or column in row:  # A study may call a number "model".
+            column += "_"
+        row[column] = value
+    for name, value in cell.run.sweep_columns[task.name].items():
+        row.setdefault(name, value)
+    return plain(row)
+
+
+def _flattened(numbers: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each scalar, and each estimate with its two ends, under a name that netCDF takes. Lists are left out."""
+    for key, value in numbers.items():
+        name = prefix + re.sub(r"\W", "_", str(key))
+        if isinstance(value, Estimate):
+            yield name, value.value
+            yield f"{name}_low", value.low
+            yield f"{name}_high", value.high
+        elif isinstance(value, Mapping):
+            yield from _flattened(value, f"{name}_")
+        elif value is not None and not isinstance(plain(value), list):
+            yield name, value

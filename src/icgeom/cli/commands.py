@@ -190,7 +190,7 @@ def report(
 def _complete_audits(results: "Results | SweepResults") -> None:
     from icgeom.studies import with_built_ins
 
-    for stored in results._sweep.runs.values():
+    for stored in results.runs.values():
         if not stored.has_whole_audit:
             from icgeom.recording.late_audit import audit_finished  # It loads torch, for the tokenizer.
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from icgeom import dull
-from icgeom.analysis.majority import is_settled
-from icgeom.analysis.stage import RunResult
+from icgeom.analysis.stage import StoredRun, claims_of, is_settled
 from icgeom.hooks import Studies, study_name
 from icgeom.prompts import Condition, Task
 from icgeom.recording.dull_engine import DullEngine, for_dull_models
@@ -64,12 +63,13 @@ class _Audit:
             latest = self._opened(manifests[-1], unsettled)
             open_tasks = set()
             judging = set()
-            for claim in latest.claims:
+            for found in claims_of(latest, self._studies):
+                claim = found.claim
                 verdicts[claim.id].append(claim.verdict)
                 if not is_settled(verdicts[claim.id]):
                     open_tasks.add(claim.task)
                 if not claim.obstacle:
-                    judging.add(study_name(latest.authors[claim.task, claim.kind]))
+                    judging.add(found.study)
 
             unsettled = [task for task in unsettled if task.name in open_tasks]
             if not unsettled:
@@ -82,13 +82,13 @@ class _Audit:
 
     def _record_once(self, model: dull.DullModel, vector_set: int, tasks: list[Task], studies: Studies) -> Manifest:
         engine = DullEngine(model, tasks[0].model, vector_set, tasks)
-        setup = replace(self._setup, studies=replace(studies))
+        setup = replace(self._setup, studies=studies.afresh())
         return record_units(setup, tasks, engine, self._shared_reading)
 
-    def _opened(self, manifest: Manifest, tasks: list[Task]) -> RunResult:
+    def _opened(self, manifest: Manifest, tasks: list[Task]) -> StoredRun:
         """That recording, of these tasks only."""
         entries = {task.name: manifest.tasks[task.name] for task in tasks}
-        return RunResult(RunFolder(self._setup.out), self._studies, manifest.model_copy(update={"tasks": entries}))
+        return StoredRun.open(RunFolder(self._setup.out), manifest.model_copy(update={"tasks": entries}))
 
     def _shared_reading(self, task: Task, condition: Condition, index: int) -> Reading:
         """A prompt's request takes longer to build than a dull model takes to read it, so the models share it."""

@@ -1,22 +1,21 @@
 """What a report says, before it is laid out: a section for each study's question, and the findings that lead."""
 
-import inspect
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from icgeom.analysis import Claim
-from icgeom.analysis.sweep import SweepResult
+from icgeom.analysis.sweep import SweepAnalysis
 from icgeom.claims import LEAST_SAMPLES
-from icgeom.hooks import Studies, as_list, study_name
+from icgeom.hooks import AboutStudy
 from icgeom.report.rulings import Ruling, dull_words, paper_rulings, rulings_of
 from icgeom.report.sweeps import compared
 
 _LEAST_LEADING, _MOST_LEADING = 3, 5
 # After the questions that the user asked, and before the built-in ones.
 _COMPARISON_RANK = 0.5
+_OUTSIDE_RANK = -1
 
 
 @dataclass
@@ -28,6 +27,8 @@ class Section:
     findings: list[list[str]] = field(default_factory=list)
     rulings: list[Ruling] = field(default_factory=list)
     figures: list[str] = field(default_factory=list)
+    # The `findings` that are more than a claim put into words, and so are shown beside the claims.
+    own_findings: list[list[str]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -83,12 +84,6 @@ class Outline:
         return chosen + others[: max(0, _LEAST_LEADING - len(chosen))]
 
 
-def _section(study: object, studies: Studies) -> Section:
-    opening = re.match(r"[^?.]+\?", " ".join((inspect.getdoc(study) or "").split()))
-    question = opening[0] if opening else f"The study {study_name(study)}"
-    return Section(question, -1 if studies.is_outside(study) else getattr(study, "report_rank", None))
-
-
 def _earned_too(rulings: Sequence[Ruling], task: str) -> str:
     """Names the dull models that earn all that the study found to hold in the task."""
     holding = [claim for each in rulings for claim in each.claims if claim.task == task and claim.verdict == "holds"]
@@ -98,50 +93,64 @@ def _earned_too(rulings: Sequence[Ruling], task: str) -> str:
     return f" {subject} holds in {dull_words(names)} too." if names else ""
 
 
-def _findings(sweep: SweepResult, study: object, rulings: Sequence[Ruling], task: str) -> list[str]:
+def _section(sweep: SweepAnalysis, study: AboutStudy, rulings: Sequence[Ruling]) -> Section:
     """A study's own sentences are about one run. Without them, its first claim speaks for it."""
-    if (run := sweep.single) and hasattr(study, "findings") and study_name(study) not in run.tasks[task].left_out:
-        with run.studies.guard(study):
-            if said := [str(text) for text in as_list(study.findings(run.tasks[task]))]:
-                return [said[0] + _earned_too(rulings, task), *said[1:]]
-    return [ruling.sentence for ruling in rulings if ruling.claims[0].task == task][:1]
+    run = sweep.single
+    section = Section(study.question or f"The study {study.name}", _OUTSIDE_RANK if study.is_outside else study.rank)
+    section.rulings = [ruling for ruling in rulings if ruling.study == study.name]
+    for task in sweep.task_names:
+        said = run.findings.get((study.name, task)) if run else None
+        about_task = [ruling for ruling in section.rulings if ruling.claims[0].task == task]
+        if said:
+            sentences = [said[0] + _earned_too(section.rulings, task), *said[1:]]
+            section.findings.append(sentences)
+            section.own_findings.append(sentences)
+        elif about_task:
+            section.findings.append([about_task[0].sentence])
+    if run:
+        section.figures = [name for name, figure in run.figures.items() if figure.study == study]
+    return section
 
 
-def outline_of(sweep: SweepResult, figures: Sequence[str] = ()) -> Outline:
+def outline_of(sweep: SweepAnalysis, figures: Sequence[str] = ()) -> Outline:
     """`figures` are a sweep's, which belong to no study."""
-    rulings, paper, run = rulings_of(sweep), paper_rulings(sweep), sweep.single
+    rulings = rulings_of(sweep)
     sections = []
-    if not run and sweep.runs:
-        sections.append(Section("How do the runs compare?", _COMPARISON_RANK, compared(sweep), figures=list(figures)))
-    for studies in [cell.run.studies for cell in sweep.cells[:1]]:
-        for study in (*studies.outside, *studies.built_in):
-            section = _section(study, studies)
-            section.rulings = [ruling for ruling in rulings if ruling.study is study]
-            by_task = (_findings(sweep, study, section.rulings, task) for task in sweep.task_names)
-            section.findings = [sentences for sentences in by_task if sentences]
-            section.figures = [name for name, (author, _) in run.figures.items() if author is study] if run else []
-            if section.findings or section.figures:
-                sections.append(section)
+    if sweep.runs and not sweep.single:
+        found = compared(sweep)
+        question = "How do the runs compare?"
+        sections.append(Section(question, _COMPARISON_RANK, findings=found, own_findings=found, figures=list(figures)))
+    # All runs are analysed by the same studies.
+    studies = sweep.cells[0].run.studies if sweep.cells else []
+    for study in studies:
+        section = _section(sweep, study, rulings)
+        if section.findings or section.figures:
+            sections.append(section)
     failures = [f"{model} failed, and is left out: {why}" for model, why in sweep.failures.items()]
     failed_studies = dict.fromkeys(name for each in sweep.runs.values() for name in each.failures)
     failures += [f"The study {name} failed, so its results are incomplete." for name in failed_studies]
-    return Outline(sections, rulings, _by_bearing(sweep), failures, paper)
+    return Outline(sections, rulings, _by_bearing(sweep), failures, paper_rulings(sweep))
 
 
-def _by_bearing(sweep: SweepResult) -> dict[str, list[str]]:
-    about_findings, about_running, about_options = groups = ([], [], [])  # type: ignore[var-annotated]
-    warned: dict[str, list[str]] = {}
-    for model, run in sweep.runs.items():
-        for text in dict.fromkeys(run.warnings):
-            warned.setdefault(text, []).append(model)
-    for text, models in warned.items():
-        manifest = sweep.runs[models[0]].manifest
-        is_notice, is_ignored = text in manifest.notices, text in manifest.ignored
-        group = about_running if is_notice else about_options if is_ignored else about_findings
-        group.append(text if sweep.single else f"{', '.join(models)}: {text}")
-    headings = (
-        "These limit what the findings show",
-        "These are about how the model ran, and change a finding only where they say so",
-        "These options had no effect, so the findings are those of a run without them",
-    )
-    return {heading: texts for heading, texts in zip(headings, groups, strict=True) if texts}
+def _by_bearing(sweep: SweepAnalysis) -> dict[str, list[str]]:
+    """The warnings, under what each kind means for the findings."""
+    limits = {model: run.limits for model, run in sweep.runs.items()}
+    notices = {model: run.manifest.notices for model, run in sweep.runs.items()}
+    ignored = {model: run.manifest.ignored for model, run in sweep.runs.items()}
+    kinds = {
+        "These limit what the findings show": limits,
+        "These are about how the model ran, and change a finding only where they say so": notices,
+        "These options had no effect, so the findings are those of a run without them": ignored,
+    }
+    return {heading: _said_once(sweep, by_model) for heading, by_model in kinds.items() if any(by_model.values())}
+
+
+def _said_once(sweep: SweepAnalysis, warnings_by_model: dict[str, list[str]]) -> list[str]:
+    """In a sweep, each starts with the models that it is about."""
+    models_by_text: dict[str, list[str]] = {}
+    for model, texts in warnings_by_model.items():
+        for text in dict.fromkeys(texts):
+            models_by_text.setdefault(text, []).append(model)
+    if sweep.single:
+        return list(models_by_text)
+    return [f"{', '.join(models)}: {text}" for text, models in models_by_text.items()]

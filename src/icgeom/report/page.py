@@ -10,7 +10,7 @@ from plotly.offline import get_plotlyjs
 
 from icgeom.analysis import Claim
 from icgeom.analysis.differences import SAME_PROMPTS
-from icgeom.analysis.sweep import SweepResult
+from icgeom.analysis.sweep import SweepAnalysis
 from icgeom.dull import LABELS
 from icgeom.plots.canvas import FONT, Chart
 from icgeom.report.explorer import explorer_data
@@ -62,7 +62,7 @@ def finished(chart: Chart) -> Drawn:
 class Report:
     """Without `charts` it serves for a notebook, and draws nothing."""
 
-    def __init__(self, sweep: SweepResult, charts: Mapping[str, Drawn] = {}) -> None:
+    def __init__(self, sweep: SweepAnalysis, charts: Mapping[str, Drawn] = {}) -> None:
         self._sweep, self._charts, self._run = sweep, charts, sweep.single
         self._outline = outline_of(sweep, list(charts))
         self._manifests = {label: run.manifest for label, run in sweep.runs.items()}
@@ -129,7 +129,7 @@ class Report:
         }
 
     def notebook_html(self) -> str:
-        glossary = Glossary(run.studies for run in self._sweep.runs.values())
+        glossary = Glossary(run.terms for run in self._sweep.runs.values())
         return _render("notebook.html", **without_paths({"page": self._first_screen(glossary)}, self._names))
 
     def _section(self, section: Section, figures: Mapping[str, Any], glossary: Glossary) -> dict[str, Any]:
@@ -144,8 +144,7 @@ class Report:
         ]
         return {
             "question": section.question,
-            # A claim that spoke for its study on the first screen stands in the section already.
-            "findings": [each for each in section.findings if each[0] not in (r.sentence for r in section.rulings)],
+            "findings": section.own_findings,
             "claims": claims,
             "figures": open_figures,
             "folded": [name for name in drawn if name not in open_figures],
@@ -155,7 +154,7 @@ class Report:
     def files(self) -> dict[str, str]:
         """The page, the claims' tables, and each figure's own page and numbers, by their paths in the folder."""
         numbers = self._run.paper_numbers if self._run else {}
-        glossary = Glossary(run.studies for run in self._sweep.runs.values())
+        glossary = Glossary(run.terms for run in self._sweep.runs.values())
         figures = {name: chart | {"name": name, "number": numbers.get(name)} for name, chart in self._charts.items()}
         page, claims_csv = self._first_screen(glossary), csv_text(claim_rows(self._sweep))
         values = {

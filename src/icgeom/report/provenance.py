@@ -10,9 +10,8 @@ from typing import Any
 import tomli_w
 
 from icgeom import __version__, graphs
-from icgeom.analysis.sweep import SweepResult
+from icgeom.analysis.sweep import SweepAnalysis
 from icgeom.config import TaskOptions
-from icgeom.config.options import path_keys, tables_of
 from icgeom.errors import InputError
 from icgeom.samplers import BUILT_IN
 from icgeom.store import Manifest
@@ -50,7 +49,7 @@ def _is_long_path(text: str) -> bool:
     return is_absolute and len(PureWindowsPath(text).parts) > 2
 
 
-def short_names(sweep: SweepResult) -> dict[str, str]:
+def short_names(sweep: SweepAnalysis) -> dict[str, str]:
     """What a page shows for each text of the runs' configs that might be a path.
 
     An absolute path gets the shortest ending that tells it from the others. Any other text stays as it is.
@@ -58,10 +57,7 @@ def short_names(sweep: SweepResult) -> dict[str, str]:
     paths = list(sweep.failures)
     names = {}
     for run in sweep.runs.values():
-        schema = run.studies.schema
-        known_keys = {key for _, table in tables_of(schema) for key in table.model_fields}
-        # An option of a study that was not given might be a path, so it is not among these.
-        text_keys = {"", *known_keys} - path_keys(schema)
+        text_keys = {"", *run.text_options}
         paths.append(run.manifest.model.name)
         for key, text in _texts_in(run.manifest.config):
             if key not in text_keys:

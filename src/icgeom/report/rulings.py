@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from icgeom.analysis import Claim
-from icgeom.analysis.stage import claim_id
-from icgeom.analysis.sweep import Cell, SweepResult
+from icgeom.analysis.sweep import Cell, SweepAnalysis
 from icgeom.claims import number
 from icgeom.dull import LABELS
 
@@ -116,7 +115,8 @@ def shown(claims: Sequence[Claim]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Ruling:
-    study: object
+    # The name of the study that made it. The paper's claims have none.
+    study: str | None
     made: list[tuple[Cell, Claim]]
 
     @property
@@ -129,26 +129,29 @@ class Ruling:
     @property
     def sentence(self) -> str:
         texts = shown(self.claims)
-        numbers = "" if str(self.claims[0].value) in texts["reason"] else texts["beside_reason"]
+        first = self.claims[0]
+        # A reason names the deciding number, which may be the one that the claim reports.
+        reason_has_value = texts["reason"] and first.deciding and str(first.effect) == str(first.value)
+        numbers = "" if reason_has_value else texts["beside_reason"]
         return " ".join(filter(None, (f"{texts['claim']}: {texts['verdict']}.", numbers, texts["reason"])))
 
 
-def rulings_of(sweep: SweepResult) -> list[Ruling]:
+def rulings_of(sweep: SweepAnalysis) -> list[Ruling]:
     """In a comparison, claims of one id can be about different graphs. Their texts tell them apart."""
     found: dict[tuple[str, str], Ruling] = {}
     for cell in sweep.cells:
         for claim in cell.claims:
-            study = cell.run.authors[cell.measured.name, claim.kind]
+            study = cell.run.authors[cell.id_in_run(claim)]
             found.setdefault((claim.id, claim.text), Ruling(study, [])).made.append((cell, claim))
     return list(found.values())
 
 
-def paper_rulings(sweep: SweepResult) -> dict[str, Ruling]:
+def paper_rulings(sweep: SweepAnalysis) -> dict[str, Ruling]:
     """By the paper's own words. The studies say which of their claims answer them."""
     found: dict[str, Ruling] = {}
     for run in sweep.runs.values():
         cells = [cell for cell in sweep.cells if cell.run is run]
-        made = {claim_id(claim.kind, cell.measured.name): (cell, claim) for cell in cells for claim in cell.claims}
-        for words, ids in run.studies.merged("paper_claims", list(run.tasks.values())).items():
+        made = {cell.id_in_run(claim): (cell, claim) for cell in cells for claim in cell.claims}
+        for words, ids in run.paper_claims.items():
             found.setdefault(words, Ruling(None, [])).made.extend(made[each] for each in ids if each in made)
     return {words: ruling for words, ruling in found.items() if ruling.made}

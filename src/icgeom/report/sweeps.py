@@ -10,7 +10,7 @@ import numpy as np
 from icgeom import geometry
 from icgeom.analysis import Measurements, clearer_picture, describe_layers
 from icgeom.analysis.predictions import log_binned
-from icgeom.analysis.sweep import SweepResult
+from icgeom.analysis.sweep import SweepAnalysis
 from icgeom.claims import UNIT_RANGE, Estimate
 from icgeom.plots.canvas import COLOURS, DASHES, Canvas, Chart, Panel
 from icgeom.report.rulings import span
@@ -19,7 +19,7 @@ _MOST_COLUMNS = 3
 _SYMBOLS = ("circle", "square", "triangle-up", "diamond", "cross")
 
 
-def sweep_figures(sweep: SweepResult) -> dict[str, Callable[[], Chart]]:
+def sweep_figures(sweep: SweepAnalysis) -> dict[str, Callable[[], Chart]]:
     charts = {
         "gain_by_depth": _gain_chart,
         "fit_by_depth": _depth_chart,
@@ -29,7 +29,7 @@ def sweep_figures(sweep: SweepResult) -> dict[str, Callable[[], Chart]]:
     return {name: partial(draw, sweep) for name, draw in charts.items() if sweep.runs}
 
 
-def compared(sweep: SweepResult) -> list[list[str]]:
+def compared(sweep: SweepAnalysis) -> list[list[str]]:
     """For each task that several runs have: a sentence on their gains, and then one on each run's picture."""
     findings = []
     for task in sweep.task_names:
@@ -54,7 +54,7 @@ def _gain_in_words(variants: list[Measurements]) -> str:
     return str(gains[0]) if len(gains) == 1 else span(gain.value for gain in gains)
 
 
-def _canvas(sweep: SweepResult, bottom: int = 55) -> tuple[Canvas, dict[str, Panel]]:
+def _canvas(sweep: SweepAnalysis, bottom: int = 55) -> tuple[Canvas, dict[str, Panel]]:
     columns = min(len(sweep.task_names), _MOST_COLUMNS)
     rows = -(-len(sweep.task_names) // columns)
     canvas = Canvas(rows, columns, size=(260, 250), gap=(65, bottom + 35), right=200, bottom=bottom)
@@ -63,21 +63,21 @@ def _canvas(sweep: SweepResult, bottom: int = 55) -> tuple[Canvas, dict[str, Pan
     return canvas, panels
 
 
-def _models(sweep: SweepResult) -> Iterator[tuple[str, str, str]]:
+def _models(sweep: SweepAnalysis) -> Iterator[tuple[str, str, str]]:
     """Each model's label, its short name where that is unique, and its colour."""
     short = [label.rpartition("/")[2] for label in sweep.runs]
     for place, (label, name) in enumerate(zip(sweep.runs, short, strict=True)):
         yield label, name if short.count(name) == 1 else label, COLOURS[place % len(COLOURS)]
 
 
-def _ranges(sweep: SweepResult, measure: str) -> str:
+def _ranges(sweep: SweepAnalysis, measure: str) -> str:
     def values(task: str) -> list[float]:
         return [row[measure] for row in sweep.rows if row["task"] == task and row.get(measure) is not None]
 
     return ", ".join(f"{span(values(task))} on {sweep.title_of(task)}" for task in sweep.task_names)
 
 
-def _by_depth(sweep: SweepResult, task: str) -> Iterator[tuple[list[Measurements], np.ndarray, str, str]]:
+def _by_depth(sweep: SweepAnalysis, task: str) -> Iterator[tuple[list[Measurements], np.ndarray, str, str]]:
     """For each model that has the task: its variants, their layers' relative depths, its name and its colour."""
     for label, name, colour in _models(sweep):
         if variants := sweep.variants(label, task):
@@ -85,7 +85,7 @@ def _by_depth(sweep: SweepResult, task: str) -> Iterator[tuple[list[Measurements
             yield variants, depth, name, colour
 
 
-def _depth_chart(sweep: SweepResult) -> Chart:
+def _depth_chart(sweep: SweepAnalysis) -> Chart:
     canvas, panels = _canvas(sweep)
     for task, panel in panels.items():
         panel.axes("relative depth", "Procrustes fit", y_range=(0, 1.02))
@@ -102,7 +102,7 @@ def _depth_chart(sweep: SweepResult) -> Chart:
     return canvas.chart("Fit against relative depth", caption)
 
 
-def _gain_chart(sweep: SweepResult) -> Chart:
+def _gain_chart(sweep: SweepAnalysis) -> Chart:
     canvas, panels = _canvas(sweep)
     for task, panel in panels.items():
         panel.axes("relative depth", "gain").level([0, 1], 0, "no gain")
@@ -117,7 +117,7 @@ def _gain_chart(sweep: SweepResult) -> Chart:
     return canvas.chart("The gain against relative depth", caption)
 
 
-def _accuracy_chart(sweep: SweepResult) -> Chart:
+def _accuracy_chart(sweep: SweepAnalysis) -> Chart:
     canvas, panels = _canvas(sweep)
     for task, panel in panels.items():
         panel.axes("context (words)", "accuracy", log_x=True, y_range=(0, 1.02))
@@ -147,7 +147,7 @@ def _accuracy_chart(sweep: SweepResult) -> Chart:
     return canvas.chart("Accuracy against context", caption)
 
 
-def _word_set_chart(sweep: SweepResult) -> Chart:
+def _word_set_chart(sweep: SweepAnalysis) -> Chart:
     canvas, panels = _canvas(sweep, bottom=100)
     word_sets = list(dict.fromkeys(row["word_set"] for row in sweep.rows))
     for task, panel in panels.items():

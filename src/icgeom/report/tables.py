@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from icgeom.analysis import Claim
-from icgeom.analysis.differences import paired_differences, settings
-from icgeom.analysis.sweep import SweepResult
+from icgeom.analysis.differences import pair_tasks, settings
+from icgeom.analysis.sweep import SweepAnalysis
 from icgeom.claims import number
 from icgeom.report.rulings import Ruling, counted, shown, verdict_words
 from icgeom.store import plain
@@ -33,7 +33,7 @@ class Table:
     rows: list[list[str]]
 
 
-def task_table(sweep: SweepResult) -> Table:
+def task_table(sweep: SweepAnalysis) -> Table:
     rows = []
     for cell in sweep.cells:
         task, numbers = cell.measured, cell.run.numbers[cell.measured.name]
@@ -53,7 +53,7 @@ def task_table(sweep: SweepResult) -> Table:
     return Table(list(rows[0]) if rows else [], [list(row.values()) for row in rows])
 
 
-def claim_table(sweep: SweepResult, rulings: Sequence[Ruling]) -> Table:
+def claim_table(sweep: SweepAnalysis, rulings: Sequence[Ruling]) -> Table:
     """Claims × models. A cell counts its verdicts over word sets and seeds."""
     rows = []
     for ruling in rulings:
@@ -62,7 +62,7 @@ def claim_table(sweep: SweepResult, rulings: Sequence[Ruling]) -> Table:
     return Table(["claim", *(["verdict"] if sweep.single else sweep.runs), "numbers"], rows)
 
 
-def settings_table(sweep: SweepResult) -> Table:
+def settings_table(sweep: SweepAnalysis) -> Table:
     """What differs between the runs."""
     by_setting: dict[str, dict[str, Any]] = {}
     for model, run in sweep.runs.items():
@@ -77,15 +77,15 @@ def settings_table(sweep: SweepResult) -> Table:
     return Table(["setting", *sweep.runs], rows)
 
 
-def paired_table(sweep: SweepResult) -> Table:
+def paired_table(sweep: SweepAnalysis) -> Table:
     """Each run less the first."""
     rows, runs = [], list(sweep.runs.items())
     for model, run in runs[1:]:
-        for row in paired_differences(run, runs[0][1]):
-            if row["measure"] not in _COMPARED:
+        for each in pair_tasks(run.tasks, runs[0][1].tasks).differences:
+            if each.measure not in _COMPARED:
                 continue
-            numbers = (number(row["value"]), number(row["other"]), str(row["difference"]))
-            rows.append([model, row["task"], _COMPARED[row["measure"]], *numbers])
+            numbers = (number(each.value), number(each.other), str(each.difference))
+            rows.append([model, each.task, _COMPARED[each.measure], *numbers])
     return Table(["run", "task", "measure", "in this run", "in the first", "difference"], rows)
 
 
@@ -111,7 +111,7 @@ def _effect_columns(claim: Claim) -> dict[str, str | float | None]:
     }
 
 
-def claim_rows(sweep: SweepResult) -> list[dict[str, Any]]:
+def claim_rows(sweep: SweepAnalysis) -> list[dict[str, Any]]:
     return [
         ({} if sweep.single else cell.place)
         | {"id": claim.id, "claim": claim.text, "verdict": claim.verdict}
@@ -140,7 +140,7 @@ def csv_text(rows: list[dict[str, Any]], header: Sequence[str] = ()) -> str:
     return "\ufeff" + text.getvalue()
 
 
-def claim_blocks(sweep: SweepResult, rulings: Sequence[Ruling]) -> list[tuple[str, list[list[str]]]]:
+def claim_blocks(sweep: SweepAnalysis, rulings: Sequence[Ruling]) -> list[tuple[str, list[list[str]]]]:
     """Each claim over a line for each model, with its numbers and its verdict."""
     blocks = []
     for ruling in rulings:

@@ -1,9 +1,7 @@
 """The report's terms, each explained where it first appears."""
 
 import re
-from collections.abc import Iterable
-
-from icgeom.hooks import Studies
+from collections.abc import Iterable, Mapping
 
 _TERMS = {
     "PC": "Principal component. PC1 is the direction in which the words' mean activations differ most, PC2 the next.",
@@ -28,12 +26,10 @@ _TERMS = {
 
 
 class Glossary:
-    def __init__(self, studies: Iterable[Studies]) -> None:
+    def __init__(self, studies_terms: Iterable[Mapping[str, str]]) -> None:
         self._unexplained = dict(_TERMS)
-        for each in studies:
-            for study, terms in each.having("terms"):
-                with each.guard(study):
-                    self._unexplained |= {str(term): str(meaning) for term, meaning in terms.items()}
+        for terms in studies_terms:
+            self._unexplained |= terms
 
     def new_in(self, texts: Iterable[str]) -> dict[str, str]:
         """The terms in `texts` that no earlier call has met."""

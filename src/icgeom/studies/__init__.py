@@ -1,6 +1,8 @@
 """What a study is, and what it may use beside `icgeom.analysis` and `icgeom.plots`. The built-in ones use no more.
 
-A study is any object or module with some of the methods of `Study`. Pass it as `icgeom.run(config, studies=[...])`.
+A study is any object or module with some of the five hooks of `Study`: `conditions`, `interventions`, `numbers`,
+`claims` and `figures`. Pass it as `icgeom.run(config, studies=[...])`.
+
 `WORD_SETS` holds the built-in words, by the names that the option `words` takes.
 """
 
@@ -60,22 +62,35 @@ _BUILT_IN = (
 
 
 class Study(Protocol):
-    """A question, with all that answers it. Every method is optional, and is called once for each task.
+    """A question, with all that answers it. There are five hooks to learn. Each is optional, and runs for each task.
 
-    A study may also have a `name` (default: its class's), and `options`: a pydantic model, such as `Options`, whose
-    fields become keys of each task's table, and are read as `task.options.<key>`. If a method raises, the other
-    studies are recorded and reported all the same, and `Results.failures` names the study.
+    | hook | gets | gives |
+    |---|---|---|
+    | `conditions` | the `Task`, before recording | more prompts to record |
+    | `interventions` | a `Lab`, after recording | nothing: it asks for work that needs what was measured |
+    | `numbers` | the task's `Measurements` | entries of the summary |
+    | `claims` | the same | claims, which get verdicts |
+    | `figures` | the same | functions that draw |
 
-    Its docstring may open with its question, which heads its section of the report. `terms`, a dictionary from a
-    word to its meaning, is shown where each word first appears. `report_rank`, a number, puts a built-in study's
-    findings on the first screen, the lowest first. Yours come before them. A study of yours, or one of rank 0, opens
-    the report with its question.
+    The twelve other methods are finer points, which most studies do without. If any method raises, the other studies
+    are recorded and reported all the same, and `Results.failures` names the study.
+
+    Its docstring may open with its question, which heads its section of the report. It may also have:
+
+    - `name`. Default: its class's.
+    - `options`: a pydantic model, such as `Options`. Its fields become keys of each task's table, and are read as
+      `task.options.<key>`.
+    - `terms`: a dictionary from a word to its meaning, which is shown where the word first appears.
+    - `report_rank`: a number that puts a built-in study's findings on the first screen, the lowest first. Yours come
+      before them. A study of yours, or one of rank 0, opens the report with its question.
 
     Example:
         >>> class Length:
         ...     def numbers(self, task):
-        ...         return {"late_accuracy": task.main.predictions.late_accuracy}
+        ...         return {"late_accuracy": task["task"].predictions.late_accuracy}
     """
+
+    # The five hooks
 
     def conditions(self, task: Task) -> Mapping[str, Condition] | None:
         """Further prompts to record for `task`, by name. `Task.variant` makes them.
@@ -86,26 +101,30 @@ class Study(Protocol):
     def interventions(self, lab: Lab) -> None:
         """Ask `lab` for work that depends on what has been measured, such as requests with edits."""
 
+    def numbers(self, task: Measurements) -> Mapping[str, Any]:
+        """Entries of `task` for the summary and a sweep's table. An `Estimate` under `x` adds `x_interval`."""
+
+    def claims(self, task: Measurements) -> Iterable[Claim]:
+        """The claims about `task`. One with the id `x` is reported as `x.<task>`. The audit asks each dull model."""
+
+    def figures(self, task: Measurements) -> Mapping[str, Callable[[Measurements], Chart]]:
+        """Functions from `task` to an `icgeom.plots.Chart`, by kind. Each is named `<task>_<kind>`."""
+
+    # Finer points: what the report says
+
     def left_out(self, task: Measurements) -> str | bool | None:
         """Why the study does not apply to `task`, if so. A warning then names it, in place of its results.
 
         `True` leaves it out with no warning, as when its option is off.
         """
 
-    def numbers(self, task: Measurements) -> Mapping[str, Any]:
-        """Entries of `task` for the summary and a sweep's table. An `Estimate` under `x` adds `x_interval`."""
-
-    def claims(self, task: Measurements) -> Iterable[Claim]:
-        """The claims about `task`. One with the id `x` is reported as `x.<task>`."""
-
-    def figures(self, task: Measurements) -> Mapping[str, Callable[[Measurements], Chart]]:
-        """Functions from `task` to an `icgeom.plots.Chart`, by kind. Each is named `<task>_<kind>`."""
-
     def findings(self, task: Measurements) -> Iterable[str]:
         """Sentences on what was found in `task`, for the report. The first goes on its first screen too."""
 
     def warnings(self, task: Measurements) -> Iterable[str]:
         """Sentences on what a reader of the results of `task` must know."""
+
+    # Finer points: across tasks and runs
 
     def run_numbers(self, tasks: Sequence[Measurements]) -> Mapping[str, Any]:
         """Entries for the top of the summary, from all of a run's `tasks`. It is called once."""
@@ -116,11 +135,15 @@ class Study(Protocol):
     def sweep_columns(self, task: Measurements) -> Mapping[str, float | None]:
         """Further numbers of `task` for a sweep's table, beside those of `numbers`."""
 
+    # Finer points: beside the paper
+
     def paper_figures(self, task: Measurements) -> Mapping[str, int]:
         """The kinds of figure of `task` that stand for one in the paper, each with its number there."""
 
     def paper_claims(self, tasks: Sequence[Measurements]) -> Mapping[str, Sequence[str]]:
         """Claims of the paper in plain words, each with the ids of the claims of `tasks` that answer it."""
+
+    # Finer points: before a run
 
     def check_config(self, config: Any) -> None:
         """Raise `InputError` if the whole `config` cannot be run. It is called once, before any model is looked up."""
@@ -136,17 +159,26 @@ class Study(Protocol):
 
 
 def with_built_ins(outside: Sequence[object] = (), audit: Any = None) -> Studies:
-    built_in = [getattr(each := import_module(f"icgeom.studies.{name}"), "study", each) for name in _BUILT_IN]
-    names = [study_name(study) for study in built_in]
-    hooks = [hook for hook in vars(Study) if not hook.startswith("_")]
-    if not isinstance(outside, list | tuple):
+    """The built-in studies and a user's own, with the dull models that `audit` stands for."""
+    built_in = []
+    for name in _BUILT_IN:
+        module = import_module(f"icgeom.studies.{name}")
+        # A module is a study itself, or holds one.
+        built_in.append(getattr(module, "study", module))
+    _check_outside(outside, taken_names={study_name(study) for study in built_in})
+    return Studies(built_in, tuple(outside), dull.with_built_ins(audit))
+
+
+def _check_outside(studies: Sequence[object], taken_names: set[str]) -> None:
+    if not isinstance(studies, list | tuple):
         raise InputError("`studies` takes a list, as in `studies=[MyStudy()]`.")
-    for study in outside:
-        names.append(name := study_name(study))
+    hooks = [hook for hook in vars(Study) if not hook.startswith("_")]
+    for study in studies:
         if isinstance(study, type):
             raise InputError(f"Give an instance of the study, as in `studies=[{study.__name__}()]`.")
         if not any(hasattr(study, hook) for hook in hooks):
             raise InputError(f"{study!r} is no study: it has none of the methods {', '.join(hooks)}.")
-        if names.count(name) > 1:
+        name = study_name(study)
+        if name in taken_names:
             raise InputError(f"Two studies are called {name!r}. Give one another `name`.")
-    return Studies(built_in, tuple(outside), dull.with_built_ins(audit))
+        taken_names.add(name)

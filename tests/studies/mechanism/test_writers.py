@@ -205,7 +205,7 @@ def test_the_claim_cannot_be_put_to_a_dull_model(small_config, tmp_path):
     assert results.claims["writers.ring"].audit == {}
     assert results.claims["structure.ring"].audit
     assert not results.failures
-    assert all("no heads" in each.failures["writers"] for each in results._run.manifest.audit.values())
+    assert all("no heads" in each.failures["writers"] for each in results.analysis.manifest.audit.values())
 
 
 def test_other_heads_come_from_the_same_layers_while_those_have_any():

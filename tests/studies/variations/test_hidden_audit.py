@@ -9,8 +9,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import icgeom
 from icgeom import dull, graphs, samplers
-from icgeom.analysis.stage import RunResult
+from icgeom.analysis.stage import StoredRun, analyse
 from icgeom.config.loading import shipped_configs
+from icgeom.studies import with_built_ins
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +59,8 @@ def test_only_a_model_that_filters_with_what_was_taught_earns_belief(tiny_folder
         tiny_folder, tmp_path, [filterer], graph="ring:9", emissions=str(CONFIGS / "shared-words.csv")
     )
     assert (earned["belief"], earned["learns"]) == (["filterer"], ["filterer", *COUNTERS])
-    reservoir = RunResult(run._run.folder, run._run.studies, run._run.manifest.audit["reservoir"])
+    stored = run.analysis.stored
+    reservoir = analyse(StoredRun.open(stored.folder, stored.manifest.audit["reservoir"]), with_built_ins())
     assert reservoir.numbers["it"]["belief"]["r2"].value > 0.75, "a high R² is not enough. On Mess3 it is above 0.9"
 
 
