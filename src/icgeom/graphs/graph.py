@@ -179,7 +179,7 @@ class Graph:
 
 def node_name(node: int | np.integer, labels: Sequence[str] | None) -> str:
     """What a message calls a node: its label in quotes, or else its number."""
-    return repr(labels[node]) if labels else str(node)
+    return repr(labels[int(node)]) if labels else str(node)
 
 
 def _first_pair(mask: Bool[np.ndarray, "n n"], labels: Sequence[str] | None) -> tuple[str, str]:
