@@ -2,11 +2,12 @@
 
 import sys
 
+import numpy as np
 from plotly.subplots import make_subplots
 
 import icgeom
 
-# Each line is a claim's own requirement: what it measures, less its control.
+# Each line has a name and a claim's id. It shows that claim's last requirement: a measure less its control.
 PANELS = {
     "Mixing: gain over shuffled": {
         "the grid, as read": "structure.grid+objects+0",
@@ -28,24 +29,50 @@ PANELS = {
 }
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 
-sweep = icgeom.sweep("sizes", overrides={"sweep.models": sys.argv[1:]} if sys.argv[1:] else None)
-models = [str(model) for model in sweep.table.model.values]
-claims = [sweep.results(model).claims for model in models]
 
-figure = make_subplots(1, len(PANELS), subplot_titles=list(PANELS))
-for column, lines in enumerate(PANELS.values(), 1):
-    legend = f"legend{column + 1}"
-    for place, (name, claim) in enumerate(lines.items()):
-        found = [each[claim] for each in claims]
-        values = [each.requirements[-1].estimate for each in found]
-        print(f"{name}:", "; ".join(f"{value} {each.verdict}" for value, each in zip(values, found, strict=True)))
-        errors = {"array": [v.high - v.value for v in values], "arrayminus": [v.value - v.low for v in values]}
-        x = [number + 0.06 * (place - (len(lines) - 1) / 2) for number in range(len(models))]
-        style = {"name": name, "legend": legend, "line_color": COLOURS[place], "mode": "lines+markers"}
-        figure.add_scatter(x=x, y=[v.value for v in values], error_y=errors | {"width": 3}, row=1, col=column, **style)
-    figure.add_hline(found[0].requirements[-1].bar, line_dash="dash", line_width=1, opacity=1, row=1, col=column)
-    figure.update_layout({legend: {"x": figure.get_subplot(1, column).xaxis.domain[0], "y": -0.12, "yanchor": "top"}})
-figure.update_xaxes(tickvals=list(range(len(models))), ticktext=[model.rpartition("/")[2] for model in models])
-figure.update_yaxes(rangemode="tozero")
-figure.update_layout(template="simple_white", width=1150, height=510, margin={"l": 45, "r": 15, "t": 40})
-figure.write_html(sweep.path / "sizes.html")
+def draw_line(figure, column, name, estimates, *, colour, shift):
+    """An estimate for each model. The `shift` sideways keeps the bars of several lines apart."""
+    value, low, high = np.transpose(estimates)
+    figure.add_scatter(
+        x=np.arange(len(estimates)) + shift,
+        y=value,
+        error_y={"array": high - value, "arrayminus": value - low, "width": 3},
+        name=name,
+        legend=f"legend{column + 1}",
+        line_color=colour,
+        mode="lines+markers",
+        row=1,
+        col=column,
+    )
+
+
+def draw_panel(figure, column, lines, results):
+    """Draw and print the `lines`, from each model's `results`. The dashed line is the last claim's bar."""
+    middle = (len(lines) - 1) / 2
+    for place, (name, claim_id) in enumerate(lines.items()):
+        claims = [each.claims[claim_id] for each in results]
+        estimates = [claim.requirements[-1].estimate for claim in claims]
+        outcomes = [f"{estimate} {claim.verdict}" for estimate, claim in zip(estimates, claims, strict=True)]
+        print(f"{name}:", "; ".join(outcomes))
+        draw_line(figure, column, name, estimates, colour=COLOURS[place], shift=0.06 * (place - middle))
+
+    bar = claims[0].requirements[-1].bar
+    figure.add_hline(bar, line_dash="dash", line_width=1, opacity=1, row=1, col=column)
+    left_edge = figure.get_subplot(1, column).xaxis.domain[0]
+    figure.update_layout({f"legend{column + 1}": {"x": left_edge, "y": -0.12, "yanchor": "top"}})
+
+
+if __name__ == "__main__":
+    overrides = {"sweep.models": sys.argv[1:]} if len(sys.argv) > 1 else None
+    sweep = icgeom.sweep("sizes", overrides=overrides)
+    models = [str(model) for model in sweep.table.model.values]
+    results = [sweep.results(model) for model in models]
+
+    figure = make_subplots(rows=1, cols=len(PANELS), subplot_titles=list(PANELS))
+    for column, lines in enumerate(PANELS.values(), start=1):
+        draw_panel(figure, column, lines, results)
+    short_names = [model.rpartition("/")[2] for model in models]
+    figure.update_xaxes(tickvals=list(range(len(models))), ticktext=short_names)
+    figure.update_yaxes(rangemode="tozero")
+    figure.update_layout(template="simple_white", width=1150, height=510, margin={"l": 45, "r": 15, "t": 40})
+    figure.write_html(sweep.path / "sizes.html")

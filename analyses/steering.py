@@ -19,40 +19,57 @@ from icgeom.model import Cut, Probe, Request
 from icgeom.studies import learns
 
 
+def steering_request(task, prompt, means, layer):
+    """Two probes for each node: its own word, and the farthest node's word when moved to its neighbours' average."""
+    completed = task.graph.transitions @ means
+    farthest = task.graph.hop_distances.argmax(axis=1)
+    plain = [Probe(word) for word in prompt.word_ids]
+    steered = []
+    for node, far_node in enumerate(farthest):
+        edit = causal.shift(completed[node] - means[far_node], layers=layer, site=task.options.site)
+        steered.append(Probe(prompt.word_ids[far_node], [edit]))
+
+    # The probes take the place of a late word, at which they fit into the model's context.
+    _, late_place = task.cut_places(prompt)
+    cut = Cut(prompt.starts[late_place + 1], plain + steered)
+    return Request(prompt.ids, candidates=prompt.word_ids, layers=[], cuts=[cut])
+
+
+def neighbour_probabilities(task):
+    """Each sample's probability of the left-out node's neighbours: as read, when steered, and by lookup."""
+    by_sample = {"read": [], "steered": [], "lookup": []}
+    for recording in task.recorded("steering"):
+        read, steered = np.split(recording.cuts[0].probabilities, 2)  # Each is [node, next word].
+        lookup = softmax(task.graph.transitions @ np.log(read + 1e-30), axis=1)
+        for name, predictions in {"read": read, "steered": steered, "lookup": lookup}.items():
+            by_node = (predictions * task.graph.adjacency).sum(axis=1)
+            by_sample[name].append(by_node.mean())
+    return {name: np.array(values) for name, values in by_sample.items()}
+
+
 class Steering:
     """Can the model be steered to a node that was left out?"""
 
     def interventions(self, lab):
-        task, measured = lab.task, lab.measurements
-        layer = task.layers[len(task.layers) * 2 // 3 - 1]  # fixed beforehand, with blocks left to act on the edit
-        far = task.graph.hop_distances.argmax(axis=1)
+        task = lab.task
+        layer = task.layers[len(task.layers) * 2 // 3 - 1]  # Fixed beforehand, with blocks left to act on the edit.
         requests = []
-        for sample, (index, *_) in enumerate(measured.pool().prompts):
-            means, prompt = measured.means("task", sample, layer), task.prompt(task.conditions["task"], index)
+        for sample, prompt_indices in enumerate(lab.measurements.pool().prompts):
+            means = lab.measurements.means("task", sample, layer=layer)
             if np.isnan(means).any():
-                continue  # a word is missing from this sample's window
-            moves = task.graph.transitions @ means - means[far]
-            edits = [causal.shift(move, layers=layer, site=task.options.site) for move in moves]
-            probes = [Probe(ids) for ids in prompt.word_ids]
-            probes += [Probe(prompt.word_ids[node], [edit]) for node, edit in zip(far, edits, strict=True)]
-            cut = Cut(prompt.starts[task.cut_places(prompt)[-1] + 1], probes)
-            requests.append(Request(prompt.ids, [], [], 1, [], prompt.word_ids, layers=[], cuts=[cut]))
+                continue  # A word is missing from this sample's window.
+            prompt = task.prompt(task.conditions["task"], prompt_indices[0])
+            requests.append(steering_request(task, prompt, means, layer))
         lab.record("steering", requests)
 
-    def masses(self, task):
-        """Each sample's probability of the left-out node's neighbours: as read, when steered, and by lookup."""
-        rows = []
-        for recording in task.recorded("steering"):
-            read, steered = np.split(recording.cuts[0].probabilities, 2)
-            lookup = softmax(task.graph.transitions @ np.log(read + 1e-30), axis=1)
-            rows.append([np.mean((each * task.graph.adjacency).sum(axis=1)) for each in (read, steered, lookup)])
-        return np.reshape(rows, (-1, 3)).T
-
     def numbers(self, task):
-        return {"steering": dict(zip(("read", "steered", "lookup"), map(Estimate.of, self.masses(task)), strict=True))}
+        probabilities = neighbour_probabilities(task)
+        return {"steering": {name: Estimate.of(values) for name, values in probabilities.items()}}
 
     def claims(self, task):
-        _, steered, lookup = self.masses(task)
+        probabilities = neighbour_probabilities(task)
+        steered = probabilities["steered"]
+        lookup = probabilities["lookup"]
         yield Claim(
             id="steering",
             text=f"Steering to a left-out node of {task.name} does more than a lookup",
@@ -61,7 +78,7 @@ class Steering:
             value=Estimate.of(steered),
             control_label="lookup",
             control=Estimate.of(lookup),
-            requirements=(Requirement("steered − lookup", Estimate.of(steered - lookup), 0.05),),
+            requirements=(Requirement("steered − lookup", Estimate.of(steered - lookup), bar=0.05),),
             n_samples=len(steered),
             needs=(learns(task),),
         )
@@ -69,6 +86,15 @@ class Steering:
 
 if __name__ == "__main__":
     model = sys.argv[1] if len(sys.argv) > 1 else "HuggingFaceTB/SmolLM2-135M"
-    options = {"graph": "ring:10", "sampler": "pairs", "length": 400, "window": 300, "contexts": [], "prompts": 8}
-    results = icgeom.run(model=model, **options, out="results/steering", studies=[Steering()])
+    results = icgeom.run(
+        model=model,
+        graph="ring:10",
+        sampler="pairs",
+        length=400,
+        window=300,
+        contexts=[],
+        prompts=8,
+        out="results/steering",
+        studies=[Steering()],
+    )
     print(results.claims["steering.ring"].verdict, results.summary["tasks"]["ring"]["steering"])

@@ -16,32 +16,37 @@ from icgeom.plots import Chart
 class WalkWithTypos:
     def sample(self, graph, length, rng):
         nodes = samplers.Walk().sample(graph, length, rng)
-        return np.where(rng.random(length) < 0.2, rng.integers(graph.n_nodes, size=length), nodes)
+        is_typo = rng.random(length) < 0.2
+        random_nodes = rng.integers(graph.n_nodes, size=length)
+        return np.where(is_typo, random_nodes, nodes)
 
 
 class Typos:
     """Does the shape survive typos?"""
 
     def conditions(self, task):
-        return task.variant("typos", sampler=WalkWithTypos())  # with its shuffled control
+        return task.variant("typos", sampler=WalkWithTypos())  # With its shuffled control.
 
     def numbers(self, task):
-        return {"share_with_typos": task.compare(geometry.share, "typos").value}
+        typos = task.compare(geometry.share, "typos")
+        return {"share_with_typos": typos.value}
 
     def claims(self, task):
-        text = f"The shape of {task.name} survives typos"
-        yield task.compare(geometry.share, "typos").claim("typos", text, "share", figure="typos")
+        typos = task.compare(geometry.share, "typos")
+        yield typos.claim("typos", f"The shape of {task.name} survives typos", "share", figure="typos")
 
     def figures(self, task):
         return {"typos": self.chart}
 
     def chart(self, task):
-        clean, typos = task.compare(geometry.share), task.compare(geometry.share, "typos")
+        clean = task.compare(geometry.share)
+        typos = task.compare(geometry.share, "typos")
         value, low, high = np.transpose([clean.value, typos.value, typos.control])
-        bars = {"array": high - value, "arrayminus": value - low}
-        figure = go.Figure(go.Bar(x=["clean", "typos", "typos, shuffled"], y=value, error_y=bars))
+        intervals = {"array": high - value, "arrayminus": value - low}
+        figure = go.Figure(go.Bar(x=["clean", "typos", "typos, shuffled"], y=value, error_y=intervals))
         figure.update_layout(yaxis={"title": "held-out share"}, template="simple_white")
-        return Chart(f"{task.name} with typos", f"The share is {typos.value}, against {clean.value} with none.", figure)
+        caption = f"The share is {typos.value}, against {clean.value} with none."
+        return Chart(f"{task.name} with typos", caption, figure)
 
 
 if __name__ == "__main__":
