@@ -4,7 +4,9 @@ HDF5 ignores such a trailer. Unlike its own checksums, this one also covers the 
 """
 
 import hashlib
+import mmap
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +19,8 @@ from icgeom.store.files import netcdf_bytes, write_atomically
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _BYTES_AT_ONCE = 2**20
+# Remembering where a unit's arrays lie takes a few kilobytes.
+_UNITS_REMEMBERED = 2**15
 
 
 class _State(NamedTuple):
@@ -33,6 +37,14 @@ class _State(NamedTuple):
         return cls(path.name, status.st_ino, status.st_size, status.st_ctime_ns)
 
 
+class _Place(NamedTuple):
+    """Where an array's numbers lie in a file. In every format they follow each other, uncompressed."""
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
 # The states in which this process wrote or checked units. A large run's checksums take many seconds.
 _WHOLE: set[_State] = set()
 
@@ -46,14 +58,15 @@ def write_unit(path: Path, arrays: xr.Dataset) -> None:
     _WHOLE.add(_State.of(path))
 
 
-def verify_unit(path: Path) -> None:
-    """Raise `DamagedUnit` unless the file is whole. Its checksum is worked out again only if it has changed."""
+def verify_unit(path: Path) -> _State:
+    """The file's state if it is whole, or else `DamagedUnit`. The checksum is worked out once for each state."""
     if not path.is_file():
         raise DamagedUnit(f"{path} is missing. Repeat the `icgeom run` to compute it.")
     state = _State.of(path)
     if state not in _WHOLE and not _has_its_checksum(path, state.size):
         raise DamagedUnit(f"{path} is damaged. Repeat the `icgeom run` to compute it again.")
     _WHOLE.add(state)
+    return state
 
 
 def _has_its_checksum(path: Path, size: int) -> bool:
@@ -68,9 +81,31 @@ def _has_its_checksum(path: Path, size: int) -> bool:
 
 def read_unit(path: Path, names: Sequence[str], at: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Whole arrays, or the part of each that `at` indexes. With no `names`, all but the axes."""
-    verify_unit(path)
-    # A netCDF file is HDF5, and h5py reads it many times faster than xarray works out its axes.
-    # Given a stream it takes no lock, and so cannot clash with one that xarray holds on the same file.
+    places = _places(path, verify_unit(path))
+    with path.open("rb") as file:
+        # Only what is indexed is read from the disk. Some network file systems allow only such a private map.
+        content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+
+    arrays = {}
+    for name in names or places:
+        place = places[name]
+        whole = np.ndarray(place.shape, place.dtype, buffer=content, offset=place.offset)
+        arrays[name] = whole[at.get(name, ())].copy()  # A view would keep the file open.
+    return arrays
+
+
+@lru_cache(maxsize=_UNITS_REMEMBERED)
+def _places(path: Path, state: _State) -> dict[str, _Place]:
+    """The place of each array but the axes, while the file is in this `state`.
+
+    A report reads each unit about ten times, and HDF5 takes longer to open a small one than NumPy takes to read it.
+    """
+    places = {}
+    # Given a stream h5py takes no lock, and so cannot clash with one that xarray holds on the same file.
     with path.open("rb") as stream, h5py.File(stream) as file:
-        names = names or [name for name in file if not file[name].is_scale]
-        return {name: file[name][at.get(name, ())] for name in names}
+        for name in file:
+            stored = h5py.h5d.open(file.id, name.encode())  # Several times quicker than `file[name]`.
+            if not h5py.h5ds.is_scale(stored):
+                offset = stored.get_offset() or 0  # An empty array has none.
+                places[name] = _Place(offset, stored.shape, stored.dtype)
+    return places
