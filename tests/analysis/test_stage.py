@@ -11,6 +11,7 @@ import pytest
 import icgeom
 from icgeom import geometry
 from icgeom.cli.output import print_results
+from icgeom.pipeline import run  # Before a fixture hides the built-in studies, whose options its help lists.
 from icgeom.plots import Chart
 
 DATA = Path(__file__).parents[1] / "data"
@@ -60,7 +61,7 @@ def copy_of(name, tmp_path):
 
 def test_every_reader_shares_one_analysis_and_dull_models_give_only_claims(small_config, tmp_path):
     study = Counting()
-    results = icgeom.run(small_config, out=tmp_path, studies=[study], audit=True, prompts=2, quiet=True)
+    results = run(small_config, out=tmp_path, studies=[study], audit=True, prompts=2, quiet=True)
     print_results(results)
     assert "It predicts" in results._repr_html_()
     assert results.summary["claims"][0]["audit"] == results.claims["mine.ring"].audit
