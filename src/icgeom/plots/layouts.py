@@ -21,84 +21,14 @@ from icgeom.views import View
 MOST_LABELS = 64
 # Marks a layout's points and labels, so that they can be placed again at another size.
 WORD = "word"
+
 _EDGE = {"color": "#B5B5B5", "width": 1}
-_BEHIND_LABELS = "rgba(255, 255, 255, 0.75)"  # Fades an edge that runs under a word.
-
-
-def node_colours(n_nodes: int) -> list[str]:
-    return sample_colorscale(sequential.Viridis, np.linspace(0, 0.92, n_nodes).tolist())
-
-
-def variance_note(components: Sequence[int], explained: Sequence[float] | np.ndarray) -> str:
-    if np.isnan(explained).any():
-        return ""
-    return ", ".join(f"PC{each} {share:.0%}" for each, share in zip(components, explained, strict=True))
-
-
-def _edge_path(points: Float[np.ndarray, "node axis"], graph: Graph) -> Float[np.ndarray, "axis step"]:
-    breaks = np.full((len(graph.edges), 1, points.shape[1]), np.nan)
-    return np.concatenate([points[graph.edges], breaks], axis=1).reshape(-1, points.shape[1]).T
-
-
-def flat(aligned: Float[np.ndarray, "*batch node axis"]) -> Float[np.ndarray, "*batch node 2"]:
-    """Layouts of more than two dimensions are drawn in an oblique projection, scaled to fill a panel."""
-    angles = np.pi * np.array([0, 0.5, *(np.arange(aligned.shape[-1] - 2) * 0.6 + 0.2)])
-    lengths = np.where(np.arange(len(angles)) < 2, 1, 0.45)[:, None]
-    points = aligned @ (lengths * np.column_stack([np.cos(angles), np.sin(angles)]))
-    low, high = (extreme.reduce(points, axis=-2, keepdims=True) for extreme in (np.fmin, np.fmax))
-    return (2 * points - low - high) / (high - low).max(axis=-1, keepdims=True)
-
-
-def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Graph, words: Sequence[str]) -> None:
-    size = min(panel.canvas.size)
-    frame = {"range": [-size / 2, size / 2], "showticklabels": False, "ticks": "", "mirror": True}
-    for axis in (panel.x, panel.y):
-        axis.update(frame, linecolor=FAINT)
-    panel.y.update(scaleanchor=f"x{panel.suffix}")
-    there = np.flatnonzero(np.isfinite(aligned[:, 0])).tolist()
-    if not there:
-        panel.add(x=[], y=[])
-        panel.note("no layout:<br>words are missing", 0.5, 0.5, font={"color": GREY})
-        return
-    font_size = 12 if size >= 260 and graph.n_nodes <= 30 else 9.5
-    points = flat(aligned) * size * 0.39
-    x, y = _edge_path(points, graph)
-    panel.add(x=x, y=y, mode="lines", line=_EDGE, hoverinfo="skip")
-    marker = {"color": node_colours(graph.n_nodes), "size": 9 if size >= 260 else 7}
-    texts = [literal(word) for word in words]
-    panel.add(x=points[:, 0], y=points[:, 1], mode="markers", marker=marker, hovertext=texts, hoverinfo="text")
-    panel.canvas.traces[-1]["meta"] = WORD
-    labels = word_labels(points[there], [words[node] for node in there], font_size, size)
-    for point, label in zip(points[there], labels, strict=False):
-        panel.label(x=point[0], y=point[1], **label)
-
-
-def word_labels(
-    pixels: Float[np.ndarray, "node 2"], words: Sequence[str], font_size: float, side: float
-) -> list[dict[str, Any]]:
-    """An annotation for each word, clear of the others in a square of that side. None if there are too many."""
-    if len(words) > MOST_LABELS:
-        return []
-    labels = []
-    for word, offset in zip(words, label_offsets(pixels, words, font_size, side / 2), strict=True):
-        across, up = offset.round(1).tolist()
-        leader = {"showarrow": True, "ax": across, "ay": -up, "arrowhead": 0, "arrowwidth": 0.6, "arrowcolor": GREY}
-        place = (
-            leader if needs_leader(offset, word, font_size) else {"showarrow": False, "xshift": across, "yshift": up}
-        )
-        style = {"font": {"size": font_size}, "borderpad": 0, "bgcolor": _BEHIND_LABELS}
-        labels.append({"name": WORD, "text": literal(word), **style, **place})
-    return labels
-
-
-def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, words: Sequence[str]) -> Panel:
-    """Draw a `view` of the `words` on their graph's edges, at `row` and `column` of a `canvas`, under its `title`."""
-    small = min(canvas.size) < 260
-    panel = canvas.panel(row, column, title, 11 if small else 13, f"fit {number(float(view.fit))}")
-    draw_points(panel, view.aligned, view.graph, words)
-    note = variance_note(view.components, view.explained)
-    panel.note(note, 0.5, 0, yanchor="top", yshift=-2, font={"size": 10 if small else 12, "color": "#555555"})
-    return panel
+# Fades an edge that runs under a word.
+_BEHIND_LABELS = "rgba(255, 255, 255, 0.75)"
+# In pixels. A narrower panel gets smaller text and dots.
+_LEAST_FULL_SIDE = 260
+# How far the points reach from a panel's middle, as a share of its side. The rest is room for labels.
+_REACH = 0.39
 
 
 def layout_figure(layout: Any, graph: Graph, words: Sequence[str] | None = None, *, title: str = "") -> go.Figure:
@@ -106,34 +36,146 @@ def layout_figure(layout: Any, graph: Graph, words: Sequence[str] | None = None,
     points = as_float(layout, "layout")
     if points.ndim != 2 or points.shape[1] < 2:
         raise InputError(f"A layout to draw has shape [nodes, 2] or [nodes, 3], not {list(points.shape)}.")
-    names = [str(word) for word in (graph.labels or range(graph.n_nodes) if words is None else words)]
+    default_words = graph.labels or range(graph.n_nodes)
+    names = [str(word) for word in (default_words if words is None else words)]
     if len(names) != graph.n_nodes:
         raise InputError(f"There are {len(names)} words, but {graph.name} has {graph.n_nodes} nodes.")
-    heading, aligned = f"fit {geometry.procrustes_fit(points, graph):.2f}", geometry.align(points, graph)
+
+    title = title or graph.name
+    score = f"fit {geometry.procrustes_fit(points, graph):.2f}"
+    aligned = geometry.align(points, graph)
     canvas = Canvas(size=(480, 480), left=40, right=40, top=28, bottom=25)
     if points.shape[1] == 3:
         _draw_in_space(canvas, aligned, graph, names)
-        return as_figure(canvas.spec(f"{title or graph.name}: {heading}"))
-    draw_points(canvas.panel(title=heading), aligned, graph, names)
-    return as_figure(canvas.spec(title or graph.name))
+        return as_figure(canvas.spec(f"{title}: {score}"))
+    draw_points(canvas.panel(title=score), aligned, graph, names)
+    return as_figure(canvas.spec(title))
+
+
+def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, words: Sequence[str]) -> Panel:
+    """Draw a `view` of the `words` on their graph's edges, at `row` and `column` of a `canvas`, under its `title`."""
+    is_small = min(canvas.size) < _LEAST_FULL_SIDE
+    score = f"fit {number(float(view.fit))}"
+    panel = canvas.panel(row, column, title, font_size=11 if is_small else 13, score=score)
+    draw_points(panel, view.aligned, view.graph, words)
+    font = {"size": 10 if is_small else 12, "color": "#555555"}
+    panel.note(variance_note(view.components, view.explained), 0.5, 0, yanchor="top", yshift=-2, font=font)
+    return panel
+
+
+def variance_note(components: Sequence[int], explained: Sequence[float] | np.ndarray) -> str:
+    """Such as "PC1 40%, PC2 31%", or "" if a share is unknown."""
+    if np.isnan(explained).any():
+        return ""
+    return ", ".join(f"PC{each} {share:.0%}" for each, share in zip(components, explained, strict=True))
+
+
+def node_colours(n_nodes: int) -> list[str]:
+    """From dark to light, short of the yellow that is hard to see on white."""
+    return sample_colorscale(sequential.Viridis, np.linspace(0, 0.92, n_nodes).tolist())
+
+
+def flat(aligned: Float[np.ndarray, "*batch node axis"]) -> Float[np.ndarray, "*batch node 2"]:
+    """In two dimensions, centred, and scaled to reach from −1 to 1. Further axes are drawn short and at a slant."""
+    n_further = aligned.shape[-1] - 2
+    angles = np.pi * np.array([0, 0.5, *(0.2 + 0.6 * np.arange(n_further))])
+    lengths = np.concatenate([np.ones(2), np.full(n_further, 0.45)])
+    projection = lengths[:, None] * np.column_stack([np.cos(angles), np.sin(angles)])
+    points = aligned @ projection
+
+    # These pass over a missing word's NaN.
+    low = np.fmin.reduce(points, axis=-2, keepdims=True)
+    high = np.fmax.reduce(points, axis=-2, keepdims=True)
+    return (2 * points - low - high) / (high - low).max(axis=-1, keepdims=True)
+
+
+def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Graph, words: Sequence[str]) -> None:
+    """The edges, a dot for each node, and the labels. The panel's axes count pixels from its middle."""
+    side = min(panel.canvas.size)
+    for axis in (panel.x, panel.y):
+        axis.update(range=[-side / 2, side / 2], showticklabels=False, ticks="", mirror=True, linecolor=FAINT)
+    panel.y.update(scaleanchor=f"x{panel.suffix}")
+
+    present = np.flatnonzero(np.isfinite(aligned[:, 0])).tolist()
+    if not present:
+        panel.add(x=[], y=[])  # Plotly draws no axes without a trace.
+        panel.note("no layout:<br>words are missing", 0.5, 0.5, font={"color": GREY})
+        return
+
+    is_small = side < _LEAST_FULL_SIDE
+    points = flat(aligned) * side * _REACH
+    path_x, path_y = _edge_path(points, graph)
+    panel.add(x=path_x, y=path_y, mode="lines", line=_EDGE, hoverinfo="skip")
+    panel.add(
+        x=points[:, 0],
+        y=points[:, 1],
+        mode="markers",
+        marker={"color": node_colours(graph.n_nodes), "size": 7 if is_small else 9},
+        hovertext=[literal(word) for word in words],
+        hoverinfo="text",
+        meta=WORD,
+    )
+
+    font_size = 9.5 if is_small or graph.n_nodes > 30 else 12
+    labels = word_labels(points[present], [words[node] for node in present], font_size, side)
+    for (x, y), label in zip(points[present], labels, strict=False):
+        panel.label(x=x, y=y, **label)
+
+
+def word_labels(
+    pixels: Float[np.ndarray, "node 2"], words: Sequence[str], font_size: float, side: float
+) -> list[dict[str, Any]]:
+    """An annotation for each word, clear of the others in a square of that `side`. None if there are too many."""
+    if len(words) > MOST_LABELS:
+        return []
+    labels = []
+    for word, offset in zip(words, label_offsets(pixels, words, font_size, reach=side / 2), strict=True):
+        label = {
+            "name": WORD,
+            "text": literal(word),
+            "font": {"size": font_size},
+            "borderpad": 0,
+            "bgcolor": _BEHIND_LABELS,
+        }
+        across, up = offset.round(1).tolist()
+        if needs_leader(offset, word, font_size):
+            label.update(showarrow=True, ax=across, ay=-up, arrowhead=0, arrowwidth=0.6, arrowcolor=GREY)
+        else:
+            label.update(showarrow=False, xshift=across, yshift=up)
+        labels.append(label)
+    return labels
+
+
+def _edge_path(points: Float[np.ndarray, "node axis"], graph: Graph) -> Float[np.ndarray, "axis step"]:
+    """All edges as one line, which breaks at the NaN after each."""
+    n_axes = points.shape[1]
+    ends = points[graph.edges]  # [edge, end, axis]
+    breaks = np.full((len(ends), 1, n_axes), np.nan)
+    return np.concatenate([ends, breaks], axis=1).reshape(-1, n_axes).T
 
 
 def _draw_in_space(canvas: Canvas, aligned: Float[np.ndarray, "node axis"], graph: Graph, words: list[str]) -> None:
-    def trace(coordinates: np.ndarray, **style: Any) -> dict[str, Any]:
-        return {"type": "scatter3d", **dict(zip("xyz", listed(coordinates), strict=True)), **style}
+    def trace(coordinates: Float[np.ndarray, "3 step"], **style: Any) -> dict[str, Any]:
+        x, y, z = listed(coordinates)
+        return {"type": "scatter3d", "x": x, "y": y, "z": z, **style}
 
-    # Alignment to positions of more dimensions pads the layout; it still lies in three.
+    # Alignment to positions of more dimensions pads the layout. It still lies in three.
     points = geometry.pca(aligned).scores[:, :3] if aligned.shape[1] > 3 else aligned
-    canvas.traces += [
-        trace(_edge_path(points, graph), mode="lines", line=_EDGE | {"width": 3}, hoverinfo="skip"),
-        trace(
-            points.T,
-            mode="markers+text" if graph.n_nodes <= MOST_LABELS else "markers",
-            marker={"color": node_colours(graph.n_nodes), "size": 5},
-            text=[literal(word) for word in words],
-            hoverinfo="text",
-        ),
-    ]
-    hidden = {"showticklabels": False, "zeroline": False, "title": {"text": ""}}
-    camera = {"eye": {"x": 1.5, "y": 1.1, "z": 1.3}}
-    canvas.layout["scene"] = {"aspectmode": "data", "camera": camera, **{f"{a}axis": hidden for a in "xyz"}}
+    edges = trace(_edge_path(points, graph), mode="lines", line=_EDGE | {"width": 3}, hoverinfo="skip")
+    nodes = trace(
+        points.T,
+        mode="markers+text" if graph.n_nodes <= MOST_LABELS else "markers",
+        marker={"color": node_colours(graph.n_nodes), "size": 5},
+        text=[literal(word) for word in words],
+        hoverinfo="text",
+    )
+    canvas.traces += [edges, nodes]
+
+    bare_axis = {"showticklabels": False, "zeroline": False, "title": {"text": ""}}
+    canvas.layout["scene"] = {
+        "aspectmode": "data",
+        "camera": {"eye": {"x": 1.5, "y": 1.1, "z": 1.3}},
+        "xaxis": bare_axis,
+        "yaxis": bare_axis,
+        "zaxis": bare_axis,
+    }
