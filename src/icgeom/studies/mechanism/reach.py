@@ -1,76 +1,126 @@
 """Does the shape go beyond one step of counting pairs? One step cannot relate words with no neighbour in common."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
-from icgeom.analysis import Claim, Estimate, Measurements, Requirement
+from icgeom.analysis import Claim, Estimate, Measurements, Requirement, WindowChoice
 from icgeom.plots import Canvas, Chart
 from icgeom.studies.common import ADDED_TO, claim_of, shares_words
 from icgeom.studies.drawing import BLUE, INK, Figures
 from icgeom.studies.paper.learning import learns
 
-report_rank, left_out = 3.5, shares_words
+report_rank = 3.5
 terms = {
     "far gain": "The gain among words three or more edges apart, which one step of counting cannot relate.",
     "two-step counter": "A bigram counter that applies its counts twice, to find the words two steps on.",
 }
+left_out = shares_words
 
 _MOST_NODES_ON_A_WALK = 16
-_SLOW_WALK = 'on a walk round so many nodes, a tally of recent visits can have a far gain: use `sampler = "pairs"`'
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Each sample's values, at the layer that earlier samples' gains chose. One with no gain has NaN.
+
+    Attributes:
+        gains: The gain among all words.
+        far_gains: The gain among words three or more edges apart.
+        control_shares: The shuffled control's share among those words.
+        obstacle: Why no sample has a value, if so.
+    """
+
+    gains: Float[np.ndarray, " sample"]
+    far_gains: Float[np.ndarray, " sample"]
+    control_shares: Float[np.ndarray, " sample"]
+    obstacle: str | None = None
+
+    @classmethod
+    def unknown(cls, n_samples: int, obstacle: str) -> "Reach":
+        nothing = np.full(n_samples, np.nan)
+        return cls(gains=nothing, far_gains=nothing, control_shares=nothing, obstacle=obstacle)
+
+    @property
+    def far_gain(self) -> Estimate:
+        return Estimate.of(self.far_gains)
+
+    @property
+    def n_known(self) -> int:
+        """How many samples have a far gain."""
+        return int(np.isfinite(self.far_gains).sum())
+
+
+def reach_of(task: Measurements) -> Reach:
+    """On a walk it is taken from context alone, since a bag of recent words has a far gain within the prompt."""
+    taught = task[task.judged]
+    n_samples = taught.pool.n_samples
+    why_undefined = _why_undefined(task)
+    if why_undefined:
+        return Reach.unknown(n_samples, why_undefined)
+
+    window: WindowChoice = "last" if task.entry.in_pairs else "context_alone"
+    shares = task.shares(taught.name, window)
+    if shares.obstacle:
+        return Reach.unknown(n_samples, shares.obstacle)
+
+    far_gains = np.full(n_samples, np.nan)
+    control_shares = np.full(n_samples, np.nan)
+    for sample in np.flatnonzero(np.isfinite(shares.gains)).tolist():
+        layer = task.entry.layers[shares.layers[sample]]
+        means = task.means(taught.name, sample, layer, window=window, halves=True)
+        control_means = task.means(taught.control.name, sample, layer, window=window, halves=True)
+        far = geometry.far_gain(means, control_means, task.graph, halves=True, strict=False)
+        far_gains[sample] = far.gain
+        control_shares[sample] = far.control
+    return Reach(shares.gains, far_gains, control_shares)
 
 
 def _why_undefined(task: Measurements) -> str | None:
-    words = np.eye(task.graph.n_nodes)
-    if np.isnan(geometry.far_gain(words, words, task.graph, strict=False).gain):
+    any_means = np.eye(task.graph.n_nodes)
+    if np.isnan(geometry.far_gain(any_means, any_means, task.graph, strict=False).gain):
         return "too few nodes of this graph are three or more hops apart: a ring needs 9, and a grid 3×4"
-    if not (task.entry.halves and (task.entry.in_pairs or task.conditions[task.judged].has_context_alone)):
+    rules_out_recency = task.entry.in_pairs or task[task.judged].has_context_alone
+    if not (task.entry.halves and rules_out_recency):
         return "it needs halves, and on a walk context alone: repeat the run, with `context_alone` unset or true"
     return None
 
 
-def _gains(task: Measurements) -> Float[np.ndarray, "3 sample"]:
-    """Each sample's gain, far gain and shuffled far share, at the layer that earlier samples' gains chose."""
-    found = np.full((3, task.pool(task.judged).n_samples), np.nan)
-    if task.once(_why_undefined):
-        return found
-    window: Any = "last" if task.entry.in_pairs else "context_alone"
-    shares, names = task.shares(task.judged, window), (task.judged, task[task.judged].control.name)
-    for sample in [] if shares.obstacle else np.flatnonzero(np.isfinite(shares.gains)).tolist():
-        layer = task.entry.layers[shares.layers[sample]]
-        own, control = (task.means(name, sample, layer, window=window, halves=True) for name in names)
-        far = geometry.far_gain(own, control, task.graph, halves=True, strict=False)
-        found[:, sample] = shares.gains[sample], far.gain, far.control
-    return found
+def _slow_walk(task: Measurements) -> str | None:
+    """Why a far gain that was measured would prove nothing, if so."""
+    if task.entry.in_pairs or task.graph.n_nodes <= _MOST_NODES_ON_A_WALK:
+        return None
+    return 'on a walk round so many nodes, a tally of recent visits can have a far gain: use `sampler = "pairs"`'
 
 
 def numbers(task: Measurements) -> dict[str, Any]:
-    return {"far_gain": Estimate.of(task.once(_gains)[1])}
+    return {"far_gain": task.once(reach_of).far_gain}
 
 
 def claims(task: Measurements) -> Iterator[Claim]:
-    if not task.entry.has_predictions or (task.overrides_prior and task.judged == "task"):
+    """The model learns, and the far gain exceeds the bar."""
+    lacks_random_orders = task.overrides_prior and task.judged == "task"
+    if lacks_random_orders or not task.entry.has_predictions:
         return
-    (_, far, control), is_slow = (
-        task.once(_gains),
-        not task.entry.in_pairs and task.graph.n_nodes > _MOST_NODES_ON_A_WALK,
+    reach = task.once(reach_of)
+    far_gain_exceeds_bar = Requirement(
+        "far gain",
+        reach.far_gain,
+        bar=geometry.gain_bar(task.graph),
+        otherwise="teaching does little or nothing to place far words as the graph has them",
     )
-    obstacle = (
-        task.once(_why_undefined)
-        or task.shares(task.judged, "last" if task.entry.in_pairs else "context_alone").obstacle
-    )
-    otherwise = "teaching does little or nothing to place far words as the graph has them"
     yield claim_of(
         "reach",
         f"The shape of {task.title} goes beyond one step of counting pairs",
-        [Requirement("far gain", Estimate.of(far), geometry.gain_bar(task.graph), otherwise)],
-        (ADDED_TO.format("share among far words"), Estimate.of(control).value),
-        figure=next(iter(figures(task)), ""),
-        n_samples=len(far) if obstacle else int(np.isfinite(far).sum()),
-        obstacle=obstacle or (_SLOW_WALK if is_slow else None),
+        [far_gain_exceeds_bar],
+        control=(ADDED_TO.format("share among far words"), Estimate.of(reach.control_shares).value),
+        figure="reach" if reach.n_known else "",
+        n_samples=len(reach.far_gains) if reach.obstacle else reach.n_known,
+        obstacle=reach.obstacle or _slow_walk(task),
         needs=(learns(task),),
     )
 
@@ -85,21 +135,27 @@ def findings(task: Measurements) -> Iterator[str]:
 
 
 def figures(task: Measurements) -> Figures:
-    return {"reach": reach_chart} if np.isfinite(task.once(_gains)[1]).any() else {}
+    return {"reach": reach_chart} if task.once(reach_of).n_known else {}
 
 
 def reach_chart(task: Measurements) -> Chart:
-    (gains, far, _), canvas = task.once(_gains), Canvas(size=(400, 300), right=175, top=12)
+    """Each sample's far gain against its gain, between what a true map and a bigram counter would have."""
+    reach = task.once(reach_of)
+    canvas = Canvas(size=(400, 300), right=175, top=12)
     panel = canvas.panel().axes("gain" if task.entry.in_pairs else "gain from context alone", "far gain")
-    ends = [np.nanmin([0, *gains]), np.nanmax([0.1, *gains])]
+
+    ends = [np.nanmin([0, *reach.gains]), np.nanmax([0.1, *reach.gains])]
     panel.line(ends, ends, "a true map", INK, "dashdot", 1)
     panel.level(ends, 0, "a bigram counter")
     panel.level(ends, geometry.gain_bar(task.graph), "the bar", "dash")
-    panel.add("one sample, held out", x=gains, y=far, mode="markers", marker={"color": INK, "symbol": "circle-open"})
-    panel.points([np.nanmean(gains)], np.transpose([Estimate.of(far)]), "their mean", BLUE)
+
+    open_circle = {"color": INK, "symbol": "circle-open"}
+    panel.add("one sample, held out", x=reach.gains, y=reach.far_gains, mode="markers", marker=open_circle)
+    panel.points([np.nanmean(reach.gains)], np.transpose([reach.far_gain]), "their mean", BLUE)
+
     caption = (
         "Words three or more hops apart have no neighbour in common, so one step of counting pairs cannot relate "
         "them, and a bigram counter's far gain is 0. Counting over two steps does relate them. A true map's far gain "
-        f"equals its gain, which here is {Estimate.of(gains)}."
+        f"equals its gain, which here is {Estimate.of(reach.gains)}."
     )
     return canvas.chart(f"How far the shape of {task.title} reaches", caption)
