@@ -20,7 +20,7 @@ from icgeom.analysis.predictions import log_binned
 from icgeom.store import RunFolder
 from icgeom.studies.mechanism.rivals import geometry_rivals, mixed
 from icgeom.studies.paper.learning import accuracy_rivals
-from icgeom.studies.paper.patching._effects import lookup_effect
+from icgeom.studies.paper.patching.effects import lookup_effect
 from icgeom.studies.paper.transition import find_transition, growth_exponent
 from icgeom.views import View
 

@@ -9,7 +9,7 @@ from tiny_models import tiny_model
 import icgeom
 from icgeom import dull, geometry, graphs
 from icgeom.analysis.shares import Shares
-from icgeom.studies.mechanism.transplant._effects import Transplant
+from icgeom.studies.mechanism.transplant import Transplant
 from icgeom.studies.paper.priors.measures import in_the_best_eigenspace
 
 TRANSPLANT = {"placements": 6, "prompts": 2, "pairs": 2, "ablation_prompts": 0}

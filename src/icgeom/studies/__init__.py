@@ -54,8 +54,8 @@ _BUILT_IN = (
     "mechanism.rivals",
     "mechanism.transplant",
     "paper.patching",
-    "mechanism.heads",
-    "mechanism.writers",
+    "mechanism.heads.ablations",
+    "mechanism.heads.writers",
     "paper.transition",
     "paper.answers",
 )

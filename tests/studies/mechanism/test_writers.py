@@ -14,8 +14,7 @@ from icgeom import studies
 from icgeom.model import Model
 from icgeom.recording.costs import task_cost
 from icgeom.recording.units import reading
-from icgeom.studies.mechanism import writers
-from icgeom.studies.mechanism.writers._work import as_many_others
+from icgeom.studies.mechanism.heads import as_many_others, writers
 
 WORDS = ["apple", "bird", "car", "egg", "house", "milk", "plane", "box"]
 SMALL = {"graph": "ring:5", "length": 80, "window": 80, "contexts": [], "prompts": 2, "writers": True}

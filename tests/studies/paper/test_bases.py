@@ -4,8 +4,7 @@ import torch
 from synthetic import WIDTH, World, resolved
 
 from icgeom.studies.paper import patching
-from icgeom.studies.paper.patching._bases import read_bases
-from icgeom.studies.paper.patching._work import Fitted
+from icgeom.studies.paper.patching.recording import Fitted, read_bases
 
 READ, UNREAD = np.eye(WIDTH)[:2], np.eye(WIDTH)[-2:]
 
