@@ -39,7 +39,7 @@ def any_machine_is_a_plain_one(request, tmp_path_factory):
             def plain(dtype, device="auto"):
                 return "float32" if dtype in ("auto", "fast") else choose_dtype(dtype, device)
 
-            for module in ("fast_dtype", "devices", "nnsight_model"):
+            for module in ("devices", "nnsight_model"):
                 patch.setattr(f"icgeom.model.{module}.choose_dtype", plain)
             patch.setattr("torch.backends.mps.is_available", lambda: False)
             patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path_factory.mktemp("assets"))

@@ -39,8 +39,8 @@ def fast_paths_are_tried_once_for_each_model(request, monkeypatch):
     verified_paths = _model.verified_paths
 
     def remembered(runner, info):
-        classes = tuple(type(module).__name__ for module in runner.lens.weights.modules())
-        key = (info.revision, runner.dtype, str(runner.device), repr(runner.lens.config), classes)
+        classes = tuple(type(module).__name__ for module in runner.network.weights.modules())
+        key = (info.revision, runner.dtype, str(runner.device), repr(runner.network.config), classes)
         if key not in _TRIED:
             _TRIED[key] = verified_paths(runner, info)
         return _TRIED[key]

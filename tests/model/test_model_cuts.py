@@ -122,7 +122,7 @@ def test_sites_in_a_long_prompt_a_hooked_model_and_a_repeated_prompt(llama_folde
             assert_cuts(recording, request, hf)
 
     check()
-    monkeypatch.setattr("icgeom.model.batch.FULLY_CACHED", 10)
+    monkeypatch.setattr("icgeom.model.passes.FULLY_CACHED", 10)
     check()
     with torch.nn.modules.module.register_module_forward_hook(lambda *_: None):
         check()

@@ -20,8 +20,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from icgeom import causal
 from icgeom.model import Model, NnsightModel, Probe, describe
 from icgeom.model import float32 as _float32
-from icgeom.model import probing as _probing
-from icgeom.model.lens import _Bridge
+from icgeom.model import passes as _passes
+from icgeom.model.network import _Bridge
 
 REQUEST = request_for(token_ids(30), cuts=[crossed(12)])
 
@@ -170,7 +170,7 @@ def test_rounding_in_bfloat16_turns_no_fast_path_off(monkeypatch):
     """With experts, a rounding error can reroute a token, as it does with these weights."""
     model = in_bfloat16("mixtral", seed=1, num_hidden_layers=8, num_local_experts=8)
     assert not any("is off" in notice for notice in model.notices)
-    assert all(weight.dtype == torch.bfloat16 for weight in model._runner.lens.weights.parameters())
+    assert all(weight.dtype == torch.bfloat16 for weight in model._runner.network.weights.parameters())
     monkeypatch.setattr("icgeom.model.fast_paths.InFloat32", contextlib.nullcontext)
     assert "is off" in in_bfloat16("mixtral", seed=1, num_hidden_layers=8, num_local_experts=8).notices[0]
 
@@ -214,10 +214,8 @@ def test_a_wrong_product_is_caught_in_bfloat16(monkeypatch):
 
 @pytest.mark.usefixtures("own_trials")
 def test_a_wrong_mask_is_caught_in_bfloat16(monkeypatch):
-    right = _probing.packed_keywords
-    monkeypatch.setattr(
-        _probing, "packed_keywords", lambda hidden, *rest: right(torch.ones_like(hidden).triu(1), *rest)
-    )
+    right = _passes.packed_keywords
+    monkeypatch.setattr(_passes, "packed_keywords", lambda hidden, *rest: right(torch.ones_like(hidden).triu(1), *rest))
     (notice,) = in_bfloat16("llama").notices
     assert notice.startswith("Packing probes is off")
 
@@ -227,7 +225,7 @@ def test_a_dropped_soft_cap_is_caught_in_bfloat16(monkeypatch):
     attentions = transformers.AttentionInterface._global_mapping
     fused = attentions["sdpa"]
     monkeypatch.setitem(attentions, "sdpa", lambda *a, softcap=None, **k: fused(*a, **k))
-    monkeypatch.setattr("icgeom.model.lens.has_fused_attention", lambda _: True)
+    monkeypatch.setattr("icgeom.model.network.has_fused_attention", lambda _: True)
     monkeypatch.setattr(_Bridge, "transform_logits", lambda self, logits: logits)
     notices = in_bfloat16("gemma2", final_logit_softcapping=1.0, attn_logit_softcapping=0.5).notices
     assert [notice.split()[0] for notice in notices if "differs" in notice] == ["Unembedding", "Fused"]

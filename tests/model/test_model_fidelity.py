@@ -192,7 +192,7 @@ def delicate_folder(tmp_path_factory):
 @pytest.fixture
 def bfloat16_hardware(monkeypatch, tmp_path):
     chosen = lambda dtype, device: "bfloat16" if dtype in ("auto", "fast") else dtype  # noqa: E731
-    monkeypatch.setattr("icgeom.model.fast_dtype.choose_dtype", chosen)
+    monkeypatch.setattr("icgeom.model.devices.choose_dtype", chosen)
     monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", tmp_path / "assets")
 
 

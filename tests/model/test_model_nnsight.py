@@ -96,7 +96,7 @@ def server(ndif_client, llama_folder, monkeypatch):
         return torch.load(io.BytesIO(download.getvalue()), weights_only=True)
 
     monkeypatch.setattr(RemoteBackend, "request", serve)
-    monkeypatch.setattr("icgeom.model.ndif._PAUSES", (0, 0, 0))
+    monkeypatch.setattr("icgeom.model.nnsight_model._PAUSES", (0, 0, 0))
     return state
 
 

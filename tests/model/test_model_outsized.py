@@ -77,7 +77,7 @@ def assert_left_out(recording, request, hf):
 @pytest.mark.parametrize("site", ["resid_post", "mlp_out"])
 @pytest.mark.parametrize(("chunk", "fully_cached"), [(24, 2048), (256, 2048), (24, 10)])
 def test_whatever_the_chunks_the_batch_and_the_site(chunk, fully_cached, site, monkeypatch):
-    monkeypatch.setattr("icgeom.model.batch.FULLY_CACHED", fully_cached)
+    monkeypatch.setattr("icgeom.model.passes.FULLY_CACHED", fully_cached)
     requests = [
         planted_request(180, site=site),
         planted_request(40, site=site, cuts=CUTS, layers=[2, 0]),

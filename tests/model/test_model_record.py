@@ -190,7 +190,7 @@ def test_non_finite_activations_name_the_first_layer_even_if_it_is_not_kept():
 @pytest.mark.parametrize("architecture", ["gpt2", "llama", slow("neox"), slow("mistral")])
 @pytest.mark.parametrize("chunk", [16, 128])
 def test_long_prompts_cache_only_the_averaged_tokens_and_give_the_same(architecture, chunk, monkeypatch):
-    monkeypatch.setattr("icgeom.model.batch.FULLY_CACHED", 10)
+    monkeypatch.setattr("icgeom.model.passes.FULLY_CACHED", 10)
     bridge, widths = shared_bridge(architecture), []
     model, original = Model(bridge, chunk=chunk, batch=2), type(bridge).run_with_cache
 

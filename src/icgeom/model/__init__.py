@@ -7,8 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from icgeom.model.info import ModelInfo
-from icgeom.model.recordings import Probed, Recording
-from icgeom.model.requests import Cut, Probe, Request
+from icgeom.model.requests import Cut, Probe, Probed, Recording, Request
 
 if TYPE_CHECKING:
     from icgeom.model.describing import describe

@@ -1,19 +1,44 @@
-"""What can be known of a model without loading its weights."""
+"""Finding a model's files, naming their content by a revision, and describing the model without loading it."""
 
 import hashlib
+import importlib.util
+import json
 import os
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from icgeom.errors import InputError
+from icgeom.model.architecture import blocks_path, caches_keys, context_of, key_width, sites_of
 from icgeom.model.info import ModelInfo
-from icgeom.model.quiet import quietly
-from icgeom.model.sites import blocks_path, sites_of
-from icgeom.model.sources import Source, find_source, first_line
+from icgeom.model.quiet import first_line, quietly
 
-_CONTEXT_FIELDS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "n_ctx")
-_UNSTATED_CONTEXT = 2048  # ALiBi and recurrent models name no limit; BLOOM was trained at this one.
+_WEIGHT_FILES = ("model*.safetensors", "pytorch_model*.bin")
+_REVISION_LENGTH = 40  # As long as a commit.
+
+Files = dict[str, Any]  # The keywords that make every `from_pretrained` open the same files.
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model's files are.
+
+    Attributes:
+        revision: As in `ModelInfo`, like `identity`.
+        files: The whole model, or an adapter's base model.
+        hub_name: For files from the hub, their name and revision as they were asked for.
+        adapter: A PEFT folder to merge into them.
+    """
+
+    revision: str
+    identity: str
+    files: Files
+    hub_name: tuple[str, str | None] | None = None
+    adapter: Path | None = None
 
 
 def describe(
@@ -32,21 +57,27 @@ def describe(
     Raises:
         ValueError: It cannot be found or read, or is not a causal language model.
     """
-    return describe_source(os.fspath(name), find_source(os.fspath(name), revision, trust_remote_code))
+    name = os.fspath(name)
+    return describe_source(name, find_source(name, revision, trust_remote_code))
 
 
 def describe_source(name: str, source: Source) -> ModelInfo:
+    """Describe a model by building it with no weights."""
     with quietly():
         config = causal_config(name, source.files)
         with torch.device("meta"):
             skeleton = auto_class(config).from_config(config, trust_remote_code=source.files["trust_remote_code"])
-        own = source.files | {"pretrained_model_name_or_path": source.adapter, "revision": "main"}
-        adapters = source.adapter and find_tokenizer(own)
-        tokenizer = adapters or find_tokenizer(source.files)
+        adapters_tokenizer = None
+        if source.adapter:
+            in_adapter = {"pretrained_model_name_or_path": source.adapter, "revision": "main"}
+            adapters_tokenizer = find_tokenizer(source.files | in_adapter)
+        tokenizer = adapters_tokenizer or find_tokenizer(source.files)
+
     text = config.get_text_config()
     # Gemma 4's heads differ from layer to layer.
-    layers = text.per_layer_config if getattr(text, "is_heterogeneous", False) else [text]
+    layer_configs = text.per_layer_config if getattr(text, "is_heterogeneous", False) else [text]
     path = blocks_path(skeleton, text.num_hidden_layers)
+    blocks = list(skeleton.get_submodule(path)) if path else []
     return ModelInfo(
         name=name,
         revision=source.revision,
@@ -54,92 +85,78 @@ def describe_source(name: str, source: Source) -> ModelInfo:
         tokenizer=tokenizer,
         context=context_of(text),
         n_layers=text.num_hidden_layers,
-        n_heads=getattr(layers[0], "num_attention_heads", 0),
+        n_heads=getattr(layer_configs[0], "num_attention_heads", 0),
         d_model=text.hidden_size,
-        n_parameters=sum(parameter.numel() for parameter in skeleton.parameters()),
-        _vocabulary=max(text.vocab_size, len(adapters or ())),  # An adapter may add tokens.
-        _key_width=max(map(_key_width, layers)),
-        sites=sites_of(list(skeleton.get_submodule(path)) if path else [], text),
+        n_parameters=_n_parameters(skeleton),
+        sites=sites_of(blocks, text),
+        _vocabulary=max(text.vocab_size, len(adapters_tokenizer or ())),  # An adapter may add tokens.
+        _key_width=max(key_width(layer) for layer in layer_configs),
         _bos=getattr(text, "bos_token_id", None),
-        _caches=_caches_keys(skeleton),
+        _caches=caches_keys(skeleton),
     )
 
 
-def context_of(config: Any) -> int:
-    limits = (getattr(config, key, None) for key in _CONTEXT_FIELDS)
-    return next((limit for limit in limits if limit and limit > 0), _UNSTATED_CONTEXT)
-
-
-def _key_width(layer: Any) -> int:
-    n_heads = getattr(layer, "num_attention_heads", 0)
-    head_width = getattr(layer, "head_dim", None) or layer.hidden_size // max(n_heads, 1)
-    return head_width * (getattr(layer, "num_key_value_heads", None) or n_heads)
-
-
-def _caches_keys(model: Any) -> bool:
-    """Whether every layer remembers a prompt as keys and values, which can be cut and shared."""
-    kinds = getattr(model.config.get_text_config(), "layer_types", None) or ()
-    return not getattr(model, "_is_stateful", False) and not set(kinds) & {"conv", "linear_attention", "mamba"}
-
-
-def describe_loaded(lens: Any, weights: torch.nn.Module, sites: tuple[str, ...]) -> ModelInfo:
-    """Describe a TransformerLens model that is already in memory."""
-    digest = hashlib.sha256()
-    for parameter in weights.parameters():
-        digest.update(repr((tuple(parameter.shape), parameter.dtype)).encode())
-        if not parameter.is_meta:  # Offloaded to disk.
-            digest.update(parameter.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    revision, cfg = digest.hexdigest()[:40], lens.cfg
+def describe_loaded(model: Any, weights: torch.nn.Module, sites: tuple[str, ...]) -> ModelInfo:
+    """Describe a TransformerLens model that is already in memory. `weights` is the module that owns its parameters."""
+    revision = _digest_of_weights(weights)
+    cfg = model.cfg
+    config = getattr(weights, "config", None)  # A `HookedTransformer` has none.
     return ModelInfo(
         name=cfg.model_name,
         revision=revision,
         identity=f"loaded@{revision}",
-        tokenizer=lens.tokenizer,
+        tokenizer=model.tokenizer,
         context=cfg.n_ctx,
         n_layers=cfg.n_layers,
         n_heads=cfg.n_heads,
         d_model=cfg.d_model,
-        n_parameters=getattr(lens, "n_params_total", None) or sum(p.numel() for p in weights.parameters()),
+        n_parameters=getattr(model, "n_params_total", None) or _n_parameters(weights),
+        sites=sites,
         _vocabulary=cfg.d_vocab,
         _key_width=cfg.d_head * (cfg.n_key_value_heads or cfg.n_heads),
-        sites=sites,
-        _bos=getattr(getattr(weights, "config", None), "bos_token_id", None),
-        _caches=not hasattr(weights, "config") or _caches_keys(weights),
+        _bos=getattr(config, "bos_token_id", None),
+        _caches=config is None or caches_keys(weights),
     )
 
 
-def auto_class(config: Any) -> Any:
-    """Some models that also read images, such as Mistral 3, are listed only as that."""
-    from transformers.models.auto import modeling_auto as auto
-
-    kind = config.model_type
-    if kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and kind not in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-        return auto.AutoModelForImageTextToText
-    return auto.AutoModelForCausalLM
+def _n_parameters(model: torch.nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
 
 
-def causal_config(name: str, source: dict[str, Any]) -> Any:
+# The config and the tokenizer
+
+
+def causal_config(name: str, files: Files) -> Any:
+    """The transformers config, if it is that of a causal language model."""
     from transformers import AutoConfig
-    from transformers.models.auto import modeling_auto as auto
 
     try:
-        config = AutoConfig.from_pretrained(**source)
+        config = AutoConfig.from_pretrained(**files)
     except Exception as error:  # transformers has no common type for a bad config.
         if "trust_remote_code" in str(error):
             raise InputError(
                 f"Model {name!r} comes with its own code. If you trust it, set trust_remote_code = true."
             ) from error
         raise InputError(f"The config of model {name!r} cannot be read: {first_line(error)}") from error
-    kind = config.model_type
-    own_code = source["trust_remote_code"] and "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    # BERT and its kin have a causal class too, but their weights were not trained for it.
-    encoder = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
-    seq2seq = getattr(config, "is_encoder_decoder", False)
-    reads_images = kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
-    kinds = {kind, config.get_text_config().model_type} if reads_images else {kind}
-    if encoder or seq2seq or not (own_code or kinds & set(auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES)):
-        raise not_causal(name, kind)
+    if not _is_causal(config, files["trust_remote_code"]):
+        raise not_causal(name, config.model_type)
     return config
+
+
+def _is_causal(config: Any, trust_remote_code: bool) -> bool:
+    from transformers.models.auto import modeling_auto as auto
+
+    kind = config.model_type
+    # BERT and its kin have a causal class too, but their weights were not trained for it.
+    is_encoder = kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False)
+    if is_encoder or getattr(config, "is_encoder_decoder", False):
+        return False
+    if trust_remote_code and "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
+        return True
+    if kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return True
+    reads_images = kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+    return reads_images and config.get_text_config().model_type in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 
 def not_causal(name: str, kind: str) -> InputError:
@@ -149,12 +166,196 @@ def not_causal(name: str, kind: str) -> InputError:
     )
 
 
-def find_tokenizer(source: dict[str, Any]) -> Any:
+def auto_class(config: Any) -> Any:
+    """The transformers class that builds the model. Some that also read images, such as Mistral 3, have only one."""
+    from transformers.models.auto import modeling_auto as auto
+
+    kind = config.model_type
+    if kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and kind not in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return auto.AutoModelForImageTextToText
+    return auto.AutoModelForCausalLM
+
+
+def find_tokenizer(files: Files) -> Any:
+    """The transformers tokenizer, or None if there is none."""
     from transformers import AutoTokenizer
 
     try:
-        tokenizer = AutoTokenizer.from_pretrained(**source)
+        tokenizer = AutoTokenizer.from_pretrained(**files)
     except (OSError, ValueError, TypeError):
         return None
     # Given no tokenizer files, transformers makes one that knows only its special tokens.
     return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None
+
+
+# Folders
+
+
+def find_source(name: str, revision: str | None, trust_remote_code: bool) -> Source:
+    """The files of a hub model, of a folder with a model, or of a folder with an adapter."""
+    folder = local_folder(name)
+    files = {"pretrained_model_name_or_path": str(folder or name), "trust_remote_code": trust_remote_code}
+    if folder is None:
+        commit = hub_commit(name, revision)
+        return Source(commit, f"{name}@{commit}", files | {"revision": commit}, hub_name=(name, revision))
+    if revision is not None:
+        raise InputError(f"{name} is a local folder, which has no revisions. Leave out revision {revision!r}.")
+    if (folder / "adapter_config.json").is_file() and not _has_weights(folder):
+        return _adapter_source(folder, trust_remote_code)
+    digest = _digest_of_files(_model_files(folder, trust_remote_code))
+    return Source(digest, f"local@{digest}", files)
+
+
+def local_folder(name: str) -> Path | None:
+    """The folder of this name, or None if it may be a name on the hub."""
+    path = Path(name).expanduser()
+    if name and path.is_dir():
+        return path
+    if path.exists() or path.is_absolute() or name.startswith((".", "~")):
+        raise InputError(f"There is no model folder {name!r}. Give a folder from save_pretrained, or a hub name.")
+    return None
+
+
+def _model_files(folder: Path, trust_remote_code: bool) -> list[Path]:
+    """The files that decide what the model in this folder computes."""
+    config = folder / "config.json"
+    weights = sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")])
+    if not config.is_file() or not weights:
+        raise InputError(
+            f"{folder} is not a model folder: it needs config.json and weights, as save_pretrained writes."
+        )
+    runs_own_code = trust_remote_code and b'"auto_map"' in config.read_bytes()
+    code = sorted(folder.glob("*.py")) if runs_own_code else []
+    return [config, *weights, *code]
+
+
+def _adapter_source(folder: Path, trust_remote_code: bool) -> Source:
+    if importlib.util.find_spec("peft") is None:
+        raise InputError(f"{folder} is an adapter, which needs peft. In icgeom's folder, run: pip install '.[peft]'")
+    config = folder / "adapter_config.json"
+    weights = sorted(folder.glob("adapter_model.*"))
+    try:
+        options = json.loads(config.read_bytes())
+        base_name = options.get("base_model_name_or_path")
+        if not base_name or not weights or local_folder(base_name) == folder:
+            raise InputError("it needs adapter_model weights, and another model as base_model_name_or_path.")
+        if "num_virtual_tokens" in options:
+            raise InputError("it adds tokens to each prompt, and only one that changes weights can be merged.")
+        if options.get("layer_replication"):
+            raise InputError("it repeats layers. Load it with PEFT, and hand that model to icgeom.")
+        base = find_source(base_name, options.get("revision"), trust_remote_code)
+    except (ValueError, AttributeError, TypeError) as error:
+        raise InputError(f"The adapter that {config} describes cannot be used: {first_line(error)}") from error
+    if base.adapter:
+        raise InputError(f"The base of the adapter {folder} is an adapter too. Merge that one and save it first.")
+    digest = _digest_of_files([config, *weights], base_revision=base.revision)
+    return replace(base, revision=digest, identity=f"local@{digest}", adapter=folder)
+
+
+def _has_weights(folder: Path) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in _WEIGHT_FILES)
+
+
+# Revisions
+
+
+def hub_commit(name: str, revision: str | None) -> str:
+    """The commit that a revision stands for: the cached one, for as long as the hub has the same files."""
+    snapshot = _cached_snapshot(name, revision)
+    if snapshot is None:
+        return _fetch_commit(name, revision)
+    cached = snapshot.name
+    try:
+        latest = str(_on_hub(name, "config.json", revision).commit_hash)
+    except Exception:  # Offline or refused, in any of the ways that HTTP has: the cache answers.
+        return cached
+    if latest == cached or _hub_has_same_files(name, revision, snapshot):
+        return cached
+    # Fetching by the revision's name moves it in the cache, which must wait until the weights are there.
+    is_downloaded = _has_weights(snapshot.with_name(latest))
+    return _fetch_commit(name, revision if is_downloaded else latest)
+
+
+def _cached_snapshot(name: str, revision: str | None) -> Path | None:
+    """The cache's folder for this revision, if it has the weights. It is named for the commit."""
+    from huggingface_hub import try_to_load_from_cache
+
+    with suppress(ValueError):  # A bad name is explained when it is fetched.
+        config = try_to_load_from_cache(name, "config.json", revision=revision)
+        if isinstance(config, str) and _has_weights(Path(config).parent):
+            return Path(config).parent
+    return None
+
+
+def _hub_has_same_files(name: str, revision: str | None, snapshot: Path) -> bool:
+    """A commit that changes only the model card is the same model."""
+    files = [file.name for file in snapshot.iterdir() if file.is_file() and file.suffix != ".md"]
+    try:
+        return all(_on_hub(name, file, revision).etag == _on_hub(name, file, snapshot.name).etag for file in files)
+    except Exception:  # Such as a file that the new commit has dropped.
+        return False
+
+
+def _on_hub(name: str, file: str, revision: str | None) -> Any:
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+    return get_hf_file_metadata(hf_hub_url(name, file, revision=revision))
+
+
+def _fetch_commit(name: str, revision: str | None) -> str:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        # The cache keeps each file under its commit, and answers by itself when the hub cannot.
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except errors.GatedRepoError as error:
+        raise InputError(
+            f"Model {name!r} is gated. Accept its licence at https://huggingface.co/{name}, then run "
+            "`hf auth login` or set HF_TOKEN."
+        ) from error
+    except errors.RevisionNotFoundError as error:
+        raise InputError(f"Model {name!r} has no revision {revision!r}. Give a branch, tag or commit.") from error
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise InputError(
+            f"Model {name!r} was not found: it is neither a local folder nor on the Hugging Face hub. "
+            "Check the spelling (owner/name); for a private model, run `hf auth login`."
+        ) from error
+    except errors.LocalEntryNotFoundError as error:
+        what = f"Revision {revision!r} of model" if revision else "Model"
+        raise InputError(
+            f"{what} {name!r} was not found in the local cache, and the Hugging Face hub could not be "
+            "reached or refused it. Check the name, the connection and HF_HUB_OFFLINE; for a gated or "
+            "private model, run `hf auth login`."
+        ) from error
+    except (errors.EntryNotFoundError, OSError) as error:
+        raise InputError(
+            f"Model {name!r} was not found: the hub gave no config.json for it ({first_line(error)}). "
+            "Check the name. Download an adapter and give its folder; for a gated or private model, run "
+            "`hf auth login`."
+        ) from error
+
+
+def _digest_of_weights(model: torch.nn.Module) -> str:
+    digest = hashlib.sha256()
+    for parameter in model.parameters():
+        digest.update(repr((tuple(parameter.shape), parameter.dtype)).encode())
+        if not parameter.is_meta:  # Else it is offloaded to disk.
+            flat = parameter.detach().cpu().contiguous().flatten()
+            digest.update(flat.view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:_REVISION_LENGTH]
+
+
+def _digest_of_files(files: list[Path], base_revision: str = "") -> str:
+    digest = hashlib.sha256(base_revision.encode())
+    for path in files:
+        status = path.stat()
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        digest.update(_digest_of_file(path.resolve(), stamp))
+    return digest.hexdigest()[:_REVISION_LENGTH]
+
+
+@lru_cache(maxsize=1024)
+def _digest_of_file(path: Path, stamp: tuple[int, ...]) -> bytes:
+    """`stamp` only tells the cache that the file is unchanged, so that gigabytes are read once."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

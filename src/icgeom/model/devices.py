@@ -1,29 +1,36 @@
 """Where a model runs, and in which number type."""
 
+import gc
 import os
 import subprocess
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import psutil
 import torch
 
 from icgeom.errors import InputError, did_you_mean
-from icgeom.model.memory import memory_limit
+from icgeom.model.memory import NoRoomError, memory_limit
+
+if TYPE_CHECKING:
+    from icgeom.model.backend import Backend
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+AUTOMATIC_DTYPES = ("auto", "fast")
 _AUTOMATIC_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 
-
-class NoRoomError(InputError):
-    """A model's weights do not fit in memory."""
+Loaded = TypeVar("Loaded", bound="Backend")
 
 
 def choose_device(device: str = "auto") -> str:
     """CUDA if there is one that torch can run on, else the CPU. A named device is checked and returned."""
     if device == "auto":
         return "cuda" if torch.cuda.is_available() and _has_kernels() else "cpu"
-    kind, colon, index = str(device).partition(":")
-    if kind not in ("cpu", "cuda", "mps") or (colon and not (kind == "cuda" and index.isdecimal())):
+    kind, _, index = str(device).partition(":")
+    is_numbered_gpu = kind == "cuda" and index.isdecimal()
+    if str(device) not in ("cpu", "cuda", "mps") and not is_numbered_gpu:
         hint = did_you_mean(str(device), ["auto", "cpu", "cuda", "cuda:0", "mps"])
         raise InputError(f"Unknown device {device!r}. {hint}")
     if (kind == "cuda" and not torch.cuda.is_available()) or (kind == "mps" and not torch.backends.mps.is_available()):
@@ -31,7 +38,7 @@ def choose_device(device: str = "auto") -> str:
             f"Device {device!r} is not available to torch {torch.__version__} on this machine. "
             f'Use device "cpu" or "auto", or install a build of torch with {kind.upper()}.'
         )
-    if index and int(index) >= torch.cuda.device_count():
+    if is_numbered_gpu and int(index) >= torch.cuda.device_count():
         last = torch.cuda.device_count() - 1
         raise InputError(f"There is no device {device!r}: the GPUs here are cuda:0 to cuda:{last}.")
     return str(device)
@@ -69,31 +76,6 @@ def device_notices(asked: str, used: str) -> list[str]:
     ]
 
 
-def choose_dtype(dtype: str = "auto", device: str = "auto") -> str:
-    """A named type is checked. "fast" is bfloat16 where the device has it in hardware, and "auto" only on a GPU.
-
-    Otherwise both are float32. float16 is never chosen unasked, because many models' residual streams overflow it.
-    """
-    name = str(dtype).removeprefix("torch.")
-    if name in DTYPES:
-        return name
-    if name not in ("auto", "fast"):
-        raise InputError(f"Unknown dtype {dtype!r}. {did_you_mean(name, ['auto', 'fast', *DTYPES])}")
-    chosen = choose_device(device)
-    on_gpu = chosen.startswith("cuda") and torch.cuda.get_device_capability(chosen) >= (8, 0)
-    return "bfloat16" if on_gpu or (name == "fast" and chosen == "cpu" and _cpu_has_bfloat16()) else "float32"
-
-
-def emulates_bfloat16(dtype: str, device: str) -> bool:
-    return dtype == "bfloat16" and device == "cpu" and not _cpu_has_bfloat16()
-
-
-def _cpu_has_bfloat16() -> bool:
-    if not hasattr(torch.cpu, "get_capabilities"):  # An older torch, which can tell only of x86.
-        return torch.cpu._is_avx512_bf16_supported()
-    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16", "bf16")))
-
-
 def placement(device: str, device_map: Any) -> dict[str, Any]:
     """The keywords of `from_pretrained` that say where the weights go."""
     if device_map is None:
@@ -106,9 +88,96 @@ def placement(device: str, device_map: Any) -> dict[str, Any]:
     return {"device_map": device_map}
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    # Only CUDA has a type for it: MPS, cuBLAS, cuDNN and the CPU allocator raise a plain RuntimeError.
-    phrases = ("out of memory", "can't allocate memory", "not enough memory", "invalid buffer size", "_alloc_failed")
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(phrase in str(error).lower() for phrase in phrases)
-    )
+def free_memory() -> None:
+    """Give back the memory of tensors that are no longer used."""
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+# What a number type means on this machine
+
+
+def choose_dtype(dtype: str = "auto", device: str = "auto") -> str:
+    """A named type is checked. "fast" is bfloat16 where the device has it in hardware, and "auto" only on a GPU.
+
+    Otherwise both are float32. float16 is never chosen unasked, because many models' residual streams overflow it.
+    """
+    name = str(dtype).removeprefix("torch.")
+    if name in DTYPES:
+        return name
+    if name not in AUTOMATIC_DTYPES:
+        raise InputError(f"Unknown dtype {dtype!r}. {did_you_mean(name, [*AUTOMATIC_DTYPES, *DTYPES])}")
+    chosen = choose_device(device)
+    if chosen.startswith("cuda") and torch.cuda.get_device_capability(chosen) >= (8, 0):
+        return "bfloat16"
+    if name == "fast" and chosen == "cpu" and _cpu_has_bfloat16():
+        return "bfloat16"
+    return "float32"
+
+
+def emulates_bfloat16(dtype: str, device: str) -> bool:
+    return dtype == "bfloat16" and device == "cpu" and not _cpu_has_bfloat16()
+
+
+def _cpu_has_bfloat16() -> bool:
+    if not hasattr(torch.cpu, "get_capabilities"):  # An older torch, which can tell only of x86.
+        return torch.cpu._is_avx512_bf16_supported()
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+# What "auto" and "fast" mean for one model. Only its weights can tell whether bfloat16 is right for it, so the
+# answer is kept in a note beside the hub's cache.
+
+
+def settled_dtype(dtype: str, device: str, revision: str) -> str | None:
+    """The type that the model will run in, or None if it must be loaded to find out."""
+    chosen = choose_dtype(dtype, device)
+    if dtype not in AUTOMATIC_DTYPES or chosen == "float32":
+        return chosen
+    with suppress(OSError):
+        return _note_for(revision).read_text() or None
+    return None
+
+
+def load_in_right_dtype(load: Callable[[str], Loaded], dtype: str, device: str, revision: str) -> Loaded:
+    """Load a model in the type that was named, or else in one that is right for it. `load` takes a type's name."""
+    settled = settled_dtype(dtype, device, revision)
+    if settled == choose_dtype(dtype, device):
+        return load(settled)
+
+    reason = "Rounding to bfloat16 changes the model"
+    if settled is None:
+        model = load("bfloat16")
+        if model._offloaded:
+            reason = "Rounding to bfloat16 cannot be checked with weights on disk"
+        elif model._rounding_warning:
+            _remember(revision, "float32")
+        else:
+            _remember(revision, "bfloat16")
+            return model
+        del model
+        free_memory()
+
+    try:
+        model = load("float32")
+    except NoRoomError as error:
+        raise NoRoomError(
+            f"{reason}, and in float32 it does not fit on {device}. Use a device with more memory, several with "
+            'device_map "auto", or a smaller model.'
+        ) from error
+    model.notices.append(f'{reason}, so dtype "{dtype}" keeps float32.')
+    return model
+
+
+def _note_for(revision: str) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE, "icgeom", "fast-dtype", revision)
+
+
+def _remember(revision: str, dtype: str) -> None:
+    note = _note_for(revision)
+    with suppress(OSError):  # With a read-only cache, every run finds it out again.
+        note.parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(dtype)

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from jaxtyping import Float
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -16,15 +17,17 @@ class InFloat32(TorchDispatchMode):
     """Inside, in this thread, each operation widens the weights that it reads, and nothing is narrowed."""
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if operation.is_view:
-            return operation(*args, **(kwargs or {}))
-        if operation is torch.ops.aten.embedding.default:  # Its few rows, not the whole table.
-            return _widened(operation(*args, **(kwargs or {})))
-        return operation(*map(_widened, args), **{key: _widened(value) for key, value in (kwargs or {}).items()})
+            return operation(*args, **kwargs)
+        if operation is torch.ops.aten.embedding.default:  # Widen its few rows, not the whole table.
+            return _widened(operation(*args, **kwargs))
+        wide_kwargs = {key: _widened(value) for key, value in kwargs.items()}
+        return operation(*_widened(args), **wide_kwargs)
 
 
 def can_widen(model: torch.nn.Module) -> bool:
-    """accelerate would leave offloaded weights in the wider type."""
+    """Whether `InFloat32` has anything to do, and may: accelerate would leave offloaded weights in the wider type."""
     weights = list(model.parameters())
     return any(weight.dtype in HALF for weight in weights) and not any(weight.is_meta for weight in weights)
 
@@ -36,11 +39,28 @@ class WideProducts(TorchFunctionMode):
     """
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if function is linear and not kwargs:
             return _wide_linear(*args)
         if function is torch.addmm:  # As in GPT-2's layers.
-            return function(*map(_widened, args), **(kwargs or {})).to(args[1].dtype)
-        return function(*args, **(kwargs or {}))
+            inputs = args[1]
+            return function(*_widened(args), **kwargs).to(inputs.dtype)
+        return function(*args, **kwargs)
+
+
+def _wide_linear(
+    inputs: Float[torch.Tensor, "*batch d_in"],
+    weight: Float[torch.Tensor, "d_out d_in"],
+    bias: Float[torch.Tensor, " d_out"] | None = None,
+) -> Float[torch.Tensor, "*batch d_out"]:
+    wide_inputs = inputs.float()
+    step = max(1, _WEIGHTS_AT_ONCE // weight.shape[1])
+    pieces = []
+    for start in range(0, len(weight), step):
+        rows = slice(start, start + step)
+        wide_bias = None if bias is None else bias[rows].float()
+        pieces.append(linear(wide_inputs, weight[rows].float(), wide_bias).to(inputs.dtype))
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=-1)
 
 
 def keep_in_float32(layer: torch.nn.Module, dtype: torch.dtype) -> None:
@@ -58,17 +78,12 @@ def _round_output(dtype: torch.dtype, layer: torch.nn.Module, inputs: Any, outpu
     return output.to(dtype)
 
 
-def _wide_linear(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
-    wide, rows, pieces = inputs.float(), max(1, _WEIGHTS_AT_ONCE // weight.shape[1]), []
-    for at in range(0, len(weight), rows):
-        offset = None if bias is None else bias[at : at + rows].float()
-        pieces.append(linear(wide, weight[at : at + rows].float(), offset).to(inputs.dtype))
-    return torch.cat(pieces, dim=-1) if pieces[1:] else pieces[0]
-
-
 def _widened(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.float() if value.dtype in HALF else value
+    """A tensor, a dtype or a list of them, with float32 in place of half precision. Anything else is left alone."""
+    if isinstance(value, torch.Tensor) and value.dtype in HALF:
+        return value.float()
+    if isinstance(value, torch.dtype) and value in HALF:
+        return torch.float32
     if isinstance(value, list | tuple):
-        return [_widened(each) for each in value]
-    return torch.float32 if isinstance(value, torch.dtype) and value in HALF else value
+        return [_widened(item) for item in value]
+    return value

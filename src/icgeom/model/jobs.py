@@ -1,99 +1,145 @@
-"""Requests as the passes that `_remote.run_job` takes, and its results as recordings."""
+"""Requests as the passes that `remote.run_job` takes, grouped into jobs, and its results as totals."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
 
 import torch
 from jaxtyping import Int
 
-from icgeom.model import packing as _packing
+from icgeom.model import packing
+from icgeom.model.architecture import Limits
 from icgeom.model.info import ModelInfo
-from icgeom.model.layout import Layout
-from icgeom.model.patches import Span, Text, lay_out
-from icgeom.model.recordings import Recording
-from icgeom.model.tally import Tally
+from icgeom.model.layout import NO_SLOT, Branch, EditedText, Layout, longest
+from icgeom.model.packing import Arrangement, Interventions, interventions_for
+from icgeom.model.remote import Result, Work
+from icgeom.model.tally import Totals
 
+# How branches share their prompt's keys and values: in packs, in batches, or not at all.
 Sharing = Literal["packed", "batched", "none"]
-Work = dict[str, Any]
-# A plan, the numbers of its lines that a pass answers (None for the prompt itself), and the pass.
-Step = tuple["Plan", list[int] | None, Work]
 
 _PASSES_PER_JOB = 64  # The server limits a job's time.
 _LARGEST_BATCH = 128
 
 
-class Plan(Tally):
-    """One request's passes: the prompt's, and then its lines'."""
+class Step(NamedTuple):
+    """A pass, and what to do with its result."""
 
-    def __init__(self, layout: Layout, info: ModelInfo, limits: _packing.Limits, sharing: Sharing, dtype: str) -> None:
-        super().__init__(layout, info.n_layers, info.d_model)
-        prompt = layout.prompt
-        length = max(len(prompt.ids), _packing.longest(layout.lines) if layout.lines else 0)
-        shares = sharing != "none" and length <= limits.rescaling
-        lines = {number: line for number, line in enumerate(layout.lines) if shares and line.at}
-        self.opening = self._whole(prompt) | {"cache": "fill" if lines else None, "reference": layout.reference}
-        sums = (layout.layers, layout.n_sums, layout.rows, layout.slots, layout.spares)
-        self.steps: list[Step] = [(self, None, self.opening | {"rows": torch.tensor(layout.scored), "sums": sums})]
-        for number, line in enumerate(layout.lines):
-            if number not in lines:
-                self._follow([number], [line.at + len(line.ids) - 1], self._whole(line.after(prompt)))
-        if lines and sharing == "packed" and length <= limits.attention_window:
-            arrangements = _packing.packs(lines, _packing.pack_size(torch.device("cpu")), prompt.everywhere)
+    work: Work
+    store: Callable[[Result], None]
+
+
+class Plan:
+    """One request's passes.
+
+    Attributes:
+        steps: The prompt's pass, and then its branches'.
+        totals: Where the steps store their results.
+        rerun: The prompt again, with nothing read, for a later job that needs its keys, values and norms.
+    """
+
+    def __init__(self, layout: Layout, info: ModelInfo, limits: Limits, *, sharing: Sharing, dtype: str) -> None:
+        self._layout = layout
+        self.totals = Totals(layout, info)
+        length = max(len(layout.prompt.ids), longest(layout.branches))
+        can_share = sharing != "none" and length <= limits.rescaling
+
+        whole_steps = []
+        after_past = {}
+        for number, branch in enumerate(layout.branches):
+            if can_share and branch.at:
+                after_past[number] = branch
+            else:
+                whole_steps.append(self._whole_branch_step(number, branch))
+
+        everywhere = layout.prompt.everywhere
+        if after_past and sharing == "packed" and length <= limits.attention_window:
+            arrangements = packing.packs(after_past, packing.pack_size(torch.device("cpu")), everywhere)
         else:
-            size = _packing.EXPANDED_CACHE_BYTES // max(1, info._cache_bytes(length, dtype))
-            arrangements = _packing.batches(lines, min(max(1, size), _LARGEST_BATCH), prompt.everywhere)
-        for each in arrangements:
-            after = {"cache": each.at, "packing": each.packing and tuple(each.packing)}
-            self._follow(each.numbers, each.last_rows, self._pass(each.ids, each.spans) | after)
+            fitting = packing.EXPANDED_CACHE_BYTES // max(1, info._cache_bytes(length, dtype))
+            arrangements = packing.batches(after_past, min(max(1, fitting), _LARGEST_BATCH), everywhere)
 
-    def add(self, numbers: list[int] | None, work: Work, result: dict[str, Any]) -> None:
-        for place, layer in enumerate(self.layout.layers if result["sums"] else ()):
-            self._sums[place] += result["sums"][layer]
-        scored = len(self.layout.scored)
-        if numbers is None:
-            self._norms = result["norms"].numpy()
-            self._scores[:scored] = result["scores"]
-        else:
-            self._line_norms[:, numbers] = result["norms"][:, work["rows"]].numpy()
-            self._scores[scored + torch.tensor(numbers, dtype=torch.long)] = result["scores"]
+        prompt = self._whole_text(layout.prompt)
+        prompt["cache"] = "fill" if after_past else None
+        prompt["reference"] = layout.reference
+        self.rerun = Step(prompt, store=lambda result: None)
+        self.steps = [self._prompt_step(prompt), *whole_steps, *map(self._arranged_step, arrangements)]
 
-    def finish(self, dtype: str) -> Recording:
-        self.steps.clear()  # They refer to this plan, which would then wait for the collector.
-        return super().finish(dtype)
+    def _prompt_step(self, unread: Work) -> Step:
+        work = unread.copy()
+        work["scored_rows"] = torch.tensor(self._layout.scored)
+        work["summed_rows"] = self._layout.rows
+        work["slots"] = self._layout.slots
+        return Step(work, partial(_store_prompt, self.totals))
 
-    def _follow(self, numbers: list[int], last_rows: list[int], work: Work) -> None:
-        layout, rows = self.layout, torch.tensor(last_rows)
-        slots = layout.line_slots[numbers]
-        sums = (layout.layers, layout.n_sums, rows[slots >= 0], slots[slots >= 0], layout.spares)
-        self.steps.append((self, numbers, work | {"rows": rows, "sums": sums}))
+    def _whole_branch_step(self, number: int, branch: Branch) -> Step:
+        work = self._whole_text(branch.after(self._layout.prompt))
+        return self._reading_branches(work, [number], last_rows=[branch.end - 1])
 
-    def _whole(self, text: Text) -> Work:
-        return self._pass(torch.tensor(text.ids)[None], text.spans(0, len(text.ids)))
+    def _arranged_step(self, arrangement: Arrangement) -> Step:
+        work = self._pass(arrangement.ids, arrangement.interventions)
+        work["cache"] = arrangement.at
+        if arrangement.packing is not None:
+            work["packing"] = tuple(arrangement.packing)
+        return self._reading_branches(work, arrangement.numbers, arrangement.last_rows)
 
-    def _pass(self, ids: Int[torch.Tensor, "batch token"], spans: list[Span]) -> Work:
-        """A pass that reads nothing yet."""
-        nothing, spelling = torch.empty(0, dtype=torch.long), self.layout.spelling
-        return {
-            "ids": ids,
-            "patches": lay_out(spans).patches,
-            "cache": None,
-            "packing": None,
-            "site": self.layout.site,
-            "sums": ((), 0, nothing, nothing, nothing),
-            "reference": None,
-            "rows": nothing,
-            "candidates": torch.tensor(spelling.tokens, dtype=torch.long),
-            "normalised": spelling.normalised,
-        }
+    def _reading_branches(self, work: Work, numbers: list[int], last_rows: list[int]) -> Step:
+        rows = torch.tensor(last_rows)
+        slots = self._layout.branch_slots[numbers]
+        work["scored_rows"] = rows
+        work["summed_rows"] = rows[slots != NO_SLOT]
+        work["slots"] = slots[slots != NO_SLOT]
+        return Step(work, partial(_store_branches, self.totals, numbers, rows))
+
+    def _whole_text(self, text: EditedText) -> Work:
+        return self._pass(torch.tensor(text.ids)[None], interventions_for([text], width=len(text.ids)))
+
+    def _pass(self, ids: Int[torch.Tensor, "batch token"], interventions: Interventions) -> Work:
+        """A pass that reads no row yet."""
+        layout = self._layout
+        no_rows = torch.empty(0, dtype=torch.long)
+        return Work(
+            ids=ids,
+            patches=interventions.patches,
+            cache=None,
+            packing=None,
+            site=layout.site,
+            layers=layout.layers,
+            summed_rows=no_rows,
+            slots=no_rows,
+            spares=layout.spares,
+            n_sums=layout.n_sums,
+            reference=None,
+            scored_rows=no_rows,
+            candidates=torch.tensor(layout.scoring.tokens, dtype=torch.long),
+            normalised=layout.scoring.normalised,
+        )
+
+
+def _store_prompt(totals: Totals, result: Result) -> None:
+    _add_sums(totals, result)
+    totals.prompt_norms = result["norms"].numpy()
+    totals.scores[: len(totals.layout.scored)] = result["scores"]
+
+
+def _store_branches(totals: Totals, numbers: list[int], rows: Int[torch.Tensor, " branch"], result: Result) -> None:
+    _add_sums(totals, result)
+    totals.set_branches(numbers, result["scores"], result["norms"][:, rows].numpy())
+
+
+def _add_sums(totals: Totals, result: Result) -> None:
+    if result["sums"]:
+        for sums, layer in zip(totals.sums, totals.layout.layers, strict=True):
+            sums.add_(result["sums"][layer])
 
 
 def jobs(plans: Sequence[Plan]) -> Iterator[list[Step]]:
-    """The plans' steps, a job at a time. In each new job a plan runs its prompt again, for its cache and norms."""
+    """The plans' steps, a job at a time. A job remembers nothing of the one before."""
     job: list[Step] = []
     for plan in plans:
-        for step in plan.steps:
+        for number, step in enumerate(plan.steps):
             if len(job) >= _PASSES_PER_JOB:
                 yield job
-                job = [(plan, [], plan.opening)] if step[1] is not None else []
+                job = [plan.rerun] if number > 0 else []
             job.append(step)
     yield job

@@ -1,4 +1,4 @@
-"""From a description to weights in memory."""
+"""From a model's files to weights in memory, with any adapter merged, and from those to a TransformerLens bridge."""
 
 import copy
 import re
@@ -9,15 +9,15 @@ from typing import Any
 import torch
 
 from icgeom.errors import InputError
-from icgeom.model.describing import auto_class, causal_config, find_tokenizer
-from icgeom.model.devices import DTYPES, NoRoomError, is_out_of_memory, placement
-from icgeom.model.fidelity import Outputs, reference_of
+from icgeom.model.architecture import has_fused_attention, modules_in
+from icgeom.model.describing import Source, auto_class, causal_config, find_tokenizer, hub_commit
+from icgeom.model.devices import DTYPES, placement
+from icgeom.model.fidelity import Outputs, reference_outputs
 from icgeom.model.float32 import HALF, keep_in_float32
 from icgeom.model.info import ModelInfo
-from icgeom.model.lens import has_fused_attention, shadowed
-from icgeom.model.memory import memory_limit
-from icgeom.model.sources import Source, first_line, hub_commit
-from icgeom.model.watch import modules_in
+from icgeom.model.memory import NoRoomError, if_out_of_memory, is_out_of_memory, memory_limit
+from icgeom.model.network import shadowed
+from icgeom.model.quiet import first_line
 
 # Weights that no prediction of text depends on: old checkpoints' masks, other heads, and other senses.
 _NEVER_NEEDED = re.compile(
@@ -26,15 +26,18 @@ _NEVER_NEEDED = re.compile(
 
 
 def load_weights(
-    info: ModelInfo, source: Source, *, device: str, dtype: str, device_map: Any, **keywords: Any
+    info: ModelInfo, source: Source, *, device: str, dtype: str, device_map: Any = None, **keywords: Any
 ) -> tuple[Any, Outputs]:
-    """The transformers model that `info` describes, and what it computed before icgeom changed anything."""
-    config, size = causal_config(info.name, source.files), info.n_parameters * DTYPES[dtype].itemsize
+    """The transformers model that `info` describes, and what it computed before icgeom changed anything.
+
+    The `keywords` go to `from_pretrained`.
+    """
+    config = causal_config(info.name, source.files)
+    size = info.n_parameters * DTYPES[dtype].itemsize
+    is_whole_on_cpu = device == "cpu" and device_map is None and not getattr(config, "quantization_config", None)
     try:
-        # Linux kills a process that outgrows its memory, and raises nothing.
-        is_whole = device == "cpu" and device_map is None and not getattr(config, "quantization_config", None)
-        if is_whole and size > memory_limit():
-            raise MemoryError
+        if is_whole_on_cpu:
+            _require_memory(size)
         model, report = auto_class(config).from_pretrained(
             **source.files,
             dtype=DTYPES[dtype],
@@ -50,29 +53,47 @@ def load_weights(
                 'Use dtype bfloat16, device_map "auto" or a smaller model.'
             ) from error
         raise InputError(f"The weights of {info.name} cannot be loaded: {first_line(error)}") from error
-    if getattr(model, "_hf_peft_config_loaded", False):
-        raise InputError(f"{info.name} holds both a whole model and an adapter. Give each a folder of its own.")
-    if report["missing_keys"]:
-        raise InputError(
-            f"The files of {info.name} lack weights that a causal language model needs, such as "
-            f"{min(report['missing_keys'])}. Choose a model that was saved with its language-model head."
-        )
-    if unused := [key for key in report["unexpected_keys"] if not _NEVER_NEEDED.search(key)]:
-        raise InputError(
-            f"transformers would leave out weights that the files of {info.name} hold, such as {min(unused)}. It may "
-            "not know their quantisation. Choose another checkpoint, or hand in a model that has read them."
-        )
+    _check_loaded(model, report, info.name)
     if source.hub_name:
         hub_commit(*source.hub_name)  # Now that the weights are cached, the revision's name may move to them.
-    # A user who names no attention gets the fused one.
+
+    # The reference is what a user gets who names no attention, which is the fused one.
     fused = shadowed(model.config.get_text_config(), "_attn_implementation_internal", "sdpa")
     with fused if has_fused_attention(model) else nullcontext():
-        reference = reference_of(model, info.name)
-    return (model if adapted is None else _merged(adapted)), reference
+        reference = reference_outputs(model, info.name)
+    if adapted is not None:
+        model = _merged(adapted)
+    return model, reference
+
+
+def _require_memory(n_bytes: int) -> None:
+    """Linux kills a process that outgrows its memory, and raises nothing."""
+    if n_bytes > memory_limit():
+        raise MemoryError
+
+
+def _check_loaded(model: Any, report: dict[str, Any], name: str) -> None:
+    """Refuse a model that is not what its files hold."""
+    if getattr(model, "_hf_peft_config_loaded", False):
+        raise InputError(f"{name} holds both a whole model and an adapter. Give each a folder of its own.")
+    if report["missing_keys"]:
+        raise InputError(
+            f"The files of {name} lack weights that a causal language model needs, such as "
+            f"{min(report['missing_keys'])}. Choose a model that was saved with its language-model head."
+        )
+    unused = [key for key in report["unexpected_keys"] if not _NEVER_NEEDED.search(key)]
+    if unused:
+        raise InputError(
+            f"transformers would leave out weights that the files of {name} hold, such as {min(unused)}. It may "
+            "not know their quantisation. Choose another checkpoint, or hand in a model that has read them."
+        )
+
+
+# Adapters
 
 
 def _with_adapter(model: Any, folder: Path, info: ModelInfo) -> Any:
-    """PEFT puts the adapter's layers into `model` itself."""
+    """The PEFT model round `model`. PEFT puts the adapter's layers into `model` itself."""
     from peft import PeftConfig, PeftModel
 
     if info._vocabulary > model.config.get_text_config().vocab_size:
@@ -80,7 +101,9 @@ def _with_adapter(model: Any, folder: Path, info: ModelInfo) -> Any:
     adapted = PeftModel(model, PeftConfig.from_pretrained(str(folder)))
     report = adapted.load_adapter(str(folder), "default")
     # PEFT saves a resized embedding twice, and reads one of the two.
-    if unmatched := [*report.missing_keys, *(key for key in report.unexpected_keys if ".modules_to_save." not in key)]:
+    unread = [key for key in report.unexpected_keys if ".modules_to_save." not in key]
+    unmatched = [*report.missing_keys, *unread]
+    if unmatched:
         raise InputError(f"the adapter does not fit its base model, at {unmatched[0]}.")
     return adapted.eval()
 
@@ -90,18 +113,16 @@ def _merged(adapted: Any) -> Any:
     model = adapted.get_base_model()
     if getattr(model, "is_quantized", False):  # The sums would be rounded back to a few bits.
         return model
-    try:
-        _make_room_for_updates(model)
-        return adapted.merge_and_unload()
-    except (AttributeError, ValueError, NotImplementedError) as error:
-        raise InputError(f"This adapter cannot be merged into its model's weights: {first_line(error)}") from error
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise NoRoomError(
-            "The layers that this adapter changes are kept in float32, and do not fit in memory. "
-            "Use a device with more memory, a quantised base model or a smaller one."
-        ) from error
+    advice = (
+        "The layers that this adapter changes are kept in float32, and do not fit in memory. "
+        "Use a device with more memory, a quantised base model or a smaller one."
+    )
+    with if_out_of_memory(NoRoomError, advice):
+        try:
+            _make_room_for_updates(model)
+            return adapted.merge_and_unload()
+        except (AttributeError, ValueError, NotImplementedError) as error:
+            raise InputError(f"This adapter cannot be merged into its model's weights: {first_line(error)}") from error
 
 
 def _make_room_for_updates(model: Any) -> None:
@@ -111,32 +132,39 @@ def _make_room_for_updates(model: Any) -> None:
     """
     from transformers.pytorch_utils import Conv1D
 
-    bases = [layer.base_layer for layer in model.modules() if "base_layer" in layer._modules]
-    bases = [base for base in bases if hasattr(base, "weight") and "base_layer" not in base._modules]
-    narrow = [base for base in bases if isinstance(base, torch.nn.Linear | Conv1D) and base.weight.dtype in HALF]
-    weights = [*model.parameters(), *(base.weight for base in narrow)]  # Widening one adds as much again.
-    if sum(weight.nbytes for weight in weights if weight.is_cpu) > memory_limit():
-        raise MemoryError
-    for base in bases:
+    wrapped = [layer.base_layer for layer in model.modules() if "base_layer" in layer._modules]
+    layers = [layer for layer in wrapped if hasattr(layer, "weight") and "base_layer" not in layer._modules]
+    linear = [layer for layer in layers if isinstance(layer, torch.nn.Linear | Conv1D)]
+    narrow = [layer for layer in linear if layer.weight.dtype in HALF]
+
+    weights = [*model.parameters(), *(layer.weight for layer in narrow)]  # Widening one adds as much again.
+    _require_memory(sum(weight.nbytes for weight in weights if weight.is_cpu))
+    for layer in layers:
         # A weight may serve two layers, as tied embeddings do, and merging into one would change both.
-        base.weight = torch.nn.Parameter(base.weight.detach().clone(), base.weight.requires_grad)
-    for base in narrow:
-        keep_in_float32(base, base.weight.dtype)
+        layer.weight = torch.nn.Parameter(layer.weight.detach().clone(), layer.weight.requires_grad)
+    for layer in narrow:
+        keep_in_float32(layer, layer.weight.dtype)
+
+
+# Bridges
 
 
 def merged_bridge(adapted: Any) -> tuple[Any, Outputs]:
-    """A bridge on a merged copy of a PEFT model, which stays as it is, and what that computes."""
-    name, twin = adapted.config.name_or_path, copy.deepcopy(adapted).eval()
-    reference = reference_of(twin, name or type(twin).__name__)
+    """A bridge on a merged copy of a PEFT model, which stays as it is, and what the unmerged model computes."""
+    name = adapted.config.name_or_path
+    twin = copy.deepcopy(adapted).eval()
+    reference = reference_outputs(twin, name or type(twin).__name__)
     model = _merged(twin)
     model.set_attn_implementation("eager")
     bridge = as_bridge(model, name or type(model).__name__)
-    if name and (tokenizer := find_tokenizer({"pretrained_model_name_or_path": name, "trust_remote_code": False})):
+    tokenizer = find_tokenizer({"pretrained_model_name_or_path": name, "trust_remote_code": False}) if name else None
+    if tokenizer:
         bridge.tokenizer = tokenizer
     return bridge, reference
 
 
 def as_bridge(model: Any, name: str) -> Any:
+    """The `TransformerBridge` round a transformers model, which it alters."""
     # Not `boot_transformers`, which runs pip if a multimodal model's processor fails to load.
     from transformer_lens.model_bridge.sources import build_bridge_from_module
 
@@ -150,7 +178,8 @@ def as_bridge(model: Any, name: str) -> Any:
             "Upgrade transformer-lens, or choose another model."
         ) from error
     # TransformerLens splits joint layers, such as GPT-2's queries, keys and values, and an adapter's are in float32.
-    for layer in set(modules_in(bridge, model)) - own_layers:
+    new_layers = set(modules_in(bridge, model)) - own_layers
+    for layer in new_layers:
         if dtype in HALF and isinstance(layer, torch.nn.Linear) and layer.weight.dtype == torch.float32:
             keep_in_float32(layer, dtype)
     return bridge

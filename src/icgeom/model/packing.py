@@ -1,7 +1,11 @@
-"""Short continuations of a prompt, arranged into forward passes for either back end."""
+"""Texts and branches arranged into the rows of forward passes, with their edits as tensors, for either back end.
+
+A row is one token of a pass, counted through the whole batch: row = text × width + position.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from math import ceil
 from typing import Any, NamedTuple
 
@@ -9,54 +13,150 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Int
 
-from icgeom.model.patches import Span, Text
-from icgeom.model.requests import AnyEdit
+from icgeom.causal import Edit, HeadAblation
+from icgeom.model.layout import Branch, EditedText
+from icgeom.model.requests import AnyEdit, Tokens
 
 EXPANDED_CACHE_BYTES = 2**29
+"""The most memory for a batch's copies of the prompt's keys and values."""
 
-Token = tuple[int, tuple[int, ...]]  # Where a line leaves the prompt, and its ids up to this one.
+# Past these, a copy of the basis for every row costs more than applying edits one by one.
+_STACKED_RANK = 16
+_STACKED_ROWS = 32
 
-
-def pack_size(device: torch.device) -> int:
-    """Packed tokens attend over each other too, masked or not. But a GPU idles through a short pass."""
-    return 2048 if device.type == "cuda" else 384
-
-
-class Limits(NamedTuple):
-    """Lengths past which a shortcut is no longer exact, which a short trial cannot show."""
-
-    attention_window: float = float("inf")  # A packed mask would replace the model's sliding one.
-    rescaling: float = float("inf")  # Earlier tokens' positions are encoded anew, so a cache is stale.
-
-    @classmethod
-    def of(cls, config: Any) -> "Limits":
-        """From a transformers config."""
-        spans = (getattr(config, key, None) for key in ("sliding_window", "attention_chunk_size"))
-        limits = cls(min((span for span in spans if span), default=float("inf")))
-        if getattr(config, "window_size", None):  # GPT-Neo's window counts a pass's rows, and a pack adds many.
-            limits = cls(0)
-        rope = getattr(config, "rope_parameters", None) or {}
-        if rope.get("rope_type") == "longrope":
-            return limits._replace(rescaling=rope.get("original_max_position_embeddings", 0))
-        return limits
+Patch = tuple[torch.Tensor | None, ...]  # As `apply_patches` takes it: the rows, and then the edit's terms.
+HeadOutput = tuple[float, ...]  # A single zero stands for all of a head's dimensions.
 
 
-class Line(NamedTuple):
-    """Tokens that follow the prompt's first `at`, read at the last of them and added to sum `slot`, if any.
+@dataclass(frozen=True)
+class Interventions:
+    """The edits of one pass.
 
-    Token number `edited` gets `edits`, if there are any, in place of those that every token gets.
+    Attributes:
+        patches: By site and layer, in the order in which they apply.
+        heads: By layer and head, the output that replaces its own in the whole batch.
     """
 
-    at: int
-    ids: tuple[int, ...]
-    edits: tuple[AnyEdit, ...] = ()
-    edited: int = 0
-    slot: int = -1
+    patches: dict[tuple[str, int], list[Patch]] = field(default_factory=dict)
+    heads: dict[int, dict[int, HeadOutput]] = field(default_factory=dict)
 
-    def after(self, prompt: Text) -> Text:
-        local = {token: edits for token, edits in prompt.local.items() if token < self.at}
-        local |= {self.at + self.edited: self.edits} if self.edits else {}
-        return Text(np.concatenate([prompt.ids[: self.at], self.ids]), prompt.everywhere, local)
+    def unedited_outputs(self, n_layers: int) -> int:
+        """How many leading blocks compute what they would without the edits."""
+        return _blocks_below(self.patches, self.heads, n_layers)
+
+
+def untouched_blocks(edits: Sequence[AnyEdit], n_layers: int) -> int:
+    """How many leading blocks compute what they would without these edits."""
+    patched = [(edit.site, edit.layers[0]) for edit in edits if isinstance(edit, Edit)]
+    ablated = [layer for layer, _ in ablated_heads(edits)]
+    return _blocks_below(patched, ablated, n_layers)
+
+
+def _blocks_below(patched: Iterable[tuple[str, int]], ablated: Iterable[int], n_layers: int) -> int:
+    counts = [n_layers, *ablated]
+    for site, layer in patched:
+        counts.append(layer + 1 if site == "resid_post" else layer)  # That site comes after its block.
+    return min(counts)
+
+
+def ablated_heads(edits: Iterable[AnyEdit]) -> dict[tuple[int, int], HeadOutput]:
+    """The new output of each (layer, head) that these edits ablate."""
+    outputs = {}
+    for edit in edits:
+        if isinstance(edit, HeadAblation):
+            for number, head in enumerate(edit.heads):
+                outputs[head] = edit.means[number] if edit.means else (0.0,)
+    return outputs
+
+
+# Edits as tensors
+
+
+class _Span(NamedTuple):
+    """The edits, in order, of some rows of a pass."""
+
+    edits: Sequence[AnyEdit]
+    rows: list[int]
+
+
+def interventions_for(texts: Sequence[EditedText], width: int, start: int = 0) -> Interventions:
+    """For a pass that holds up to `width` tokens of each text, from token `start` on."""
+    spans = []
+    for number, text in enumerate(texts):
+        tokens = range(start, min(start + width, len(text.ids)))
+        to_row = number * width - start
+        if text.everywhere:
+            spans.append(_Span(text.everywhere, [token + to_row for token in tokens if token not in text.local]))
+        for token, edits in text.local.items():
+            if token in tokens:
+                spans.append(_Span(edits, [token + to_row]))
+    return _interventions(spans)
+
+
+def _interventions(spans: Sequence[_Span]) -> Interventions:
+    patches = defaultdict(list)
+    for stack in _stacks(spans):
+        first_edit = next(iter(stack))
+        patch = _as_patch(stack)
+        for layer in first_edit.layers:
+            patches[first_edit.site, layer].append(patch)
+
+    heads: dict[int, dict[int, HeadOutput]] = defaultdict(dict)
+    every_edit = [edit for span in spans for edit in span.edits]
+    for (layer, head), output in ablated_heads(every_edit).items():
+        heads[layer][head] = output
+    return Interventions(dict(patches), dict(heads))
+
+
+def _stacks(spans: Sequence[_Span]) -> list[dict[Edit, list[int]]]:
+    """Edits of one form that can run as one, each with its rows. Every row's edits keep their order."""
+    rows_of: dict[tuple[int, Edit], list[int]] = defaultdict(list)
+    for span in spans:
+        for step, edit in enumerate(span.edits):
+            if isinstance(edit, Edit) and span.rows:
+                rows_of[step, edit] += span.rows
+
+    stacks: dict[tuple[Any, ...], dict[Edit, list[int]]] = defaultdict(dict)
+    for number, ((step, edit), rows) in enumerate(rows_of.items()):
+        rank = len(edit._offset)
+        runs_alone = len(rows) > _STACKED_ROWS or rank > _STACKED_RANK
+        own_stack = number if runs_alone else -1
+        form = (edit.site, edit.layers, rank, edit._read is None, edit._anchor is None)
+        stacks[step, own_stack, form][edit] = rows
+    return [stacks[key] for key in sorted(stacks)]
+
+
+def _as_patch(stack: dict[Edit, list[int]]) -> Patch:
+    """Several edits get a leading axis, with a copy for each row. One edit's rows share one matrix product."""
+    rows: list[int] = []
+    edits: list[Edit] = []
+    for edit, own_rows in stack.items():
+        rows += own_rows
+        edits += [edit] * len(own_rows)
+    leading_axis = [len(edits)]
+    if len(stack) == 1:
+        edits = edits[:1]
+        leading_axis = []
+
+    def stacked(terms: list[Any], *shape: int) -> torch.Tensor | None:
+        if terms[0] is None:
+            return None
+        return torch.from_numpy(np.array(terms, dtype=np.float32)).view(*leading_axis, *shape)
+
+    rank, width = edits[0]._write.shape
+    return (
+        torch.tensor(rows),
+        stacked([edit._read for edit in edits], rank, width),
+        stacked([edit._offset for edit in edits], 1, rank),
+        stacked([edit._write for edit in edits], rank, width),
+        stacked([edit._anchor for edit in edits], 1, width),
+        stacked([edit.strength for edit in edits], 1, 1),
+    )
+
+
+# Branches as passes
+
+Token = tuple[int, Tokens]  # A token of a branch: where the branch leaves the prompt, and its ids up to this one.
 
 
 class Packing(NamedTuple):
@@ -67,74 +167,110 @@ class Packing(NamedTuple):
     positions: Int[torch.Tensor, " token"]
 
 
-class Arrangement(NamedTuple):
-    """Some lines in one pass, after the prompt's first `at` tokens. Line `numbers[i]` ends in `last_rows[i]`."""
+@dataclass(frozen=True)
+class Arrangement:
+    """Some branches in one pass.
+
+    Attributes:
+        numbers, last_rows: Branch `numbers[i]` ends in row `last_rows[i]`.
+        at: How many of the prompt's tokens the pass needs in its key-value cache.
+        ids, interventions: What runs.
+        packing, tokens: For a pack: its mask, and what each row holds.
+    """
 
     numbers: list[int]
     last_rows: list[int]
     at: int
     ids: Int[torch.Tensor, "batch token"]
-    spans: list[Span]
+    interventions: Interventions
     packing: Packing | None = None
     tokens: Sequence[Token] = ()
 
 
-def longest(lines: Iterable[Line]) -> int:
-    return max(line.at + len(line.ids) for line in lines)
-
-
-def packs(lines: dict[int, Line], size: int, everywhere: tuple[AnyEdit, ...] = ()) -> Iterator[Arrangement]:
-    """Trees of about `size` tokens at most, and of about equal size."""
-    ordered = sorted(lines, key=lambda number: lines[number][:2])
-    whole = _Tree()
-    for number in ordered:
-        whole.add(number, lines[number])
-    target, tree = len(whole.tokens) / ceil(len(whole.tokens) / size), _Tree()
-    for number in ordered:
-        tree.add(number, lines[number])
-        if len(tree.tokens) > target or number == ordered[-1]:
-            yield tree.arranged(everywhere)
-            tree = _Tree()
-
-
-def batches(lines: dict[int, Line], size: int, everywhere: tuple[AnyEdit, ...]) -> Iterator[Arrangement]:
-    """One row each, so each needs its own copy of the prompt's keys and values."""
+def batches(branches: dict[int, Branch], size: int, everywhere: tuple[AnyEdit, ...]) -> Iterator[Arrangement]:
+    """Up to `size` branches side by side, so that each needs its own copy of the prompt's keys and values."""
     alike = defaultdict(list)
-    for number, line in lines.items():
-        alike[line.at, len(line.ids)].append(number)
+    for number, branch in branches.items():
+        alike[branch.at, len(branch.ids)].append(number)
     for (at, width), members in alike.items():
         for start in range(0, len(members), size):
             numbers = members[start : start + size]
-            texts = [lines[number]._replace(at=0).after(Text(np.empty(0, int), everywhere, {})) for number in numbers]
-            spans = [span for row, text in enumerate(texts) for span in text.spans(0, width, row * width)]
-            ids = torch.tensor([lines[number].ids for number in numbers])
-            yield Arrangement(numbers, list(range(width - 1, ids.numel(), width)), at, ids, spans)
+            chosen = [branches[number] for number in numbers]
+            texts = [_own_tokens(branch, everywhere) for branch in chosen]
+            yield Arrangement(
+                numbers=numbers,
+                last_rows=list(range(width - 1, len(numbers) * width, width)),
+                at=at,
+                ids=torch.tensor([branch.ids for branch in chosen]),
+                interventions=interventions_for(texts, width),
+            )
 
 
-class _Tree:
-    """Lines in one row. Those that start alike share those tokens, and each sees only its own and the prompt's."""
+def _own_tokens(branch: Branch, everywhere: tuple[AnyEdit, ...]) -> EditedText:
+    local = {branch.edited: branch.edits} if branch.edits else {}
+    return EditedText(np.array(branch.ids), everywhere, local)
+
+
+def pack_size(device: torch.device) -> int:
+    """Packed tokens attend over each other too, masked or not. But a GPU idles through a short pass."""
+    return 2048 if device.type == "cuda" else 384
+
+
+def packs(branches: dict[int, Branch], size: int, everywhere: tuple[AnyEdit, ...] = ()) -> Iterator[Arrangement]:
+    """The branches in packs of about `size` tokens at most, and of about equal size."""
+    ordered = sorted(branches, key=lambda number: (branches[number].at, branches[number].ids))
+    all_in_one = _Pack()
+    for number in ordered:
+        all_in_one.add(number, branches[number])
+    n_tokens = len(all_in_one.tokens)
+    even_size = n_tokens / ceil(n_tokens / size)
+
+    pack = _Pack()
+    for number in ordered:
+        pack.add(number, branches[number])
+        if len(pack.tokens) > even_size or number == ordered[-1]:
+            yield pack.arranged(everywhere)
+            pack = _Pack()
+
+
+class _Pack:
+    """Branches in one sequence, with a mask that shows each only its own tokens and the prompt's.
+
+    Branches that start alike share those tokens, so the rows form a tree.
+    """
 
     def __init__(self) -> None:
         self.tokens: list[Token] = []
         self._rows: dict[tuple[int, Token, tuple[AnyEdit, ...]], int] = {}  # By parent's row, token and edits.
-        self._last_rows: dict[int, int] = {}
+        self._last_rows: dict[int, int] = {}  # By branch.
 
-    def add(self, number: int, line: Line) -> None:
+    def add(self, number: int, branch: Branch) -> None:
         row = -1
-        for depth in range(len(line.ids)):
-            token = (line.at, line.ids[: depth + 1])
-            row = self._rows.setdefault((row, token, line.edits if depth == line.edited else ()), len(self._rows))
-            if row == len(self.tokens):
+        for depth in range(len(branch.ids)):
+            token = (branch.at, branch.ids[: depth + 1])
+            edits = branch.edits if depth == branch.edited else ()
+            node = (row, token, edits)
+            if node not in self._rows:
+                self._rows[node] = len(self.tokens)
                 self.tokens.append(token)
+            row = self._rows[node]
         self._last_rows[number] = row
 
     def arranged(self, everywhere: tuple[AnyEdit, ...]) -> Arrangement:
-        seen, spans = np.eye(len(self.tokens), dtype=bool), []
+        sees = np.eye(len(self.tokens), dtype=bool)
+        spans = []
         for (parent, _, edits), row in self._rows.items():
             if parent >= 0:
-                seen[row] |= seen[parent]
-            spans.append(Span(edits or everywhere, [row]))
-        at, depths, ids = torch.tensor([(at, len(ids) - 1, ids[-1]) for at, ids in self.tokens]).T.contiguous()
-        packing = Packing(torch.from_numpy(~seen), at, at + depths)
-        numbers, last_rows = list(self._last_rows), list(self._last_rows.values())
-        return Arrangement(numbers, last_rows, int(at.max()), ids[None], spans, packing, self.tokens)
+                sees[row] |= sees[parent]
+            spans.append(_Span(edits or everywhere, [row]))
+        starts = torch.tensor([at for at, _ in self.tokens])
+        depths = torch.tensor([len(ids) - 1 for _, ids in self.tokens])
+        return Arrangement(
+            numbers=list(self._last_rows),
+            last_rows=list(self._last_rows.values()),
+            at=int(starts.max()),
+            ids=torch.tensor([[ids[-1] for _, ids in self.tokens]]),
+            interventions=_interventions(spans),
+            packing=Packing(hidden=torch.from_numpy(~sees), at=starts, positions=starts + depths),
+            tokens=self.tokens,
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,10 +11,15 @@ import torch
 from jaxtyping import Float, Int
 
 from icgeom.errors import InputError
-from icgeom.model.lens import Lens
-from icgeom.model.sites import writers_in
-from icgeom.model.tally import Tally
+from icgeom.model.architecture import writers_in
+from icgeom.model.fidelity import tolerance
+from icgeom.model.layout import NO_SLOT
+from icgeom.model.network import Network
+from icgeom.model.requests import Recording
+from icgeom.model.tally import Tally, indices_where
 from icgeom.model.tensors import first_of
+
+Part = tuple[str, int]  # What is summed, and at which layer.
 
 
 class PartSums:
@@ -22,83 +28,107 @@ class PartSums:
     Heads are summed before their output projection. It is linear, so it need only run on the sums.
     """
 
-    def __init__(self, lens: Lens, tally: Tally) -> None:
-        self._lens = lens
+    def __init__(self, network: Network, tally: Tally) -> None:
+        self._network = network
         self._tally = tally
         self._layout = tally.layout
-        self._sums: dict[tuple[str, int], Float[torch.Tensor, "slot d"]] = {}
+        self._writers: list[Any] = [writers_in(block) for block in network.blocks]
+        self._sums: dict[Part, Float[torch.Tensor, "slot d"]] = {}
         self._head_totals: dict[int, Float[torch.Tensor, " heads"]] = {}  # Over all of the prompt's tokens.
         self._in_prompt = True
-        self._rows = self._layout.rows  # Of the tally's entries. A negative one is not in the coming passes.
-        self._writers: list[Any] = [writers_in(block) for block in lens.blocks]
+        # The row of each of the tally's entries, counted from the next pass's first. A negative one is not to come.
+        self._rows = self._layout.rows
 
-    def expect_lines(self, numbers: list[int], last_rows: list[int]) -> None:
-        """The next tokens hold these lines, which end in these flat rows."""
+    def expect_branches(self, numbers: list[int], last_rows: list[int]) -> None:
+        """The next tokens to run hold these branches, which end in these rows."""
         self._in_prompt = False
-        self._rows = torch.where(self._layout.line_slots[numbers] >= 0, torch.tensor(last_rows), -1)
+        is_averaged = self._layout.branch_slots[numbers] != NO_SLOT
+        self._rows = torch.where(is_averaged, torch.tensor(last_rows), -1)
 
     @contextmanager
     def reading(self, n_tokens: int) -> Iterator[None]:
         """Round one pass. Rows beyond it wait for the next, which goes on with the same text."""
-        lens = self._lens
-        entries = torch.nonzero((self._rows >= 0) & (self._rows < n_tokens))[:, 0]
+        entries = indices_where((self._rows >= 0) & (self._rows < n_tokens))
 
-        def add(name: str, layer: int, module: Any, inputs: Any, output: Any) -> None:
-            values = (inputs[0] if name == "heads" else first_of(output)).reshape(n_tokens, -1)
-            if (name, layer) not in self._sums:
-                self._sums[name, layer] = torch.zeros(self._layout.n_sums, values.shape[1], device=values.device)
-            self._tally.hold(self._sums[name, layer], values, self._rows[entries], entries)
-            if name == "heads" and self._in_prompt:
-                self._head_totals[layer] = self._head_totals.get(layer, 0) + values.float().sum(dim=0)
-            if name == "heads" and "norm" in self._writers[layer].attention:
-                # Gemma 2's norm after attention scales all of a token's heads by one number, so they still add up.
-                scale = (output.float().square().mean(dim=-1, keepdim=True) + lens.config.rms_norm_eps).rsqrt()
-                add("scaled heads", layer, module, inputs, inputs[0] * scale)
+        def hold(part: Part, values: torch.Tensor) -> None:
+            flat = values.reshape(n_tokens, -1)
+            if part not in self._sums:
+                self._sums[part] = torch.zeros(self._layout.n_sums, flat.shape[1], device=flat.device)
+            self._tally.hold(self._sums[part], flat, self._rows[entries], entries)
 
-        modules = {("embedding", 0): lens.model.hook_dict["blocks.0.hook_resid_pre"]}
-        for layer, block in enumerate(lens.blocks):
-            modules["heads", layer] = lens.head_outputs(layer)
-            modules["mlp", layer] = block._modules[self._writers[layer].mlp]
-        modules["stream", 0] = lens.model.hook_dict[f"blocks.{layer}.hook_resid_post"]
+        def read_output(part: Part, module: Any, inputs: Any, output: Any) -> None:
+            hold(part, first_of(output))
+
+        def read_heads(layer: int, module: Any, inputs: Any, output: torch.Tensor) -> None:
+            heads = inputs[0]
+            hold(("heads", layer), heads)
+            if self._in_prompt:
+                total = heads.reshape(n_tokens, -1).float().sum(dim=0)
+                self._head_totals[layer] = self._head_totals.get(layer, 0) + total
+            if self._norm_follows_attention(layer):
+                # The norm scales all of a token's heads by one number, so they still add up.
+                mean_square = output.float().square().mean(dim=-1, keepdim=True)
+                hold(("scaled heads", layer), heads * (mean_square + self._network.config.rms_norm_eps).rsqrt())
+
+        blocks = self._network.blocks
+        points = self._network.model.hook_dict
+        hooks: list[tuple[Any, Any]] = [(points["blocks.0.hook_resid_pre"], partial(read_output, ("embedding", 0)))]
+        for layer, block in enumerate(blocks):
+            hooks.append((self._network.head_outputs(layer), partial(read_heads, layer)))
+            hooks.append((block._modules[self._writers[layer].mlp], partial(read_output, ("mlp", layer))))
+        hooks.append((points[f"blocks.{len(blocks) - 1}.hook_resid_post"], partial(read_output, ("stream", 0))))
         with ExitStack() as stack:
-            for key, module in modules.items():
-                stack.enter_context(module.register_forward_hook(partial(add, *key)))
+            for module, hook in hooks:
+                stack.enter_context(module.register_forward_hook(hook))
             yield
         self._rows = self._rows - n_tokens
 
-    def _written(
-        self, dtype: torch.dtype, tokens: Int[np.ndarray, " slot"]
-    ) -> Iterator[Float[torch.Tensor, "slot part d"]]:
-        """The embedding, and then each layer's heads and MLP, given how many tokens each sum stands for."""
-        yield self._sums["embedding", 0][:, None]
-        for layer, block in enumerate(self._lens.blocks):
-            sums, n_heads = self._sums.get(("scaled heads", layer), self._sums["heads", layer]), self._lens.n_heads
-            counts = torch.tensor(tokens)[:, None, None].to(sums)
-            # Each head alone, and then none, which leaves the bias. As means, which half precision can hold.
-            masks = torch.eye(n_heads + 1, n_heads).repeat_interleave(sums.shape[1] // n_heads, dim=1).to(sums)
-            alone = masks * sums[:, None] / counts.clamp(min=1)
-            written = self._lens.project_heads(layer, alone.to(dtype)).float() * counts
-            written[:, :-1] -= written[:, -1:]
-            if ("scaled heads", layer) in self._sums:  # Of a large constant, the norm gives its own weights.
-                written *= block.get_submodule(self._writers[layer].attention)(100 * torch.ones_like(written[:1, :1]))
-            written[:, -1] += self._sums["mlp", layer]
-            yield written
+    def _norm_follows_attention(self, layer: int) -> bool:
+        """As in Gemma 2."""
+        return "norm" in self._writers[layer].attention
 
-    def finish(self, dtype: str, tolerance: float) -> dict[str, Any]:
-        """The fields that a `Recording` gains. Parts are found by name, so they are checked against the stream."""
+    def added_to(self, recording: Recording, dtype: str) -> Recording:
+        """The recording with its `parts` and `head_means`."""
         layout = self._layout
-        kept = self._tally.kept()
-        self._sums = {key: self._tally.settle(sums, kept) for key, sums in self._sums.items()}
-        tokens = np.concatenate([kept[: layout.ends[0]], layout.counts[layout.ends[0] :]])
+        totals = self._tally.totals
+        kept = totals.kept()
+        self._sums = {part: totals.without_spares(sums, kept) for part, sums in self._sums.items()}
+        n_tokens = layout.counts.copy()  # That each sum stands for: a cut's class counts as whole.
+        n_tokens[layout.window_slots] = kept[layout.window_slots]
+
         directions = torch.tensor(layout.request.parts)
         stream = self._sums["stream", 0]
-        along = []
-        rest = stream.clone()
-        for written in self._written(getattr(torch, dtype), tokens):
-            along.append((written @ directions.to(written).mT).cpu())
-            rest -= written.sum(dim=1).to(rest)
-        if (rest.norm(dim=-1) > tolerance * stream.norm(dim=-1)).any():
+        unexplained = stream.clone()
+        readings = []
+        for written in self._written(n_tokens, getattr(torch, dtype)):
+            readings.append((written @ directions.to(written).mT).cpu())
+            unexplained -= written.sum(dim=1).to(unexplained)
+        # Parts are found by their names, so they are checked against the stream.
+        if (unexplained.norm(dim=-1) > tolerance(dtype) * stream.norm(dim=-1)).any():
             raise InputError("This model's embedding, heads and MLPs do not add up to its stream, so it has no parts.")
-        totals = [total.view(self._lens.n_heads, -1).cpu() for total in self._head_totals.values()]
-        means = torch.stack(totals) / len(layout.request.ids)
-        return {"parts": torch.cat(along, dim=1).numpy(), "head_means": means.numpy()}
+
+        head_totals = [total.view(self._network.n_heads, -1).cpu() for total in self._head_totals.values()]
+        head_means = torch.stack(head_totals) / len(layout.prompt.ids)
+        return replace(recording, parts=torch.cat(readings, dim=1).numpy(), head_means=head_means.numpy())
+
+    def _written(
+        self, n_tokens: Int[np.ndarray, " slot"], dtype: torch.dtype
+    ) -> Iterator[Float[torch.Tensor, "slot part d"]]:
+        """What the embedding adds to the stream, and then each layer's heads and its MLP."""
+        yield self._sums["embedding", 0][:, None]
+        n_heads = self._network.n_heads
+        for layer, block in enumerate(self._network.blocks):
+            is_normed = self._norm_follows_attention(layer)
+            sums = self._sums["scaled heads" if is_normed else "heads", layer]
+            counts = torch.tensor(n_tokens)[:, None, None].to(sums)
+            # Each head alone, and then none, which leaves the bias. As means, which half precision can hold.
+            head_width = sums.shape[1] // n_heads
+            masks = torch.eye(n_heads + 1, n_heads).repeat_interleave(head_width, dim=1).to(sums)
+            means = masks * sums[:, None] / counts.clamp(min=1)
+            written = self._network.project_heads(layer, means.to(dtype)).float() * counts
+            written[:, :-1] -= written[:, -1:]  # The heads lose the bias, and the MLP will get it.
+            if is_normed:
+                norm = block.get_submodule(self._writers[layer].attention)
+                written *= norm(100 * torch.ones_like(written[:1, :1]))  # Of a large constant, it gives its weights.
+            written[:, -1] += self._sums["mlp", layer]
+            yield written

@@ -1,4 +1,4 @@
-"""Loading with the libraries' warnings kept and their noise left out, and with no trace in global state."""
+"""What the libraries say while a model loads: their warnings are passed on, and their noise is left out."""
 
 import logging
 import random
@@ -21,33 +21,72 @@ _HARMLESS = (
 )
 
 
+@contextmanager
+def quietly(notices: list[str] | None = None) -> Iterator[None]:
+    """Libraries' warnings go to `notices`, or are warned of afterwards. Their random draws are undone."""
+    with (
+        _logs_as_warnings(),
+        _random_state_kept(),
+        warnings.catch_warnings(record=True, action="always") as caught,
+    ):
+        yield
+    for text in _worth_telling(caught):
+        if notices is None:
+            warnings.warn(text, stacklevel=3)
+        else:
+            notices.append(f"While the model loaded, a library warned: {text}")
+
+
+def first_line(error: BaseException) -> str:
+    """The start of an error's message, with the second line too if the first only announces that."""
+    message = re.sub(r":\s+", ": ", str(error).strip())
+    return message.partition("\n")[0] or type(error).__name__
+
+
+def _worth_telling(caught: list[warnings.WarningMessage]) -> list[str]:
+    texts = []
+    for warning in caught:
+        text = " ".join(str(warning.message).split())
+        is_harmless = re.search("|".join(_HARMLESS), text, re.IGNORECASE)
+        if not is_harmless and not issubclass(warning.category, _FOR_DEVELOPERS) and text not in texts:
+            texts.append(text)
+    return texts
+
+
 class _AsWarnings(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         warnings.warn(record.getMessage(), stacklevel=1)
 
 
 @contextmanager
-def quietly(notices: list[str] | None = None) -> Iterator[None]:
-    """Libraries' warnings go to `notices`, or are warned of afterwards. What they do to global state is undone."""
+def _logs_as_warnings() -> Iterator[None]:
+    """Inside, transformers warns of what it would log, and shows no progress bar."""
     from transformers.utils import logging as their_logging
 
-    logger, stream = their_logging.get_logger(), random.getstate()
-    before = logger.level, logger.handlers, logger.propagate, their_logging._tqdm_active
+    logger = their_logging.get_logger()
+    level = logger.level
+    handlers = logger.handlers
+    propagate = logger.propagate
+    shows_bars = their_logging._tqdm_active
+
     logger.setLevel(logging.WARNING)
-    # transformers' public switch for bars would also hide the hub's download bars.
-    logger.handlers, logger.propagate, their_logging._tqdm_active = [_AsWarnings()], False, False
+    logger.handlers = [_AsWarnings()]
+    logger.propagate = False
+    their_logging._tqdm_active = False  # The public switch would also hide the hub's download bars.
     try:
-        with warnings.catch_warnings(record=True, action="always") as caught, torch.random.fork_rng(devices=[]):
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.handlers = handlers
+        logger.propagate = propagate
+        their_logging._tqdm_active = shows_bars
+
+
+@contextmanager
+def _random_state_kept() -> Iterator[None]:
+    state = random.getstate()
+    try:
+        with torch.random.fork_rng(devices=[]):
             yield
     finally:
-        level, logger.handlers, logger.propagate, their_logging._tqdm_active = before
-        logger.setLevel(level)
-        random.setstate(stream)
-    texts = [" ".join(str(each.message).split()) for each in caught if not issubclass(each.category, _FOR_DEVELOPERS)]
-    for text in dict.fromkeys(texts):
-        if re.search("|".join(_HARMLESS), text, re.IGNORECASE):
-            continue
-        if notices is None:
-            warnings.warn(text, stacklevel=3)
-        else:
-            notices.append(f"While the model loaded, a library warned: {text}")
+        random.setstate(state)

@@ -1,12 +1,13 @@
-"""What a model is asked: data, never hooks."""
+"""What a model is asked, and what it answers: data, never hooks. None of it needs torch."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Float32, Int
 from numpy.typing import ArrayLike
 
 from icgeom.arrays import frozen, to_numpy
@@ -244,6 +245,60 @@ class Request:
         return hashlib.sha256(repr(tuple(content)).encode()).hexdigest()
 
 
+@dataclass(frozen=True, eq=False)
+class Probed:
+    """What the probes of one `Cut` yield.
+
+    Attributes:
+        means: The mean activation at the last token of each class's probes, at the request's layers and site.
+            It leaves out probes that are outsized beside the prompt's words, unless all of the class's are.
+        probabilities: What follows each probe, renormalised over the candidates.
+        mass: The candidates' total probability after each probe. None without `whole_vocabulary`.
+        dropped: How many probes were left out of each mean. None means that none was.
+    """
+
+    means: Float32[np.ndarray, "layer class d"]
+    probabilities: Float32[np.ndarray, "probe candidate"]
+    mass: Float32[np.ndarray, " probe"] | None = None
+    dropped: Int[np.ndarray, " class"] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """What one pass over a prompt yields.
+
+    Attributes:
+        sums: The activations of each class's words in each window, added up. A word is left out of every layer's sum
+            if it is outsized at any layer of the model: its residual stream is over five times as long as the median
+            of the prompt's first 64 words that have a class, whatever the windows.
+        counts: How many words each sum holds.
+        probabilities: What follows each word, renormalised over the candidates.
+        outsized: How many of each window's words are outsized at each layer.
+        mass: The candidates' total probability after each word, so that `probabilities * mass[:, None]`
+            is not renormalised. None without `whole_vocabulary`.
+        cuts: One result for each of the request's cuts.
+        head_scores: Each head's mean attention to the previous token, and to the token after the earlier copy.
+            None unless they were asked for.
+        parts: What each part adds to the stream, summed and read along the request's `parts`. The sums are each
+            window's classes, and then each cut's, where a sum is the class's mean times `Cut.counts`. The parts are the
+            embedding, and then each layer's heads and its MLP, which also takes attention's bias. None unless they
+            were asked for.
+        head_means: With `parts`: each head's mean output over the prompt's tokens, for `causal.ablate_heads`.
+        dropped: How many words were left out of each sum as outsized. None means that none was.
+    """
+
+    sums: Float32[np.ndarray, "window layer class d"]
+    counts: Int[np.ndarray, "window class"]
+    probabilities: Float32[np.ndarray, "word candidate"]
+    outsized: Int[np.ndarray, "window layer"]
+    mass: Float32[np.ndarray, " word"] | None = None
+    cuts: tuple[Probed, ...] = ()
+    head_scores: Float32[np.ndarray, "2 layer head"] | None = None
+    parts: Float32[np.ndarray, "sum part direction"] | None = None
+    head_means: Float32[np.ndarray, "layer head d_head"] | None = None
+    dropped: Int[np.ndarray, "window class"] | None = None
+
+
 def every_edit(request: Request) -> list[AnyEdit]:
     """The request's own edits, and then those of its probes."""
     edits = list(request.edits)
@@ -303,7 +358,7 @@ def as_candidates(values: Candidates) -> Int[np.ndarray, " candidate *token"]:
 
     The array is flat if that is the first token of each.
     """
-    rows = values.tolist() if hasattr(values, "tolist") else values
+    rows: Any = values.tolist() if hasattr(values, "tolist") else values
     has_sequences = isinstance(rows, Sequence) and any(np.ndim(row) for row in rows)
     if not has_sequences:
         return as_integers(values, "Candidates")

@@ -1,4 +1,4 @@
-"""One request's running sums and scores, and the recording that they end as."""
+"""Adding up one request's activations as its passes run, and turning the totals into a `Recording`."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,26 +8,142 @@ import torch
 from einops import rearrange
 from jaxtyping import Float, Int
 
-from icgeom.model.layout import Layout
-from icgeom.model.recordings import Probed, Recording
-from icgeom.model.spelling import Spelling
+from icgeom.model.info import ModelInfo
+from icgeom.model.layout import NO_SLOT, Layout, Scoring
+from icgeom.model.requests import Probed, Recording
 from icgeom.model.tensors import add_to_sums, screened
 from icgeom.model.validate import check_finite
 from icgeom.outsized import norm_limits
 
-Unembed = Callable[[Float[torch.Tensor, "row d"], Spelling], Float[torch.Tensor, "row token"]]
+Unembed = Callable[[Float[torch.Tensor, "row d"], Scoring], Float[torch.Tensor, "row token"]]
+
+
+class Totals:
+    """All that is kept of one request's passes. Either back end fills it in, and `recording` makes the answer.
+
+    Attributes:
+        sums: For each of the layout's layers, its slots and their spares.
+        scores: After the prompt's scored tokens, and then after each branch.
+        prompt_norms, branch_norms: Of the residual stream, at each token of the prompt and the last of each branch.
+    """
+
+    def __init__(self, layout: Layout, info: ModelInfo, device: torch.device | str = "cpu") -> None:
+        self.layout = layout
+        self.sums = torch.zeros(len(layout.layers), layout.n_sums, info.d_model, dtype=torch.float32, device=device)
+        self.scores = self.sums.new_zeros(len(layout.scored) + len(layout.branches), len(layout.scoring.tokens))
+        self.prompt_norms = np.zeros((info.n_layers, len(layout.prompt.ids)), dtype=np.float32)
+        self.branch_norms = np.zeros((info.n_layers, len(layout.branches)), dtype=np.float32)
+
+    def set_branches(
+        self, numbers: list[int], scores: Float[torch.Tensor, "branch token"], norms: Float[np.ndarray, "layer branch"]
+    ) -> None:
+        """Keep what was read at the last token of these branches."""
+        rows = len(self.layout.scored) + torch.tensor(numbers)
+        self.scores[rows] = scores.to(self.scores)
+        self.branch_norms[:, numbers] = norms
+
+    def word_slots(self) -> Int[torch.Tensor, " row"]:
+        """Where each of the layout's `rows` goes: to its slot, or to the spare. It needs those tokens' norms."""
+        layout = self.layout
+        return screened(layout.slots, layout.spares, self.prompt_norms[:, layout.rows.numpy()], self._norm_limits())
+
+    def branch_slots(self, numbers: list[int]) -> Int[torch.Tensor, " branch"]:
+        """The same for the last token of each of these branches, or `NO_SLOT`."""
+        layout = self.layout
+        return screened(layout.branch_slots[numbers], layout.spares, self.branch_norms[:, numbers], self._norm_limits())
+
+    def _norm_limits(self) -> Float[np.ndarray, " layer"]:
+        return norm_limits(self.prompt_norms[:, self.layout.reference.numpy()])
+
+    def kept(self) -> Int[np.ndarray, " slot"]:
+        """How many tokens have gone to each slot, and not to its spare."""
+        layout = self.layout
+        every_branch = list(range(len(layout.branches)))
+        slots = torch.cat([self.word_slots(), self.branch_slots(every_branch)])
+        counts = np.bincount(slots[slots != NO_SLOT].numpy(), minlength=layout.n_sums)
+        return counts[: layout.n_slots]
+
+    def without_spares(
+        self, sums: Float[torch.Tensor, "*layer sum d"], kept: Int[np.ndarray, " slot"]
+    ) -> Float[torch.Tensor, "*layer slot d"]:
+        """The slots' final sums, made in place. A cut's class counts as whole, at the mean of the probes kept.
+
+        If all of a class's probes are outsized, it keeps them all: it has no other mean.
+        """
+        layout = self.layout
+        for slot in np.flatnonzero(kept < layout.counts).tolist():
+            if slot < layout.window_slots.stop:
+                continue
+            if kept[slot]:
+                sums[..., slot, :] *= float(layout.counts[slot] / kept[slot])
+            else:
+                sums[..., slot, :] = sums[..., int(layout.spares[slot]), :]
+        return sums[..., : layout.n_slots, :]
+
+    def recording(self, dtype: str) -> Recording:
+        """The answer to the request. It can be made only once. `dtype` is the model's, for an error's advice."""
+        layout = self.layout
+        request = layout.request
+        scores = self.scores.cpu()
+        norms = np.concatenate([self.prompt_norms, self.branch_norms], axis=1)
+        check_finite(np.asarray(np.isfinite(norms).all(axis=1)), dtype, finite_logits=bool(scores.isfinite().all()))
+
+        probabilities, masses = layout.scoring.probabilities(scores[layout.score_rows])
+        kept = self.kept()
+        dropped = layout.counts - kept
+        sums = self.without_spares(self.sums, kept)
+
+        words = slice(0, len(request.positions))
+        cuts = []
+        first_probe = words.stop
+        for cut, slots in zip(request.cuts, layout.cut_slots, strict=True):
+            probes = slice(first_probe, first_probe + len(cut.probes))
+            first_probe = probes.stop
+            means = sums[:, slots] / torch.tensor(cut.counts)[:, None].to(sums)
+            probed = Probed(
+                means=means.cpu().numpy(),
+                probabilities=probabilities[probes],
+                mass=masses[probes] if request.whole_vocabulary else None,
+                dropped=np.where(kept[slots] > 0, dropped[slots], 0),
+            )
+            cuts.append(probed)
+
+        slots = layout.window_slots
+        axes = {"window": len(request.windows), "label": request.n_classes}
+        window_sums = rearrange(sums[:, slots], "layer (window label) d -> window layer label d", **axes)
+        return Recording(
+            sums=window_sums.contiguous().cpu().numpy(),
+            counts=rearrange(kept[slots], "(window label) -> window label", **axes),
+            dropped=rearrange(dropped[slots], "(window label) -> window label", **axes),
+            probabilities=probabilities[words],
+            outsized=self._outsized_by_layer(),
+            mass=masses[words] if request.whole_vocabulary else None,
+            cuts=tuple(cuts),
+        )
+
+    def _outsized_by_layer(self) -> Int[np.ndarray, "window layer"]:
+        layout = self.layout
+        is_outsized = self.prompt_norms > self._norm_limits()[:, None]
+        in_read_layers = is_outsized[list(layout.layers)]
+        counts = np.zeros((len(layout.window_tokens), len(layout.layers)), dtype=np.int64)
+        for window, tokens in enumerate(layout.window_tokens):
+            counts[window] = in_read_layers[:, tokens].sum(axis=1)
+        return counts
 
 
 class Rows(NamedTuple):
     """Some tokens' activations at every layer, the norms of their residual stream, and the pass's `final`."""
 
-    residuals: Sequence[Float[torch.Tensor, "row d"]]
+    activations: Sequence[Float[torch.Tensor, "row d"]]
     norms: Float[torch.Tensor, "row layer"]
     final: Float[torch.Tensor, "row d"]
 
     def at(self, rows: Int[torch.Tensor, " chosen"]) -> "Rows":
-        residuals = [residual[rows.to(residual.device)] for residual in self.residuals]
-        return Rows(residuals, self.norms[rows.to(self.norms.device)], self.final[rows.to(self.final.device)])
+        return Rows(
+            activations=[layer[rows.to(layer.device)] for layer in self.activations],
+            norms=self.norms[rows.to(self.norms.device)],
+            final=self.final[rows.to(self.final.device)],
+        )
 
 
 class _Held(NamedTuple):
@@ -40,55 +156,55 @@ class _Held(NamedTuple):
 
 
 class Tally:
-    """Takes a prompt chunk by chunk, and its lines pass by pass.
+    """Fills in `totals` from passes that run here: the prompt chunk by chunk, and then the branches pass by pass.
 
-    Sums and scores stay on their device until `finish`. Only norms leave it, once a pass, to decide which tokens are
-    outsized. An entry is a place in the layout's `rows` while the prompt runs, and then among the lines of a pass.
+    Sums and scores stay on their device. Only norms leave it, once a pass, to decide which tokens are outsized.
+    An entry is something to add up: an index of the layout's `rows`, and later of the branches in a pass.
     """
 
-    def __init__(self, layout: Layout, n_layers: int, d_model: int, device: torch.device | str = "cpu") -> None:
+    def __init__(self, layout: Layout, info: ModelInfo, device: torch.device) -> None:
         self.layout = layout
-        self._scored = torch.from_numpy(layout.scored)
-        self._sums = torch.zeros(len(layout.layers), layout.n_sums, d_model, dtype=torch.float32, device=device)
-        self._scores = self._sums.new_zeros(len(layout.scored) + len(layout.lines), len(layout.spelling.tokens))
-        self._norms = np.zeros((n_layers, len(layout.request.ids)), dtype=np.float32)
-        self._line_norms = np.zeros((n_layers, len(layout.lines)), dtype=np.float32)
+        self.totals = Totals(layout, info, device)
         self._held: list[_Held] = []
-        self._seen = 0  # Tokens of the prompt.
 
-    def add_norms(self, start: int, norms: Float[np.ndarray, "token layer"]) -> None:
-        """Of the residual stream from token `start` on. A chunk's come before its residuals."""
-        self._seen = start + len(norms)
-        self._norms[:, start : self._seen] = norms.T
-
-    def add_residuals(
-        self, tokens: Int[torch.Tensor, " token"], residuals: Sequence[Float[torch.Tensor, "token d"]]
+    def add_chunk(
+        self,
+        start: int,
+        tokens: Int[torch.Tensor, " kept"],
+        activations: Sequence[Float[torch.Tensor, "kept d"]],
+        norms: Float[np.ndarray, "token layer"],
     ) -> None:
-        """`tokens` says, in rising order, where in the prompt each row of the residuals lies."""
+        """Take the prompt from token `start` on: the norms of every token, and the activations of some.
+
+        `tokens` says, in rising order, where in the prompt each row of the activations lies.
+        """
         layout = self.layout
-        entries = torch.nonzero(torch.isin(layout.rows, tokens))[:, 0]
+        end = start + len(norms)
+        self.totals.prompt_norms[:, start:end] = norms.T
+        entries = indices_where(torch.isin(layout.rows, tokens))
         rows = torch.searchsorted(tokens, layout.rows[entries])
-        if (layout.reference >= self._seen).any():  # No word can be judged until all that set the median have come.
-            for sums, layer in zip(self._sums, layout.layers, strict=True):
-                self.hold(sums, residuals[layer], rows, entries)
+        if (layout.reference >= end).any():  # No word can be judged until all that set the median have come.
+            for sums, layer in zip(self.totals.sums, layout.layers, strict=True):
+                self.hold(sums, activations[layer], rows, entries)
             return
-        slots = self._word_slots()
+        slots = self.totals.word_slots()
         self._release(slots)
-        self._add(residuals, rows, slots[entries])
+        self._add(activations, rows, slots[entries])
 
-    def add_scores(self, start: int, final: Float[torch.Tensor, "token d"], unembed: Unembed) -> None:
+    def score_chunk(self, start: int, final: Float[torch.Tensor, "token d"], unembed: Unembed) -> None:
         """`final` is the last block's output from token `start` on."""
-        inside = torch.nonzero((self._scored >= start) & (self._scored < start + len(final)))[:, 0]
-        self._scores[inside] = unembed(final[self._scored[inside] - start], self.layout.spelling).to(self._scores)
+        scored = torch.from_numpy(self.layout.scored)
+        in_chunk = indices_where((scored >= start) & (scored < start + len(final)))
+        scores = unembed(final[scored[in_chunk] - start], self.layout.scoring)
+        self.totals.scores[in_chunk] = scores.to(self.totals.scores)
 
-    def add_lines(self, numbers: list[int], last: Rows, unembed: Unembed) -> None:
-        """`last` has the last token of each of these lines."""
-        scores = unembed(last.final, self.layout.spelling)
-        self._scores[len(self._scored) + torch.tensor(numbers)] = scores.to(self._scores)
-        self._line_norms[:, numbers] = last.norms.cpu().numpy().T
-        slots = self._line_slots(numbers)
+    def add_branches(self, numbers: list[int], last_tokens: Rows, unembed: Unembed) -> None:
+        scores = unembed(last_tokens.final, self.layout.scoring)
+        self.totals.set_branches(numbers, scores, last_tokens.norms.cpu().numpy().T)
+        slots = self.totals.branch_slots(numbers)
         self._release(slots)
-        self._add(last.residuals, torch.nonzero(slots >= 0)[:, 0], slots[slots >= 0])
+        averaged = indices_where(slots != NO_SLOT)
+        self._add(last_tokens.activations, averaged, slots[averaged])
 
     def hold(
         self,
@@ -107,81 +223,20 @@ class Tally:
             add_to_sums(held.sums, held.values, held.rows, slots[held.entries])
         self._held.clear()
 
-    def _add(self, residuals: Sequence[torch.Tensor], rows: torch.Tensor, slots: torch.Tensor) -> None:
-        if len(rows):
-            rows = rows.to(self._sums.device)
-            slots = slots.to(self._sums.device)
-            for sums, layer in zip(self._sums, self.layout.layers, strict=True):
-                add_to_sums(sums, residuals[layer], rows, slots)
+    def _add(
+        self,
+        activations: Sequence[Float[torch.Tensor, "row d"]],
+        rows: Int[torch.Tensor, " due"],
+        slots: Int[torch.Tensor, " due"],
+    ) -> None:
+        if not len(rows):
+            return
+        # Moved once, and not for each layer.
+        rows = rows.to(self.totals.sums.device)
+        slots = slots.to(self.totals.sums.device)
+        for sums, layer in zip(self.totals.sums, self.layout.layers, strict=True):
+            add_to_sums(sums, activations[layer], rows, slots)
 
-    def _limits(self) -> Float[np.ndarray, " layer"]:
-        return norm_limits(self._norms[:, self.layout.reference.numpy()])
 
-    def _word_slots(self) -> Int[torch.Tensor, " entry"]:
-        """Where each of the layout's `rows` goes. It is only right for tokens that have come."""
-        layout = self.layout
-        return screened(layout.slots, layout.spares, self._norms[:, layout.rows.numpy()], self._limits())
-
-    def _line_slots(self, numbers: list[int]) -> Int[torch.Tensor, " line"]:
-        """Where the last token of each of these lines goes, or −1 for nowhere."""
-        layout = self.layout
-        return screened(layout.line_slots[numbers], layout.spares, self._line_norms[:, numbers], self._limits())
-
-    def kept(self) -> Int[np.ndarray, " slot"]:
-        """How many tokens have gone to each of the layout's slots, and not to a spare."""
-        slots = torch.cat([self._word_slots(), self._line_slots(list(range(len(self.layout.lines))))])
-        return np.bincount(slots[slots >= 0].numpy(), minlength=self.layout.n_sums)[: self.layout.n_slots]
-
-    def settle(self, sums: Float[torch.Tensor, "*layer sum d"], kept: Int[np.ndarray, " slot"]) -> torch.Tensor:
-        """The sums less the spares, made in place. A cut's class counts as whole, at the mean of the probes kept.
-
-        If all of a class's probes are outsized, it keeps them all: it has no other mean.
-        """
-        layout = self.layout
-        for slot in np.flatnonzero(kept < layout.counts).tolist():
-            if slot < layout.ends[0]:
-                continue
-            if kept[slot]:
-                sums[..., slot, :] *= float(layout.counts[slot] / kept[slot])
-            else:
-                sums[..., slot, :] = sums[..., int(layout.spares[slot]), :]
-        return sums[..., : layout.n_slots, :]
-
-    def finish(self, dtype: str) -> Recording:
-        layout = self.layout
-        request = layout.request
-        scores = self._scores.cpu()
-        finite = np.isfinite(self._norms).all(axis=1) & np.isfinite(self._line_norms).all(axis=1)
-        check_finite(np.asarray(finite), bool(scores.isfinite().all()), dtype)
-        ends = np.cumsum([len(request.positions), *(len(cut.probes) for cut in request.cuts)])[:-1]
-        probabilities, masses = (np.split(each, ends) for each in layout.spelling.probabilities(scores[layout.places]))
-        mass = [each if request.whole_vocabulary else None for each in masses]
-        kept = self.kept()
-        dropped = layout.counts - kept
-        sums = self.settle(self._sums, kept)
-        cuts = []
-        for number, cut in enumerate(request.cuts, start=1):
-            own = slice(layout.ends[number - 1], layout.ends[number])
-            means = sums[:, own] / torch.tensor(cut.counts)[:, None].to(sums)
-            left_out = np.where(kept[own] > 0, dropped[own], 0)
-            cuts.append(Probed(means.cpu().numpy(), probabilities[number], mass[number], left_out))
-        in_windows = slice(layout.ends[0])
-        axes = {"window": len(request.windows), "label": request.n_classes}
-        windows = rearrange(sums[:, in_windows], "layer (window label) d -> window layer label d", **axes)
-        return Recording(
-            sums=windows.contiguous().cpu().numpy(),
-            counts=rearrange(kept[in_windows], "(window label) -> window label", **axes),
-            dropped=rearrange(dropped[in_windows], "(window label) -> window label", **axes),
-            probabilities=probabilities[0],
-            outsized=self._outsized_by_layer(),
-            mass=mass[0],
-            cuts=tuple(cuts),
-        )
-
-    def _outsized_by_layer(self) -> Int[np.ndarray, "window layer"]:
-        layout = self.layout
-        outsized = (self._norms > self._limits()[:, None])[list(layout.layers)]
-        counts = np.zeros((len(layout.words), len(layout.layers)), dtype=np.int64)
-        for window, words in enumerate(layout.words):
-            counts[window] = outsized[:, layout.request.positions[words]].sum(axis=1)
-        return counts
+def indices_where(is_chosen: torch.Tensor) -> Int[torch.Tensor, " chosen"]:
+    return torch.nonzero(is_chosen)[:, 0]

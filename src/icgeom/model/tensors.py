@@ -1,7 +1,7 @@
 """The tensor work that both back ends do beside the model.
 
-NDIF's server runs this module's source, so it imports only torch, transformers and `_affine`, and
-gives shapes in prose.
+NDIF's server runs this module's source, so it imports only torch, transformers and `causal.affine`, and gives shapes
+in prose.
 """
 
 from typing import Any
@@ -13,7 +13,8 @@ from icgeom.causal.affine import apply_patches
 
 def add_to_sums(sums: torch.Tensor, residual: torch.Tensor, rows: torch.Tensor, slots: torch.Tensor) -> torch.Tensor:
     """Add row rows[i] of residual [position, d] to row slots[i] of the float32 sums [slot, d]."""
-    return sums.index_add_(0, slots.to(sums.device), residual[rows.to(residual.device)].to(sums))
+    chosen = residual[rows.to(residual.device)].to(sums)
+    return sums.index_add_(0, slots.to(sums.device), chosen)
 
 
 def screened(slots: torch.Tensor, spares: torch.Tensor, lengths: Any, limits: Any) -> torch.Tensor:
@@ -21,9 +22,10 @@ def screened(slots: torch.Tensor, spares: torch.Tensor, lengths: Any, limits: An
 
     The NumPy arrays are the tokens' norms, lengths [layer, token], and the greatest allowed, limits [layer].
     """
-    outsized = torch.from_numpy((lengths > limits[:, None]).any(axis=0)) & (slots >= 0)
+    is_outsized = torch.from_numpy((lengths > limits[:, None]).any(axis=0))
+    is_moved = is_outsized & (slots >= 0)
     moved = slots.clone()
-    moved[outsized] = spares[slots[outsized]]
+    moved[is_moved] = spares[slots[is_moved]]
     return moved
 
 
@@ -37,7 +39,9 @@ def chosen_scores(logits: torch.Tensor, chosen: torch.Tensor, normalised: bool) 
     scores = logits[:, chosen.to(logits.device)].float()
     if not normalised:
         return scores
-    return scores - torch.cat([rows.float().logsumexp(dim=-1, keepdim=True) for rows in logits.split(256)])
+    # A few rows at a time, so that there is never a float32 copy of all the logits.
+    log_totals = [rows.float().logsumexp(dim=-1, keepdim=True) for rows in logits.split(256)]
+    return scores - torch.cat(log_totals)
 
 
 def after_attention(before: torch.Tensor, written: torch.Tensor, patches: dict, layer: int) -> dict:
@@ -45,16 +49,18 @@ def after_attention(before: torch.Tensor, written: torch.Tensor, patches: dict, 
 
     The block itself adds attn_out to its input, so "added" also carries any patch of resid_mid.
     """
-    attn_out = added = patched(written, patches, "attn_out", layer)
+    attn_out = patched(written, patches, "attn_out", layer)
     plain = before.to(attn_out.device) + attn_out
     resid_mid = patched(plain, patches, "resid_mid", layer)
-    if resid_mid is not plain:
-        added = attn_out + (resid_mid - plain)
+    added = attn_out if resid_mid is plain else attn_out + (resid_mid - plain)
     return {"attn_out": attn_out, "resid_mid": resid_mid, "added": added}
 
 
 def patched(values: torch.Tensor, patches: dict, site: str, layer: int) -> torch.Tensor:
-    return apply_patches(values, patches[site, layer]) if (site, layer) in patches else values
+    """The values [batch, position, d] at this site and layer: a patched copy, or themselves if they have no patch."""
+    if (site, layer) not in patches:
+        return values
+    return apply_patches(values, patches[site, layer])
 
 
 def first_of(output: Any) -> torch.Tensor:
@@ -63,16 +69,21 @@ def first_of(output: Any) -> torch.Tensor:
 
 
 def with_first(output: Any, first: torch.Tensor) -> Any:
+    """A module's output, with another tensor in place of its first."""
     return first if isinstance(output, torch.Tensor) else (first, *output[1:])
 
 
 def packed_keywords(hidden: torch.Tensor, at: torch.Tensor, positions: torch.Tensor, past: list) -> dict:
-    """The mask and positions of packed tokens, each of which follows the first at[i] tokens of `past`."""
-    keys = past[0][0]
-    later = torch.arange(keys.shape[-2], device=keys.device) >= at.to(keys.device)[:, None]
-    hidden = torch.cat([later, hidden.to(keys.device)], dim=1)
+    """The mask and positions of packed tokens.
+
+    Token i follows the first at[i] tokens of `past`, and does not see the packed token j if hidden[i, j].
+    """
+    keys, _ = past[0]
+    past_positions = torch.arange(keys.shape[-2], device=keys.device)
+    hidden_in_past = past_positions >= at.to(keys.device)[:, None]
+    is_masked = torch.cat([hidden_in_past, hidden.to(keys.device)], dim=1)
     # Additive, because some architectures misread a boolean mask without complaint.
-    mask = keys.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(keys.dtype).min)
+    mask = keys.new_zeros(is_masked.shape).masked_fill_(is_masked, torch.finfo(keys.dtype).min)
     return {"attention_mask": mask[None, None], "position_ids": positions.to(keys.device)[None]}
 
 

@@ -1,7 +1,6 @@
-"""The TransformerLens wrapper."""
+"""The TransformerLens back end: `Model`."""
 
 import dataclasses
-import gc
 import os
 import threading
 from collections import defaultdict
@@ -15,25 +14,23 @@ import torch
 from jaxtyping import Float, Float32
 
 from icgeom.errors import InputError
-from icgeom.model import validate as _validate
+from icgeom.model.architecture import sites_of
 from icgeom.model.backend import Backend
-from icgeom.model.batch import LastPrompt, record_batch
-from icgeom.model.describing import describe_loaded, describe_source
-from icgeom.model.devices import choose_device, device_notices, is_out_of_memory
-from icgeom.model.fast_dtype import load_in
+from icgeom.model.describing import describe_loaded, describe_source, find_source
+from icgeom.model.devices import choose_device, device_notices, free_memory, load_in_right_dtype
 from icgeom.model.fast_paths import verified_paths
-from icgeom.model.fidelity import Outputs, in_float32, no_room, rounding_warning, trial_ids
+from icgeom.model.fidelity import Outputs, check_against, in_float32, needing_room, trial_ids
 from icgeom.model.info import CHUNK, ModelInfo
-from icgeom.model.layout import Layout
-from icgeom.model.lens import Lens, lens_for
+from icgeom.model.layout import EditedText, Layout
 from icgeom.model.loading import as_bridge, load_weights, merged_bridge
-from icgeom.model.patches import Text, ablated_heads
+from icgeom.model.memory import is_out_of_memory
+from icgeom.model.network import Network, network_of
+from icgeom.model.packing import ablated_heads
+from icgeom.model.passes import LastPrompt, record_batch
 from icgeom.model.quiet import quietly
-from icgeom.model.recordings import Recording
-from icgeom.model.requests import AnyEdit, Integers, Request, as_edits, as_token_ids
+from icgeom.model.requests import AnyEdit, Integers, Recording, Request, as_token_ids
 from icgeom.model.runner import Paths, Runner
-from icgeom.model.sites import sites_of
-from icgeom.model.sources import find_source
+from icgeom.model.validate import check_finite, check_prompt
 from icgeom.model.watch import Watch
 
 _EAGER_CHUNK = 256  # Eager attention holds heads × chunk × context scores, and wastes half of a long chunk.
@@ -66,13 +63,15 @@ class Model(Backend):
 
     def __init__(self, model: Any, *, chunk: int | None = None, batch: int | None = None) -> None:
         _check_sizes(chunk, batch)
-        heard: list[str] = []
-        with quietly(heard):
-            bridge, reference = merged_bridge(model) if hasattr(type(model), "get_base_model") else (model, [])
-            lens = lens_for(bridge)
-            info = describe_loaded(lens.model, lens.weights, sites_of(lens.blocks, lens.config))
-            self._set_up(lens, info, reference, chunk, batch, ours=False)
-        self.notices += heard
+        library_warnings: list[str] = []
+        with quietly(library_warnings):
+            reference: Outputs = []
+            if hasattr(type(model), "get_base_model"):  # A PEFT model.
+                model, reference = merged_bridge(model)
+            network = network_of(model)
+            info = describe_loaded(model, network.weights, sites_of(network.blocks, network.config))
+            self._set_up(network, info, reference, chunk=chunk, batch=batch, ours=False)
+        self.notices += library_warnings
 
     @classmethod
     def load(
@@ -111,36 +110,44 @@ class Model(Backend):
         _check_sizes(chunk, batch)
         if device_map is not None and device != "auto":
             raise InputError(f"Set device or device_map, not both: got {device!r} and {device_map!r}.")
-        chosen, heard = choose_device(device), list[str]()
+        name = os.fspath(name)
+        chosen_device = choose_device(device)
 
-        def load(dtype: str) -> "Model":
+        def load_as(dtype: str) -> "Model":
             weights, reference = load_weights(
-                info, source, device=chosen, dtype=dtype, device_map=device_map, attn_implementation="eager"
+                info, source, device=chosen_device, dtype=dtype, device_map=device_map, attn_implementation="eager"
             )
+            network = network_of(as_bridge(weights, info.name))
             model = cls.__new__(cls)
-            model._set_up(lens_for(as_bridge(weights, info.name)), info, reference, chunk, batch, ours=True)
+            model._set_up(network, info, reference, chunk=chunk, batch=batch, ours=True)
             return model
 
-        with quietly(heard):
-            source = find_source(os.fspath(name), revision, trust_remote_code)
-            info = describe_source(os.fspath(name), source)
-            model: Model = load_in(dtype, chosen, info.revision, load)
-        model.notices[:0] = device_notices(device, chosen if model.device == "cpu" else model.device)
-        model.notices += heard
+        library_warnings: list[str] = []
+        with quietly(library_warnings):
+            source = find_source(name, revision, trust_remote_code)
+            info = describe_source(name, source)
+            model = load_in_right_dtype(load_as, dtype, chosen_device, info.revision)
+        # A device map may put the first weights on the CPU, or on a GPU that was not chosen.
+        used_device = chosen_device if model.device == "cpu" else model.device
+        model.notices = [*device_notices(device, used_device), *model.notices, *library_warnings]
         return model
 
     def _set_up(
-        self, lens: Lens, info: ModelInfo, reference: Outputs, chunk: int | None, batch: int | None, ours: bool
+        self, network: Network, info: ModelInfo, reference: Outputs, *, chunk: int | None, batch: int | None, ours: bool
     ) -> None:
-        self.info, self.notices = info, []
-        self._runner, self._turn = Runner(lens), threading.RLock()
-        self._watch, self._last_prompt = Watch(lens.model, lens.weights, ours=ours), LastPrompt()
+        """`reference` is what the model should compute, if that is known. `ours` says that icgeom has loaded it."""
+        self.info = info
+        self.notices = []
+        self._runner = Runner(network)
         self.batch = batch or (1 if self.device == "cpu" else _GPU_BATCH)
         self._chunk_limit = chunk
-        self._verified: Paths | None = None
-        self._reference, self._rounding = reference, ""
-        self._offloaded = any(weight.is_meta for weight in lens.weights.parameters())
-        self._paths()
+        self._lock = threading.RLock()
+        self._watch = Watch(network.model, network.weights, ours=ours)
+        self._offloaded = any(weight.is_meta for weight in network.weights.parameters())
+        self._last_prompt = LastPrompt()
+        self._reference = reference
+        self._verified_paths: Paths | None = None
+        self._paths()  # Checks the model now, unless a hook is in the way.
 
     @property
     def dtype(self) -> str:
@@ -154,36 +161,6 @@ class Model(Backend):
 
     def __repr__(self) -> str:
         return f"Model({self.info.name!r}, device={self.device!r}, dtype={self.dtype!r})"
-
-    def residuals(
-        self, token_ids: Integers, edits: Iterable[AnyEdit] = ()
-    ) -> Float[torch.Tensor, "layer position d_model"]:
-        """Run one prompt and keep everything.
-
-        Args:
-            token_ids: Run as given, with no BOS added.
-            edits: From `icgeom.causal`.
-
-        Returns:
-            Every block's output, in float32 on the CPU.
-
-        Raises:
-            ValueError: As `record`.
-        """
-        ids, edits = as_token_ids(token_ids, "A prompt"), as_edits(edits)
-        self._check([Request(ids, [], [], 1, [], [], edits=edits)])
-        residuals = torch.empty(self.info.n_layers, len(ids), self.info.d_model, dtype=torch.float32)
-
-        def fill() -> None:
-            for start, done in self._runner.run_in_chunks([Text.of(ids, edits)], self._chunk):
-                for layer, residual in enumerate(done.residuals):
-                    residuals[layer, start : start + residual.shape[1]] = residual[0]
-
-        with self._session():
-            self._within_memory(fill, len(ids))
-        finite = np.array([bool(residual.isfinite().all()) for residual in residuals])
-        _validate.check_finite(finite, True, self.dtype)
-        return residuals
 
     def record(self, requests: Sequence[Request]) -> list[Recording]:
         """Run each prompt once, and then the probes of its cuts.
@@ -210,21 +187,59 @@ class Model(Backend):
         layouts = [Layout(request, self.info.n_layers) for request in requests]
         recordings: dict[int, Recording] = {}
         with self._session():
-            # Heads are ablated in a whole batch, and padding must not push a prompt past a rescaling.
-            groups = defaultdict(list)
-            limit = self._runner.lens.limits.rescaling
-            for number, (request, layout) in enumerate(zip(requests, layouts, strict=True)):
-                heads = frozenset(ablated_heads(request.edits).items())
-                alone = None if request.parts is None else number
-                groups[heads, alone, len(request.ids) > limit, layout.site].append(number)
-            for numbers in groups.values():
-                while numbers:
-                    waiting = [layouts[number] for number in numbers[: self.batch]]
-                    tokens = max(max(len(each.request.ids), len(each.lines)) for each in waiting)
-                    done = self._within_memory(partial(self._record_batch, waiting), tokens, len(waiting))
-                    recordings.update(zip(numbers, done, strict=False))
-                    del numbers[: len(done)]
+            for waiting in self._able_to_share_a_batch(layouts):
+                while waiting:
+                    batch = [layouts[number] for number in waiting[: self.batch]]
+                    n_tokens = max(max(len(layout.prompt.ids), len(layout.branches)) for layout in batch)
+                    done = self._within_memory(partial(self._record_batch, batch), n_tokens, n_prompts=len(batch))
+                    recordings.update(zip(waiting, done, strict=False))
+                    del waiting[: len(done)]
         return [recordings[number] for number in range(len(requests))]
+
+    def _able_to_share_a_batch(self, layouts: Sequence[Layout]) -> list[list[int]]:
+        """The layouts' numbers, in groups whose prompts can run side by side."""
+        groups = defaultdict(list)
+        for number, layout in enumerate(layouts):
+            request = layout.request
+            heads = frozenset(ablated_heads(request.edits).items())  # They are ablated in a whole batch.
+            own_group = None if request.parts is None else number
+            is_rescaled = len(request.ids) > self._runner.network.limits.rescaling  # Padding must not change that.
+            groups[heads, own_group, is_rescaled, layout.site].append(number)
+        return list(groups.values())
+
+    def _record_batch(self, layouts: Sequence[Layout]) -> list[Recording]:
+        """As many of the layouts as make a batch now: it and the chunk halve between tries."""
+        return record_batch(self._runner, self.info, layouts[: self.batch], self._chunk, self._last_prompt)
+
+    def residuals(
+        self, token_ids: Integers, edits: Iterable[AnyEdit] = ()
+    ) -> Float[torch.Tensor, "layer position d_model"]:
+        """Run one prompt and keep everything.
+
+        Args:
+            token_ids: Run as given, with no BOS added.
+            edits: From `icgeom.causal`.
+
+        Returns:
+            Every block's output, in float32 on the CPU.
+
+        Raises:
+            ValueError: As `record`.
+        """
+        request = Request(token_ids, edits=edits)
+        self._check([request])
+        prompt = EditedText.of(request.ids, request.edits)
+        residuals = torch.empty(self.info.n_layers, len(prompt.ids), self.info.d_model, dtype=torch.float32)
+
+        def fill() -> None:
+            for start, done in self._runner.run_in_chunks([prompt], self._chunk):
+                for layer, output in enumerate(done.activations):
+                    residuals[layer, start : start + output.shape[1]] = output[0]
+
+        with self._session():
+            self._within_memory(fill, len(prompt.ids))
+        check_finite(np.array([bool(layer.isfinite().all()) for layer in residuals]), self.dtype)
+        return residuals
 
     def head_scores(self, ids: Integers, period: int) -> Float32[np.ndarray, "2 layer head"]:
         """Find previous-token and induction heads.
@@ -240,7 +255,7 @@ class Model(Backend):
             ValueError: The ids are not of that form.
         """
         tokens = as_token_ids(ids, "A prompt")
-        _validate.check_prompt(self.info, tokens)
+        check_prompt(self.info, tokens)
         if period < 2 or len(tokens) != 2 * period + 1 or (tokens[1 : period + 1] != tokens[period + 1 :]).any():
             raise InputError(f"Head scores need one BOS and then the same {period} tokens (2 or more) twice.")
         names = [f"blocks.{layer}.attn.hook_pattern" for layer in range(self.info.n_layers)]
@@ -248,65 +263,61 @@ class Model(Backend):
             patterns = self._runner.cached(names, torch.tensor(tokens)[None])
         scores = np.empty((2, self.info.n_layers, self.info.n_heads), dtype=np.float32)
         for layer, pattern in enumerate(patterns):
-            for kind, (back, skipped) in enumerate([(1, 1), (period - 1, 2)]):
-                attention = pattern[0].diagonal(-back, dim1=-2, dim2=-1)[:, skipped:]
-                scores[kind, layer] = attention.float().mean(dim=-1).cpu().numpy()
-        _validate.check_finite(np.all(np.isfinite(scores), axis=(0, 2)), True, self.dtype)
+            scores[0, layer] = _mean_attention(pattern[0], tokens_back=1, first_target=1)
+            scores[1, layer] = _mean_attention(pattern[0], tokens_back=period - 1, first_target=2)
+        check_finite(np.all(np.isfinite(scores), axis=(0, 2)), self.dtype)
         return scores
-
-    @property
-    def _chunk(self) -> int:
-        return self._chunk_limit or (CHUNK if self._runner.paths.fused else _EAGER_CHUNK)
-
-    def _paths(self) -> Paths:
-        """The fast paths that are exact on the model as it is now. They are tried once no hook is in the way."""
-        if change := self._watch.change():
-            # Fast paths would skip a hook, or show it only a piece of a prompt.
-            self._notice(f"The model {change}, so fast paths are off and prompts run whole.")
-            return Paths(to_logits=True)
-        if self._verified is None:
-            try:
-                with quietly():
-                    paths, notices = verified_paths(self._runner, self.info)
-                    self._rounding = self._compare(paths)
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                raise no_room(self.info.name) from error
-            self._verified = paths
-            self.notices += filter(None, [*notices, self._rounding])
-        return self._verified
-
-    def _compare(self, paths: Paths) -> str:
-        """With the model as it was loaded. A bridge that is handed in is its own reference, in float32."""
-        runner, ids = self._runner, trial_ids(self.info._vocabulary, self.info.context)
-
-        def run() -> Outputs:
-            done = runner.run(torch.from_numpy(ids)[None])
-            return [*(each[0] for each in done.residuals), runner.logits(done.final[0], ids)]
-
-        with runner.session(paths):
-            reference = self._reference or in_float32(run, runner.lens.weights)
-            return (
-                rounding_warning(self.info.name, self.dtype, reference, run, runner.lens.weights) if reference else ""
-            )
 
     @contextmanager
     def _session(self) -> Iterator[None]:
-        # Hooks and fast paths are state of the model, so threads that share it must take turns.
-        with self._turn, self._runner.session(self._paths()):
+        """Round every use of the runner."""
+        with self._lock, self._runner.session(self._paths()):
             try:
                 yield
             finally:
                 if not self._watch.ours:  # Its owner may change it between calls.
                     self._last_prompt.forget()
 
-    def _record_batch(self, waiting: Sequence[Layout]) -> list[Recording]:
-        # The batch and the chunk are read here, since they halve between tries.
-        return record_batch(self._runner, self.info, waiting[: self.batch], self._chunk, self._last_prompt)
+    def _paths(self) -> Paths:
+        """The fast paths that are exact on the model as it is now. They are tried once no hook is in the way."""
+        change = self._watch.change()
+        if change:
+            # Fast paths would skip a hook, or show it only a piece of a prompt.
+            self._notice(f"The model {change}, so fast paths are off and prompts run whole.")
+            return Paths(to_logits=True)
+        if self._verified_paths is None:
+            with needing_room(self.info.name), quietly():
+                paths, notices = verified_paths(self._runner, self.info)
+                self._rounding_warning = self._check_against_reference(paths)
+            self._verified_paths = paths
+            self.notices += notices
+            if self._rounding_warning:
+                self.notices.append(self._rounding_warning)
+        return self._verified_paths
 
-    def _within_memory(self, work: Callable[[], Result], tokens: int, prompts: int = 1) -> Result:
-        """Does the work, halving the batch and then the chunk each time that memory runs out."""
+    def _check_against_reference(self, paths: Paths) -> str:
+        """As `check_against`. A bridge that is handed in is its own reference, in float32."""
+        runner = self._runner
+        weights = runner.network.weights
+        ids = trial_ids(self.info._vocabulary, self.info.context)
+
+        def run() -> Outputs:
+            done = runner.run(torch.from_numpy(ids)[None])
+            outputs = [layer[0] for layer in done.activations]
+            return [*outputs, runner.logits(done.final[0], ids)]
+
+        with runner.session(paths):
+            reference = self._reference or in_float32(run, weights)
+            if not reference:
+                return ""
+            return check_against(reference, run, weights, name=self.info.name, dtype=self.dtype)
+
+    @property
+    def _chunk(self) -> int:
+        return self._chunk_limit or (CHUNK if self._runner.paths.fused else _EAGER_CHUNK)
+
+    def _within_memory(self, work: Callable[[], Result], n_tokens: int, n_prompts: int = 1) -> Result:
+        """Do the work, halving the batch and then the chunk each time that memory runs out."""
         while True:
             try:
                 return work()
@@ -315,12 +326,13 @@ class Model(Backend):
                     raise
             # Past the handler, the traceback no longer keeps the failed pass's tensors alive.
             self._last_prompt.forget()
-            gc.collect()
-            torch.cuda.empty_cache()
-            if prompts > 1:
-                self.batch = prompts = prompts // 2
+            free_memory()
+            chunk = min(self._chunk, n_tokens)
+            if n_prompts > 1:
+                n_prompts //= 2
+                self.batch = n_prompts
                 self._notice(f"Out of memory: the batch is now {self.batch}.")
-            elif self._runner.paths.cache and (chunk := min(self._chunk, tokens)) > _SMALLEST_CHUNK:
+            elif self._runner.paths.cache and chunk > _SMALLEST_CHUNK:
                 self._chunk_limit = max(chunk // 2, _SMALLEST_CHUNK)
                 self._notice(f"Out of memory: chunks are now {self._chunk} tokens.")
             else:
@@ -329,6 +341,14 @@ class Model(Backend):
                     'Use shorter prompts, fewer layers or windows, dtype bfloat16, device_map "auto" or a '
                     "smaller model."
                 )
+
+
+def _mean_attention(
+    pattern: Float[torch.Tensor, "head query key"], tokens_back: int, first_target: int
+) -> Float32[np.ndarray, " head"]:
+    """Each head's attention to the token so far back, averaged over those tokens from `first_target` on."""
+    attention = pattern.diagonal(-tokens_back, dim1=-2, dim2=-1)[:, first_target:]
+    return attention.float().mean(dim=-1).cpu().numpy()
 
 
 def _check_sizes(chunk: int | None, batch: int | None) -> None:

@@ -16,7 +16,7 @@ from icgeom import __version__
 from icgeom.config import ModelOptions
 from icgeom.errors import InputError
 from icgeom.model.backend import Backend
-from icgeom.model.sources import local_folder
+from icgeom.model.describing import local_folder
 from icgeom.recording.engines import LocalEngine, RealEngine, dtype_here, load_model, run_units
 from icgeom.recording.plan import Engine, Job, NoWorkers
 from icgeom.recording.progress import Progress

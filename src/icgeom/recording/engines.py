@@ -12,8 +12,7 @@ from icgeom.errors import InputError
 from icgeom.hooks import Studies
 from icgeom.model import Model, ModelInfo, NnsightModel, describe
 from icgeom.model.backend import Backend
-from icgeom.model.devices import choose_device
-from icgeom.model.fast_dtype import settled_dtype
+from icgeom.model.devices import choose_device, settled_dtype
 from icgeom.model.nnsight_model import require_nnsight
 from icgeom.recording.plan import Engine, Job
 from icgeom.recording.progress import Progress

@@ -1,4 +1,4 @@
-"""The few things that TransformerLens's two model classes do differently."""
+"""TransformerLens's two model classes behind one interface: the few things that they do differently."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -10,37 +10,36 @@ from jaxtyping import Float, Int
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from icgeom.errors import InputError
+from icgeom.model.architecture import Limits, has_fused_attention
 from icgeom.model.describing import not_causal
-from icgeom.model.packing import Limits
 from icgeom.model.tensors import cache_holding, past_in
 
-Past = list[tuple[torch.Tensor, torch.Tensor]]  # Each layer's keys and values, batch first.
+# Each layer's keys and values.
+Past = list[tuple[Float[torch.Tensor, "batch head position d"], Float[torch.Tensor, "batch head position d"]]]
+
 # Not cuDNN's, which builds a plan for each new shape of pass.
 _KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
-class Lens(ABC):
-    """A TransformerLens model, with `weights` the module that owns its parameters."""
+class Network(ABC):
+    """A `TransformerBridge` or a `HookedTransformer`.
 
-    limits, can_fuse = Limits(), False
-    _token_axis: int  # Of cached keys and values.
+    Attributes:
+        model: That model itself.
+        weights: The module that owns its parameters.
+        config: transformers' config for a bridge, and else TransformerLens's.
+        limits: Where its fast paths end.
+        can_fuse: Whether it has `fused` and `replaying`.
+    """
 
-    def __init__(self, model: Any, weights: torch.nn.Module) -> None:
-        self.model, self.weights, self.config, self.n_heads = model, weights, model.cfg, model.cfg.n_heads
+    limits = Limits()
+    can_fuse = False
 
-    @abstractmethod
-    def new_cache(self, batch: int, past: Past | None = None) -> Any:
-        """A key-value cache, empty or with one prompt's past in every row."""
-
-    def past_of(self, cache: Any, row: int) -> Past:
-        return [(keys[row, None], values[row, None]) for keys, values in self._entries(cache)]
-
-    @abstractmethod
-    def _entries(self, cache: Any) -> Past: ...
-
-    def first_tokens(self, past: Past, count: int) -> Past:
-        span = self._token_axis, 0, count
-        return [(keys.narrow(*span), values.narrow(*span)) for keys, values in past]
+    def __init__(self, model: Any, weights: torch.nn.Module, config: Any) -> None:
+        self.model = model
+        self.weights = weights
+        self.config = config
+        self.n_heads: int = model.cfg.n_heads
 
     @property
     def blocks(self) -> list[torch.nn.Module]:
@@ -48,18 +47,32 @@ class Lens(ABC):
         return [getattr(block, "original_component", block) for block in self.model.blocks]
 
     @abstractmethod
-    def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]: ...
+    def new_cache(self, batch: int, past: Past | None = None) -> Any:
+        """A key-value cache, empty or with one prompt's past in every row."""
+
+    @abstractmethod
+    def past_in(self, cache: Any) -> Past:
+        """What a key-value cache holds."""
+
+    def past_of(self, cache: Any, row: int) -> Past:
+        """What a key-value cache holds of one prompt of its batch."""
+        return [(keys[row, None], values[row, None]) for keys, values in self.past_in(cache)]
+
+    @abstractmethod
+    def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
+        """What the model takes beside the ids, to run with this key-value cache or with None."""
 
     @abstractmethod
     def head_outputs(self, layer: int) -> torch.nn.Module:
         """The module whose input is the layer's head outputs, side by side."""
 
+    @abstractmethod
     def project_heads(self, layer: int, outputs: Float[torch.Tensor, "a b heads"]) -> Float[torch.Tensor, "a b d"]:
         """What attention writes, given its heads' outputs side by side."""
-        return self.head_outputs(layer)(outputs)
 
     @abstractmethod
-    def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]: ...
+    def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
+        """What follows the unembedding, such as a soft cap."""
 
     def stopping_before_logits(self) -> AbstractContextManager[object]:
         """Whatever `stop_at_layer=n_layers` needs in order to skip the unembedding."""
@@ -74,7 +87,8 @@ class Lens(ABC):
         raise NotImplementedError
 
 
-def lens_for(model: Any) -> Lens:
+def network_of(model: Any) -> Network:
+    """Refuses anything but a causal language model of TransformerLens."""
     if not (hasattr(model, "run_with_cache") and hasattr(model, "cfg")):
         raise InputError(
             f"Model() takes a TransformerBridge, a HookedTransformer or a PEFT model, not a {type(model).__name__}. "
@@ -84,27 +98,25 @@ def lens_for(model: Any) -> Lens:
     # A sequence-to-sequence model has an encoder's and a decoder's blocks instead.
     if not hasattr(model, "blocks") or getattr(model.cfg, "attention_dir", "causal") != "causal":
         raise not_causal(model.cfg.model_name, type(model).__name__)
-    return _Bridge(model) if hasattr(model, "original_model") else _Hooked(model, model)
+    if hasattr(model, "original_model"):
+        return _Bridge(model)
+    return _HookedTransformer(model, weights=model, config=model.cfg)
 
 
-class _Bridge(Lens):
-    _token_axis = 2
-
+class _Bridge(Network):
     def __init__(self, bridge: Any) -> None:
-        super().__init__(bridge, bridge.original_model)
-        self.config = bridge.original_model.config.get_text_config()
-        self.limits, self.can_fuse = Limits.of(self.config), has_fused_attention(self.weights)
-        self._inner_wrappers = [
-            module
-            for block in bridge.blocks
-            for module in block.original_component.modules()
-            if "_original_component" in module._modules
-        ]
+        weights = bridge.original_model
+        super().__init__(bridge, weights=weights, config=weights.config.get_text_config())
+        self.limits = Limits.of(self.config)
+        self.can_fuse = has_fused_attention(weights)
+        self._inner_wrappers: list[Any] = []
+        for block in self.blocks:
+            self._inner_wrappers += [module for module in block.modules() if _is_wrapper(module)]
 
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         return cache_holding(past or [], batch)
 
-    def _entries(self, cache: Any) -> Past:
+    def past_in(self, cache: Any) -> Past:
         return past_in(cache)
 
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
@@ -116,9 +128,13 @@ class _Bridge(Lens):
             module = self.model.blocks[layer].attn.o
         except AttributeError as error:
             raise no_heads(layer) from error
-        while "_original_component" in module._modules:
+        while _is_wrapper(module):
             module = module.original_component
         return module
+
+    def project_heads(self, layer: int, outputs: Float[torch.Tensor, "a b heads"]) -> Float[torch.Tensor, "a b d"]:
+        projection = self.head_outputs(layer)
+        return projection(outputs)
 
     def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
         return self.model.adapter.apply_output_logits_transform(logits)
@@ -150,23 +166,24 @@ class _Bridge(Lens):
             yield
 
 
-class _Hooked(Lens):
-    _token_axis = 1
+class _HookedTransformer(Network):
+    """Its cache has the axes [batch, position, head, d], so a `Past` is transposed on its way in and out."""
 
     def new_cache(self, batch: int, past: Past | None = None) -> Any:
         from transformer_lens.cache.key_value_cache import TransformerLensKeyValueCache
 
-        cfg = self.model.cfg
-        cache = TransformerLensKeyValueCache.init_cache(cfg, cfg.device, batch)
-        if past:
-            for entry, (keys, values) in zip(cache.entries, past, strict=True):
-                entry.past_keys = keys.expand(batch, -1, -1, -1)
-                entry.past_values = values.expand(batch, -1, -1, -1)
-            cache.previous_attention_mask = cache.previous_attention_mask.new_ones(batch, past[0][0].shape[1])
+        cache = TransformerLensKeyValueCache.init_cache(self.config, self.config.device, batch)
+        if not past:
+            return cache
+        for entry, (keys, values) in zip(cache.entries, past, strict=True):
+            entry.past_keys = keys.transpose(1, 2).expand(batch, -1, -1, -1)
+            entry.past_values = values.transpose(1, 2).expand(batch, -1, -1, -1)
+        n_tokens = cache.entries[0].past_keys.shape[1]
+        cache.previous_attention_mask = cache.previous_attention_mask.new_ones(batch, n_tokens)
         return cache
 
-    def _entries(self, cache: Any) -> Past:
-        return [(entry.past_keys, entry.past_values) for entry in cache.entries]
+    def past_in(self, cache: Any) -> Past:
+        return [(entry.past_keys.transpose(1, 2), entry.past_values.transpose(1, 2)) for entry in cache.entries]
 
     def forward_keywords(self, ids: Int[torch.Tensor, "batch position"], cache: Any) -> dict[str, Any]:
         # Given no mask, it may hide tokens that look like padding.
@@ -180,7 +197,7 @@ class _Hooked(Lens):
         return outputs @ attention.W_O.flatten(0, 1) + attention.b_O
 
     def transform_logits(self, logits: Float[torch.Tensor, "n token"]) -> Float[torch.Tensor, "n token"]:
-        cap = self.model.cfg.output_logits_soft_cap
+        cap = self.config.output_logits_soft_cap
         return cap * torch.tanh(logits / cap) if cap > 0 else logits
 
 
@@ -188,10 +205,9 @@ def no_heads(layer: int) -> InputError:
     return InputError(f"The heads of layer {layer} cannot be ablated or read: this model does not expose their output.")
 
 
-def has_fused_attention(model: Any) -> bool:
-    # Some releases of transformers drop a soft cap silently, which a short check could miss.
-    capped = getattr(model.config.get_text_config(), "attn_logit_softcapping", None)
-    return bool(getattr(model, "_supports_sdpa", False)) and not capped
+def _is_wrapper(module: torch.nn.Module) -> bool:
+    """Whether it is one of a bridge's modules round one of transformers'."""
+    return "_original_component" in module._modules
 
 
 def _returning(output: torch.Tensor) -> Callable[..., torch.Tensor]:
