@@ -45,7 +45,7 @@ def test_a_run_killed_at_five_random_moments_equals_an_uninterrupted_one(small_c
     small_config["tasks"]["ring"] |= task
     whole = icgeom.run(small_config, out=tmp_path / "whole", studies=[Typos()])
     context, rng, out = multiprocessing.get_context("forkserver"), random.Random(0), tmp_path / "killed"
-    context.set_forkserver_preload(["icgeom.pipeline", "transformer_lens.model_bridge"])
+    context.set_forkserver_preload(["icgeom.pipeline", "icgeom.recording.engines", "transformer_lens.model_bridge"])
     moments = sorted(rng.sample(range(1, len(units(whole.path)), 3), 5))
     for stored, how in zip(moments, [signal.SIGKILL, signal.SIGINT, *[signal.SIGKILL] * 3], strict=True):
         process = context.Process(target=run_interruptibly, args=(small_config, out))

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from icgeom.analysis import Condition, Measurements, Task
+from icgeom.arrays import plain
 from icgeom.errors import InputError
 from icgeom.hooks import unclaimed
 from icgeom.model import Request
 from icgeom.recording.plan import Plan
-from icgeom.store import json_text, plain
+from icgeom.store import json_text
 
 
 @dataclass(frozen=True)

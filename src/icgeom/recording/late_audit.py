@@ -3,7 +3,6 @@
 import os
 from contextlib import chdir
 from pathlib import Path
-from typing import Any
 
 from icgeom.config import Config, config_and_folder
 from icgeom.errors import InputError
@@ -38,7 +37,7 @@ def audit_finished(path: Path, studies: Studies) -> None:
 def _config_again(manifest: Manifest, studies: Studies) -> Config:
     if manifest.format < 2 or manifest.studies or not manifest.config["tasks"]:
         raise InputError("It has format 1, or took studies or activations that only Python can give.")
-    config, _ = config_and_folder(_without_nulls(manifest.config), {}, studies.schema)
+    config, _ = config_and_folder(manifest.given_config, {}, studies.schema)
     return config
 
 
@@ -68,9 +67,3 @@ def _model_again(config: Config) -> ModelInfo:
             f"Its model {config.model.name!r} could not be opened from {Path.cwd()}. If that is a relative path, "
             f"give this command where the run was made. Otherwise: {error}"
         ) from None
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
