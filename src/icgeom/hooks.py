@@ -123,7 +123,7 @@ class Studies:
 @contextmanager
 def noting_failure(failures: dict[str, str], name: str, *, is_outside: bool, in_audit: bool = False) -> Iterator[None]:
     """Note an exception of the study of that `name` and go on, unless the fault is the config, folder or disk."""
-    forgiven = (InputError, *FORGIVEN) if in_audit else FORGIVEN
+    forgiven: tuple[type[Exception], ...] = (InputError, *FORGIVEN) if in_audit else FORGIVEN
     try:
         yield
     except forgiven as error:

@@ -14,12 +14,13 @@ from icgeom.analysis.captions import told_apart
 from icgeom.analysis.cautions import task_warnings
 from icgeom.analysis.measurements import Measurements
 from icgeom.analysis.numbers import task_numbers, with_intervals
+from icgeom.arrays import plain
 from icgeom.claims import Claim
 from icgeom.config import Config
 from icgeom.config.options import path_keys, tables_of
 from icgeom.errors import InputError
 from icgeom.hooks import AboutStudy, Studies, as_list, study_name, unclaimed
-from icgeom.store import Manifest, RunFolder, json_text, plain
+from icgeom.store import Manifest, RunFolder, json_text
 
 if TYPE_CHECKING:
     from icgeom.plots import Chart
@@ -301,7 +302,7 @@ def _figures(tasks: list[Measurements], studies: Studies, paper_figures: _PaperF
 
 
 def _terms(studies: Studies) -> dict[str, str]:
-    meanings = {}
+    meanings: dict[str, str] = {}
     for study, terms in studies.having("terms"):
         with studies.guard(study):
             meanings |= {str(term): str(meaning) for term, meaning in terms.items()}

@@ -11,9 +11,9 @@ import xarray as xr
 from icgeom.analysis.captions import told_apart
 from icgeom.analysis.measurements import Measurements
 from icgeom.analysis.stage import Analysis, StoredRun, analyse, claim_id
+from icgeom.arrays import plain
 from icgeom.claims import Claim, Estimate
 from icgeom.hooks import Studies
-from icgeom.store import plain
 from icgeom.store.sweep import SweepRecord, Variant
 
 _AXES = ("model", "task", "word_set", "seed")

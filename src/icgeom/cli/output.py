@@ -73,7 +73,7 @@ def _print_verdicts(rulings: Sequence[Ruling]) -> None:
 
 def print_score(summary: dict[str, Any]) -> None:
     """The summary of `icgeom score`, with a row for each entry that has a value."""
-    entries = {}
+    entries: dict[str, Any] = {}
     for name, value in summary.items():
         if isinstance(value, dict):
             entries |= {f"{name}.{key}": part for key, part in value.items()}

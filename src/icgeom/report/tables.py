@@ -11,9 +11,9 @@ import numpy as np
 from icgeom.analysis import Claim
 from icgeom.analysis.differences import pair_tasks, settings
 from icgeom.analysis.sweep import SweepAnalysis
+from icgeom.arrays import plain
 from icgeom.claims import number
 from icgeom.report.rulings import Ruling, counted, shown, verdict_words
-from icgeom.store import plain
 from icgeom.views import plane_label
 
 _LATEX = str.maketrans(
