@@ -37,7 +37,7 @@ def main() -> None:
 
     def run_again(probe):
         ids = [*prefix, *probe.ids]
-        return model.record([Request(ids, [TOKENS], [-1], 1, [], DAYS, edits=probe.edits)])[0].probabilities[0]
+        return model.record([Request(ids, [TOKENS], candidates=DAYS, edits=probe.edits)])[0].probabilities[0]
 
     cases = {
         "42 pairs × 3 planes × 30 layers": swaps(range(model.info.n_layers), [(1, 2), (3, 4), (5, 6)]),

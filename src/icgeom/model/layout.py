@@ -87,8 +87,8 @@ class Scoring:
         words = [tuple(row[row >= 0].tolist()) for row in candidates]
         # Tokens that every word starts with cancel when the probabilities are renormalised.
         first = 0 if whole_vocabulary else shared_tokens(words)
-        stems = set()
-        tokens = set()
+        stems: set[Tokens] = set()
+        tokens: set[int] = set()
         for word in words:
             stems.update(word[:depth] for depth in range(first, len(word)))
             tokens.update(word[first:])
