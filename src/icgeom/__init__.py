@@ -5,14 +5,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from icgeom.checking import Check, check
     from icgeom.pipeline import from_activations, run, sweep
     from icgeom.results import Results, SweepResults
 
 __version__ = "0.1.0"
-__all__ = ["Results", "SweepResults", "from_activations", "run", "sweep"]
+__all__ = ["Check", "Results", "SweepResults", "check", "from_activations", "run", "sweep"]
 
 # The module that defines each name.
 _HOMES = {
+    "check": "checking",
+    "Check": "checking",
     "Results": "results",
     "SweepResults": "results",
     "run": "pipeline",

@@ -121,7 +121,9 @@ class Requirement:
         return f"the {self.measure} exceeds {self.bar:.2g}"
 
 
-class _Judgement(NamedTuple):
+class Judgement(NamedTuple):
+    """The fields of a `Claim` that follow from its others."""
+
     verdict: str
     reason: str
     deciding: Requirement | None = None
@@ -191,7 +193,10 @@ class Claim:
         fields["control"] = float(control)
         fields["requirements"] = _as_tuple(self.requirements)
         fields["needs"] = _as_tuple(self.needs)
-        fields.update(_judge(self)._asdict())
+        fields.update(self._judge()._asdict())
+
+    def _judge(self) -> Judgement:
+        return _judge_samples(self)
 
     @property
     def effect(self) -> Estimate:
@@ -258,10 +263,10 @@ def _as_tuple(one_or_several: Any) -> tuple[Any, ...]:
     return (one_or_several,) if one_or_several else ()
 
 
-def _judge(claim: Claim) -> _Judgement:
+def _judge_samples(claim: Claim) -> Judgement:
     """By the claim's own numbers, and then by the claims that it needs."""
     if claim.obstacle or not claim.requirements:
-        return _Judgement("inconclusive", claim.obstacle or "it has no requirement")
+        return Judgement("inconclusive", claim.obstacle or "it has no requirement")
     judgement = _judge_numbers(claim)
     for needed in claim.needs:
         # A claim that fails by itself keeps its own reason.
@@ -269,40 +274,40 @@ def _judge(claim: Claim) -> _Judgement:
         if needed.obstacle or holds_it_back:
             outcome = "fails" if needed.verdict == "fails" else "is not decided"
             reason = f"it needs “{needed.text}”, which {outcome}: {needed.reason}"
-            judgement = _Judgement(needed.verdict, reason, needed.deciding, needed.samples_needed)
+            judgement = Judgement(needed.verdict, reason, needed.deciding, needed.samples_needed)
     return judgement
 
 
-def _judge_numbers(claim: Claim) -> _Judgement:
+def _judge_numbers(claim: Claim) -> Judgement:
     if claim.n_samples < LEAST_SAMPLES:
         reason = f"a verdict takes at least {LEAST_SAMPLES} samples, and this has {claim.n_samples}"
-        return _Judgement("inconclusive", f"{reason}: {claim.more_samples}", samples_needed=LEAST_SAMPLES)
+        return Judgement("inconclusive", f"{reason}: {claim.more_samples}", samples_needed=LEAST_SAMPLES)
 
     for each in claim.requirements:
         if each.estimate.high < each.bar:
             found = f"{each.measure} is {each.estimate}, below the bar of {each.bar:.2g}"
             reason = f"{each.otherwise}. The {found}" if each.otherwise else f"the {found}"
-            return _Judgement("fails", reason, each)
+            return Judgement("fails", reason, each)
 
     undecided = [each for each in claim.requirements if not each.estimate.low > each.bar]
     if undecided:
         return _what_would_settle(claim, undecided)
 
     if claim.p_value is not None and np.isnan(claim.p_value):
-        return _Judgement("inconclusive", "its p-value is undefined")
+        return Judgement("inconclusive", "its p-value is undefined")
     if claim.p_value is not None and claim.p_value >= 0.05:
         reason = f"the sign-flip test gives p = {claim.p_value:.2g} on {claim.n_samples} samples"
-        return _Judgement("inconclusive", f"{reason}: {claim.more_samples}")
+        return Judgement("inconclusive", f"{reason}: {claim.more_samples}")
 
     nearest_its_bar = min(claim.requirements, key=lambda each: each.estimate.low - each.bar)
-    return _Judgement("holds", "", nearest_its_bar)
+    return Judgement("holds", "", nearest_its_bar)
 
 
-def _what_would_settle(claim: Claim, undecided: list[Requirement]) -> _Judgement:
+def _what_would_settle(claim: Claim, undecided: list[Requirement]) -> Judgement:
     for each in undecided:
         if np.isnan(each.estimate.low):
             found = f"the {each.measure} is {each.estimate}, against a bar of {each.bar:.2g}"
-            return _Judgement("inconclusive", f"{found}, but has no interval, as when words are missing", each)
+            return Judgement("inconclusive", f"{found}, but has no interval, as when words are missing", each)
 
     def needed(requirement: Requirement) -> float:
         return _samples_to_decide(requirement, claim.n_samples)
@@ -319,7 +324,7 @@ def _what_would_settle(claim: Claim, undecided: list[Requirement]) -> _Judgement
         outlook = f"roughly {count:,} samples may settle it"
     found = f"the {deciding.measure} is {deciding.estimate}, too near the bar of {deciding.bar:.2g} to tell"
     reason = f"{found}; {outlook}, and this has {claim.n_samples}: {claim.more_samples}"
-    return _Judgement("inconclusive", reason, deciding, count)
+    return Judgement("inconclusive", reason, deciding, count)
 
 
 def _samples_to_decide(requirement: Requirement, n_samples: int) -> float:

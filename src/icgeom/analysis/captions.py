@@ -9,12 +9,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from icgeom import graphs
 from icgeom.analysis.pooling import Layers
 from icgeom.analysis.shares import best_of
 from icgeom.claims import number
-from icgeom.errors import InputError
-from icgeom.graphs import Graph
+from icgeom.graphs.kinds import family_and_rows
 from icgeom.prompts import overrides
 from icgeom.store import TaskEntry
 from icgeom.views import Grams, View
@@ -23,7 +21,6 @@ from icgeom.word_sets import CALENDARS, known_cycle
 if TYPE_CHECKING:
     from icgeom.analysis.measurements import Measurements
 
-_LATTICES = {"grid": graphs.grid, "torus": graphs.torus, "hex": graphs.hexagonal}
 _NOUNS = {"hex": "hexagonal lattice", None: "graph"}
 _SEPARATORS = {"": "with no separator", "\n": "one pair a line"}
 
@@ -32,29 +29,6 @@ _LEAST_RISE = 0.1
 _LEAST_FIT = 0.5
 # Samples are dealt to at most this many groups, since each group costs a picture at every layer.
 _MOST_GROUPS = 6
-
-
-def family_and_rows(graph: Graph) -> tuple[str | None, int]:
-    """Which built-in kind a graph is of, from its structure alone, and a lattice's number of rows."""
-    if len(graph.edges) == graph.n_nodes - 1:
-        return "line" if graph.degrees.max() <= 2 else "tree", 0
-    if (graph.degrees == 2).all():
-        return "ring", 0
-    divisors = [rows for rows in range(2, graph.n_nodes) if graph.n_nodes % rows == 0]
-    for name, make in _LATTICES.items():
-        for rows in divisors:
-            try:
-                lattice = make(rows, graph.n_nodes // rows)
-            except InputError:
-                continue
-            if len(lattice.edges) == len(graph.edges) and _sorted_hops(lattice) == _sorted_hops(graph):
-                return name, rows
-    return None, 0
-
-
-def _sorted_hops(graph: Graph) -> list[list[float]]:
-    """The same for two graphs that differ only in the numbering of their nodes."""
-    return sorted(np.sort(graph.hop_distances).tolist())
 
 
 def title_of(entry: TaskEntry) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry, graphs
-from icgeom.analysis.captions import family_and_rows, title_of
+from icgeom.analysis.captions import title_of
 from icgeom.analysis.cautions import for_steadier_means, untaught_edges
 from icgeom.analysis.comparison import Comparison, Metric, MetricOnGraph, range_of
 from icgeom.analysis.conditions import RecordedCondition
@@ -18,6 +18,7 @@ from icgeom.analysis.predictions import RecordedPrompt
 from icgeom.analysis.shares import Shares, best_of, lost_samples
 from icgeom.claims import UNIT_RANGE, Estimate, range_of_differences
 from icgeom.errors import InputError, did_you_mean
+from icgeom.graphs.kinds import family_and_rows
 from icgeom.model import Recording
 from icgeom.prompts import overrides
 from icgeom.store import RunFolder, TaskEntry

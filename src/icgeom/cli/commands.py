@@ -227,7 +227,7 @@ def score(
     figure: Annotated[Path | None, typer.Option(help="Write the layout as .html, .png, .svg or .pdf.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
 ) -> None:
-    """Score anyone's activations against a graph."""
+    """Check whether anyone's activations have a graph's shape, and score them against it."""
     from icgeom import graphs
     from icgeom.score import score_file
 
@@ -253,7 +253,9 @@ def score(
         from icgeom.report.export import write_figure
 
         title = f"{shape.name}: {variance_note(plane, result.explained_variance)}"
-        write_figure(figure, layout_figure(result.layout, shape, result.words, title=title))
+        shows_the_cut = len(plane) == 2 and result.check.layer == result.summary["layer"]
+        cut = result.check.cut_nodes if shows_the_cut else None
+        write_figure(figure, layout_figure(result.layout, shape, result.words, title=title, cut=cut))
 
     if as_json:
         print(json.dumps(result.summary, indent=2))
@@ -261,6 +263,7 @@ def score(
         from icgeom.cli.output import print_score
 
         print_score(result.summary)
+        print(result.check)
 
 
 def _component_numbers(text: str) -> list[int]:

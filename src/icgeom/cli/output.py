@@ -75,6 +75,8 @@ def print_score(summary: dict[str, Any]) -> None:
     """The summary of `icgeom score`, with a row for each entry that has a value."""
     entries: dict[str, Any] = {}
     for name, value in summary.items():
+        if name in ("verdict", "verdict_layer", "claims"):
+            continue  # These are said in words.
         if isinstance(value, dict):
             entries |= {f"{name}.{key}": part for key, part in value.items()}
         else:

@@ -3,6 +3,7 @@
 from icgeom.graphs.families import grid, hexagonal, line, ring, torus, tree
 from icgeom.graphs.formats import from_edge_list
 from icgeom.graphs.graph import Graph
+from icgeom.graphs.kinds import rows_and_columns
 from icgeom.graphs.parsing import parse
 from icgeom.graphs.sources import from_adjacency, from_networkx
 
@@ -16,6 +17,7 @@ __all__ = [
     "line",
     "parse",
     "ring",
+    "rows_and_columns",
     "torus",
     "tree",
 ]

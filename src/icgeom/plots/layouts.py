@@ -13,7 +13,7 @@ from icgeom.arrays import as_float
 from icgeom.claims import number
 from icgeom.errors import InputError
 from icgeom.graphs import Graph
-from icgeom.plots.canvas import FAINT, GREY, Canvas, Panel, as_figure, listed, literal
+from icgeom.plots.canvas import FAINT, GREY, VERMILION, Canvas, Panel, as_figure, listed, literal
 from icgeom.plots.labels import label_offsets, needs_leader
 from icgeom.views import View
 
@@ -31,8 +31,18 @@ _LEAST_FULL_SIDE = 260
 _REACH = 0.39
 
 
-def layout_figure(layout: Any, graph: Graph, words: Sequence[str] | None = None, *, title: str = "") -> go.Figure:
-    """Draw a `layout` [node, 2] or [node, 3] of `words` under a `title`, turned to match `graph`, with its edges."""
+def layout_figure(
+    layout: Any,
+    graph: Graph,
+    words: Sequence[str] | None = None,
+    *,
+    title: str = "",
+    cut: tuple[int, int] | None = None,
+) -> go.Figure:
+    """Draw a `layout` [node, 2] or [node, 3] of `words` under a `title`, turned to match `graph`, with its edges.
+
+    In two dimensions, `cut` marks the edge between two nodes as a ring's weakest.
+    """
     points = as_float(layout, "layout")
     if points.ndim != 2 or points.shape[1] < 2:
         raise InputError(f"A layout to draw has shape [nodes, 2] or [nodes, 3], not {list(points.shape)}.")
@@ -46,10 +56,22 @@ def layout_figure(layout: Any, graph: Graph, words: Sequence[str] | None = None,
     aligned = geometry.align(points, graph)
     canvas = Canvas(size=(480, 480), left=40, right=40, top=28, bottom=25)
     if points.shape[1] == 3:
+        if cut:
+            raise InputError("A cut is marked only in a layout of two dimensions.")
         _draw_in_space(canvas, aligned, graph, names)
         return as_figure(canvas.spec(f"{title}: {score}"))
-    draw_points(canvas.panel(title=score), aligned, graph, names)
+    panel = canvas.panel(title=score)
+    draw_points(panel, aligned, graph, names)
+    if cut:
+        x, y = _in_pixels(aligned, panel)[list(cut)].T
+        line = {"color": VERMILION, "width": 2, "dash": "dash"}
+        panel.add("weakest cut", x=x, y=y, mode="lines", line=line, showlegend=False)
+        panel.note("dashed: the weakest cut", 0.5, 0, yanchor="top", yshift=-2, font={"color": VERMILION})
     return as_figure(canvas.spec(title))
+
+
+def _in_pixels(aligned: Float[np.ndarray, "node axis"], panel: Panel) -> Float[np.ndarray, "node 2"]:
+    return flat(aligned) * min(panel.canvas.size) * _REACH
 
 
 def draw_view(canvas: Canvas, row: int, column: int, title: str, view: View, words: Sequence[str]) -> Panel:
@@ -103,7 +125,7 @@ def draw_points(panel: Panel, aligned: Float[np.ndarray, "node axis"], graph: Gr
         return
 
     is_small = side < _LEAST_FULL_SIDE
-    points = flat(aligned) * side * _REACH
+    points = _in_pixels(aligned, panel)
     path_x, path_y = _edge_path(points, graph)
     panel.add(x=path_x, y=path_y, mode="lines", line=_EDGE, hoverinfo="skip")
     panel.add(

@@ -11,8 +11,11 @@ import numpy as np
 from jaxtyping import Float
 
 from icgeom import geometry
+from icgeom.arrays import plain
+from icgeom.checking import Check, check_means
 from icgeom.errors import InputError, listed
 from icgeom.graphs import Graph
+from icgeom.graphs.matching import Nodes, is_named
 from icgeom.score.reading import Listed, Means, Reading, read_means
 
 Test = Callable[..., geometry.Significance]
@@ -20,12 +23,13 @@ Test = Callable[..., geometry.Significance]
 
 @dataclass(frozen=True, eq=False)
 class Score:
-    """The scores at the chosen layer, ready for JSON, and what a figure of that layer needs."""
+    """The scores at the chosen layer, ready for JSON, what a figure of that layer needs, and the verdict."""
 
     summary: dict[str, Any]
     layout: Float[np.ndarray, "n component"]
     explained_variance: Float[np.ndarray, " component"]
     words: tuple[str, ...]
+    check: Check
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,8 @@ def score_file(
     searched = _searched_layers(first.layers, layer)
     every_draw = [draw[list(searched)] for file in files for draw in file.values]
     means = every_draw[0] if len(every_draw) == 1 else _pooled(every_draw)
+    words_of_nodes = _shared_words(files, graph)
+    found = check_means(means, graph, layers=list(searched.values()), words=words_of_nodes)
     if len(searched) == 1:
         means = means[0]
     test = partial(geometry.permutation_test, graph=graph, seed=seed, n_permutations=n_permutations, search=True)
@@ -84,6 +90,9 @@ def score_file(
     # Where only the weights give a shape, there are no other nodes to set neighbours against.
     is_dense = graph._is_complete and not graph.is_plain
     summary = {
+        "verdict": found.verdict,
+        "verdict_layer": found.layer,
+        "claims": plain([claim.summary() for claim in found.claims.values()]),
         **_what_was_read(files, graph),
         "layer": numbers[fit.index],
         "components": [int(component) for component in components],
@@ -115,7 +124,14 @@ def score_file(
 
     have_same_words = all(file.names == first.names for file in files)
     names = first.names if have_same_words else tuple(map(str, range(graph.n_nodes)))
-    return Score(summary, layout, explained, names)
+    return Score(summary, layout, explained, names, found)
+
+
+def _shared_words(files: list[Means], graph: Graph) -> tuple[str, ...] | None:
+    """Each node's word, if all files have the same ones, and they are more than the nodes' numbers."""
+    names = files[0].names
+    are_words = is_named(graph) or names != Nodes.of(graph).names
+    return names if are_words and all(file.names == names for file in files) else None
 
 
 def _searched_layers(numbers: list[int] | None, layer: int | None) -> dict[int, int | None]:

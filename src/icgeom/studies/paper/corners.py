@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from icgeom import geometry, graphs
 from icgeom.analysis import Claim, Condition, Estimate, Measurements, Task, View, standard_scores
 from icgeom.claims import MARGIN, Replicates, number
-from icgeom.graphs import Graph
+from icgeom.graphs import Graph, rows_and_columns
 from icgeom.plots import Canvas, Chart, Panel, draw_view
 from icgeom.samplers import Balanced
 from icgeom.studies import InputError, Options, option
@@ -61,14 +61,8 @@ def lattice(task: Measurements) -> Graph:
     if np.allclose(edge_lengths, 1):
         return graph
 
-    # A node's hops from the two ends of one side tell how far it lies along that side, and how far from it.
-    hops = graph.hop_distances
-    corner_nodes = np.flatnonzero(corners(task))
-    nearest_first = np.argsort(hops[corner_nodes[0], corner_nodes])
-    origin, beside = corner_nodes[nearest_first[:2]]
-    along = (hops[origin] - hops[beside] + hops[origin, beside]) / 2
-    across = hops[origin] - along
-    return graphs.from_adjacency(graph.adjacency, positions=np.column_stack([along, across]))
+    rows, columns = rows_and_columns(graph)
+    return graphs.from_adjacency(graph.adjacency, positions=np.column_stack([columns, rows]))
 
 
 def collapse(view: View, is_corner: Bool[np.ndarray, " node"]) -> Float[np.ndarray, "*batch"]:
