@@ -36,6 +36,14 @@ def number(value: float, digits: int = 2) -> str:
     return f"{rounded:.{digits}f}".replace("-", "−")
 
 
+def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:
+    """The mean of all samples, and then with each left out, for `Estimate.jackknife`."""
+    n_samples = len(values)
+    total = values.sum(axis=0, keepdims=True)
+    without_each = (total - values) / (n_samples - 1) if n_samples > 1 else np.full(total.shape, np.nan)
+    return np.concatenate([total / n_samples, without_each])
+
+
 def range_of_differences(bounds: Bounds) -> Bounds:
     """Where the difference of two values within `bounds` can lie."""
     if bounds is None:

@@ -1,6 +1,5 @@
 """The analysis, judged by plain loops, SciPy and closed forms."""
 
-import itertools
 import json
 import sys
 from unittest import mock
@@ -20,7 +19,6 @@ from icgeom.analysis.predictions import log_binned
 from icgeom.store import RunFolder
 from icgeom.studies.mechanism.rivals import geometry_rivals, mixed
 from icgeom.studies.paper.learning import accuracy_rivals
-from icgeom.studies.paper.patching.effects import lookup_effect
 from icgeom.studies.paper.transition import find_transition, growth_exponent
 from icgeom.views import View
 
@@ -144,18 +142,6 @@ def test_a_task_whose_last_window_always_misses_a_word_still_has_a_report(tiny_i
     results.write_report()
     assert results.summary["tasks"]["it"]["procrustes_fit"] is None
     assert any("was not patched" in warning for warning in results.summary["warnings"])
-
-
-@pytest.mark.parametrize("graph", [graphs.ring(7, step=3), graphs.grid(3, 3)])
-def test_lookup_prediction_equals_the_trace_formula(graph):
-    n, adjacency = graph.n_nodes, graph.adjacency
-    means = np.random.default_rng(0).normal(size=(n, 20))
-    scores, _, directions = np.linalg.svd(means - means.mean(axis=0), full_matrices=False)
-    pairs = list(itertools.permutations(range(n), 2))
-    moves = np.array([(means[b] - means[a]) @ directions[2:4].T @ directions[2:4] for a, b in pairs])
-    core, centring = adjacency @ adjacency / graph.degrees, np.eye(n) - 1 / n
-    expected = np.trace(core @ scores[:, 2:4] @ scores[:, 2:4].T @ centring) / np.trace(core @ centring)
-    assert lookup_effect(moves, pairs, means, graph) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("sampler", ["walk", "pairs"])

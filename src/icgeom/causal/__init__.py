@@ -1,4 +1,4 @@
-"""Edits of the residual stream, as frozen values. `icgeom.model` applies them to a model."""
+"""Edits of the residual stream, and their effects. `icgeom.model` applies the edits, and nothing here needs torch."""
 
 from icgeom.causal.edits import (
     Edit,
@@ -12,18 +12,22 @@ from icgeom.causal.edits import (
     shift,
     swap,
 )
+from icgeom.causal.effects import Effect, lookup_effect, swap_effect
 from icgeom.causal.subspace import Subspace
 
 __all__ = [
     "Edit",
+    "Effect",
     "HeadAblation",
     "Subspace",
     "ablate",
     "ablate_heads",
     "interchange",
     "keep_only",
+    "lookup_effect",
     "placebo",
     "rotate",
     "shift",
     "swap",
+    "swap_effect",
 ]

@@ -134,14 +134,6 @@ class Altered:
 # Measures
 
 
-def mean_replicates(values: Float[np.ndarray, "sample ..."]) -> Float[np.ndarray, "replicate ..."]:
-    """The mean of all samples, and then with each left out, for `Estimate.jackknife`."""
-    n_samples = len(values)
-    total = values.sum(axis=0, keepdims=True)
-    without_each = (total - values) / (n_samples - 1) if n_samples > 1 else np.full(total.shape, np.nan)
-    return np.concatenate([total / n_samples, without_each])
-
-
 def bigram_counter(
     nodes: Int[np.ndarray, " word"], places: Int[np.ndarray, " scored"], n_nodes: int
 ) -> Float[np.ndarray, "scored node"]:

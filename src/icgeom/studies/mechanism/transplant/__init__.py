@@ -16,7 +16,7 @@ from einops import rearrange
 from jaxtyping import Float, Int
 
 from icgeom.analysis import Claim, Comparison, Estimate, Measurements, Task, chosen_earlier
-from icgeom.claims import MARGIN, number
+from icgeom.claims import MARGIN, mean_replicates, number
 from icgeom.graphs import Graph
 from icgeom.plots import Canvas, Chart
 from icgeom.studies import Lab
@@ -28,7 +28,6 @@ from icgeom.studies.causal_options import (
     patchable,
     patched_layers,
 )
-from icgeom.studies.common import mean_replicates
 from icgeom.studies.drawing import BLUE, GREY, ORANGE, Figures
 from icgeom.studies.mechanism.transplant.recording import (
     MEANS_UNDER_B,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from icgeom.analysis import Claim, Comparison, Estimate, Measurements, Task
+from icgeom.analysis import Claim, Comparison, Measurements, Task
 from icgeom.claims import number
 from icgeom.plots import Chart
 from icgeom.studies import InputError, Lab
@@ -129,10 +129,10 @@ def _numbers(patching: Patching) -> dict[str, Any]:
     entry = patching.entry
     condition = task[patching.condition]
     picture = condition.by_layer().at(task.entry.layers.index(entry.layer))
-    effects = {name: patching.effect(name) for name in entry.subspaces}
+    effects = {name: patching.effect(name).estimate for name in entry.subspaces}
 
     def by_layer(subspace: str) -> list[float]:
-        return [patching.effects(subspace, layer)[0] for layer in entry.layers]
+        return [patching.effect(subspace, layer).value for layer in entry.layers]
 
     return {
         "layer": entry.layer,
@@ -143,7 +143,7 @@ def _numbers(patching: Patching) -> dict[str, Any]:
         "effects": {name: effect.value for name, effect in effects.items()},
         "intervals": {name: effect.interval for name, effect in effects.items()},
         "beyond_placebo": {name: _beyond_placebo(patching, name) for name in patching.placebos},
-        "lookup": {name: patching.lookup(name)[0] for name in entry.subspaces},
+        "lookup": {name: patching.lookup(name).value for name in entry.subspaces},
         "top_word_moves": {name: patching.top_word_moves(name) for name in entry.subspaces},
         "successor_share": patching.successor_shares(),
         "ablated_accuracy": {name: accuracies.mean() for name, accuracies in patching.ablated.items()},
@@ -155,8 +155,8 @@ def _numbers(patching: Patching) -> dict[str, Any]:
 def _beyond_placebo(patching: Patching, subspace: str) -> dict[str, Any]:
     placebo = patching.placebos[subspace]
     layer = patching.judged_layer(subspace)
-    difference = patching.effects(subspace, layer) - patching.effects(placebo, layer)
-    numbers = {"placebo": placebo, "effect": Estimate.jackknife(difference)}
+    difference = patching.effect(subspace, layer) - patching.effect(placebo, layer)
+    numbers = {"placebo": placebo, "effect": difference.estimate}
     if patching.ablated:
         numbers["accuracy_lost"] = patching.accuracy_lost_beyond_placebo(subspace)
     return numbers

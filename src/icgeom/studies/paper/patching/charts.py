@@ -25,7 +25,7 @@ def patching_chart(patching: Patching) -> Chart:
     subspaces = patching.entry.subspaces
     effects = {}
     for subspace in subspaces:
-        effects[subspace] = np.transpose([patching.effect(subspace, layer) for layer in layers])
+        effects[subspace] = np.transpose([patching.effect(subspace, layer).estimate for layer in layers])
     limits = effect_axis(list(effects.values()))
     whole_effect = effects["full"][0]
 
@@ -39,7 +39,7 @@ def patching_chart(patching: Patching) -> Chart:
         panel.line([patching.entry.layer] * 2, limits, "the layer judged", GREEN, "dot", 1.2)
         panel.level(layers, 0, "no effect")
         if subspace != "full":
-            lookup = np.array([patching.lookup(subspace, layer)[0] for layer in layers])
+            lookup = np.array([patching.lookup(subspace, layer).value for layer in layers])
             panel.line(layers, lookup * whole_effect, "a lookup model", ORANGE, "dash", 2)
         if subspace in patching.placebos:
             panel.points(layers, effects[patching.placebos[subspace]], "its placebo", GREY, joined=True, size=5)

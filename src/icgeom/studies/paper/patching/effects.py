@@ -1,89 +1,25 @@
-"""The effects of swaps, rotations and ablations, from the stored probabilities.
+"""The effects of a run's swaps, rotations and ablations, from the stored probabilities."""
 
-A probe word, the source, has part of its activation swapped towards a target's. The margin is the probability of the
-target's neighbours less that of the source's, and
-
-    effect = (margin patched − margin at the source) / (margin at the target − margin at the source)
-
-The functions at the top take only arrays. `Patching` applies them to what a run recorded.
-"""
-
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 from einops import rearrange
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 from pydantic import BaseModel
 
 from icgeom.analysis import Comparison, Estimate, Measurements, plane_label
-from icgeom.claims import Replicates, number
-from icgeom.graphs import Graph
+from icgeom.causal import Effect, swap_effect
 from icgeom.studies.causal_options import WEAK_PLACEBO, after_the_last_block
-from icgeom.studies.common import mean_replicates
 from icgeom.studies.paper.priors.orders import order_label
 from icgeom.views import plane_name
 
-# A whole must be at least this large for a fraction of it to mean anything.
-LEAST_DENOMINATOR = 0.1
 # Among the subspaces, these stand before the name of a basis of the user's, and of its placebo.
 BASIS = "basis:"
 PLACEBO = "placebo:"
 
 # The next word's probabilities, for each pair of source and target in each prompt.
 Probabilities = Float[np.ndarray, "prompt pair node"]
-Contrast = Float[np.ndarray, "*batch pair node"]
-
-
-def neighbour_contrast(
-    graph: Graph, sources: Int[np.ndarray, "*batch pair"], targets: Int[np.ndarray, "*batch pair"]
-) -> Contrast:
-    """1 for a neighbour of the target alone, −1 for one of the source alone, and 0 for the rest."""
-    return np.sign(graph.weights[targets]) - np.sign(graph.weights[sources])
-
-
-def margin(probabilities: Probabilities, contrast: Contrast) -> Replicates:
-    """The mean margin over pairs: in all prompts, and then with each left out."""
-    by_prompt = (probabilities * contrast).sum(axis=-1).mean(axis=-1)
-    return mean_replicates(by_prompt)
-
-
-def fraction_of(part: Replicates, whole: Replicates) -> Replicates:
-    """All NaN if the whole is too small. Where a prompt that is left out takes all of it along, that one is NaN."""
-    if not whole[0] >= LEAST_DENOMINATOR:
-        return np.full_like(whole, np.nan)
-    return part / np.where(whole == 0, np.nan, whole)
-
-
-def swap_effect(
-    patched: Probabilities, at_source: Probabilities, at_target: Probabilities, contrast: Contrast
-) -> Replicates:
-    """0 where a patch changes nothing, and 1 where it is as if the target had been read."""
-    start = margin(at_source, contrast)
-    return fraction_of(margin(patched, contrast) - start, margin(at_target, contrast) - start)
-
-
-def lookup_effect(
-    moves: Float[np.ndarray, "*batch pair d_model"],
-    pairs: Sequence[tuple[int, int]],
-    means: Float[np.ndarray, "node d_model"],
-    graph: Graph,
-) -> Float[np.ndarray, "*batch"]:
-    """The effect of these moves on a model that decodes the word linearly and looks its neighbours up.
-
-    Over all pairs, for a plane with projector P onto its scores, this is tr(A²D⁻¹PC) / tr(A²D⁻¹C).
-    """
-    sources, targets = np.array(pairs).T
-    contrast = neighbour_contrast(graph, sources, targets)
-    table = graph.transitions
-
-    decoder = np.linalg.pinv(means - means.mean(axis=0), rtol=1e-9)
-    change_in_prediction = moves @ decoder @ table
-    moved = (change_in_prediction * contrast).sum(axis=(-2, -1))
-    whole = ((table[targets] - table[sources]) * contrast).sum()
-    # Only twins, which share all their neighbours, give zero: no patch can then matter.
-    return moved / (whole or np.inf)
 
 
 class CausalEntry(BaseModel):
@@ -147,16 +83,16 @@ class Patching:
         self.name = task.name + self.suffix
 
         entry = self.entry
-        sources, self._targets = rearrange(np.array(entry.pairs), "prompt pair end -> end prompt pair")
-        self._contrast = neighbour_contrast(self.graph, sources, self._targets)
+        self._pairs = np.array(entry.pairs)
+        sources, self._targets = rearrange(self._pairs, "prompt pair end -> end prompt pair")
 
         recordings = task.recorded(f"patch {condition}")
         probes = np.stack([recording.cuts[0].probabilities for recording in recordings]).astype(float)
         n_plain = self.graph.n_nodes
         n_swapped = len(entry.layers) * len(entry.subspaces) * len(entry.pairs[0])
-        plain, swapped, self._turned = np.split(probes, [n_plain, n_plain + n_swapped], axis=1)
-        self._at_source = np.take_along_axis(plain, sources[..., None], axis=1)
-        self._at_target = np.take_along_axis(plain, self._targets[..., None], axis=1)
+        self._unpatched, swapped, self._turned = np.split(probes, [n_plain, n_plain + n_swapped], axis=1)
+        self._at_source = np.take_along_axis(self._unpatched, sources[..., None], axis=1)
+        self._at_target = np.take_along_axis(self._unpatched, self._targets[..., None], axis=1)
         self._swapped = rearrange(
             swapped,
             "prompt (layer subspace pair) node -> layer subspace prompt pair node",
@@ -230,24 +166,15 @@ class Patching:
     @cached_property
     def undefined(self) -> str | None:
         """Why no swap has an effect, if so."""
-        whole = margin(self._at_target, self._contrast) - margin(self._at_source, self._contrast)
-        if whole[0] >= LEAST_DENOMINATOR:
-            return None
-        return (
-            "the model has not learnt enough: reading one word instead of another moves the probability "
-            f"between their neighbours by only {number(whole[0], digits=3)}, where {LEAST_DENOMINATOR} is needed"
-        )
+        return self.effect("full").undefined
 
-    def effects(self, subspace: str, layer: int | None = None) -> Replicates:
-        return swap_effect(self._patched(subspace, layer), self._at_source, self._at_target, self._contrast)
+    def effect(self, subspace: str, layer: int | None = None) -> Effect:
+        return swap_effect(self._patched(subspace, layer), self._unpatched, self._pairs, self.graph)
 
-    def effect(self, subspace: str, layer: int | None = None) -> Estimate:
-        return Estimate.jackknife(self.effects(subspace, layer))
-
-    def lookup(self, subspace: str, layer: int | None = None) -> Replicates:
+    def lookup(self, subspace: str, layer: int | None = None) -> Effect:
         """The effect that the same swaps would have in a lookup model."""
         layer_index, subspace_index = self._place(subspace, layer)
-        return mean_replicates(np.array(self.entry.lookup)[:, layer_index, subspace_index])
+        return Effect.mean_of(np.array(self.entry.lookup)[:, layer_index, subspace_index])
 
     def top_word_moves(self, subspace: str) -> float:
         """Among pairs whose top word was no neighbour of the target, the share where it becomes one."""
@@ -277,7 +204,7 @@ class Patching:
 
     def beside_lookup(self) -> Comparison:
         """The task plane's effect as a fraction of the whole difference's, beside that fraction in a lookup model."""
-        relative = fraction_of(self.effects(self.plane), self.effects("full"))
+        relative = self.effect(self.plane).relative_to(self.effect("full"))
         return self._beside(relative, self.lookup(self.plane), "in a lookup model", self.entry.layer)
 
     def beside_placebo(self, subspace: str) -> Comparison:
@@ -297,7 +224,7 @@ class Patching:
             obstacle = WEAK_PLACEBO
 
         layer = self.judged_layer(subspace)
-        comparison = self._beside(self.effects(subspace, layer), self.effects(placebo, layer), f"in {label}", layer)
+        comparison = self._beside(self.effect(subspace, layer), self.effect(placebo, layer), f"in {label}", layer)
         return replace(comparison, obstacle=obstacle or comparison.obstacle)
 
     def _too_high_a_rank(self, rank: int) -> str | None:
@@ -309,14 +236,12 @@ class Patching:
             "be its placebo. Use a lower rank, or a graph with more nodes"
         )
 
-    def _beside(self, own: Replicates, control: Replicates, control_label: str, layer: int) -> Comparison:
-        obstacle = self.undefined or after_the_last_block(self.task, layer)
-        if not obstacle and np.isnan(own[0]):
-            obstacle = "swapping the whole difference has no effect to compare it with"
+    def _beside(self, own: Effect, control: Effect, control_label: str, layer: int) -> Comparison:
+        obstacle = self.undefined or after_the_last_block(self.task, layer) or own.undefined
         return Comparison(
-            value=Estimate.jackknife(own),
-            control=Estimate.jackknife(control),
-            difference=Estimate.jackknife(own - control),
+            value=own.estimate,
+            control=control.estimate,
+            difference=(own - control).estimate,
             control_label=control_label,
             n_samples=self.n_prompts,
             obstacle=obstacle,

@@ -19,7 +19,7 @@ from icgeom.model import Cut, Probe, Request
 from icgeom.samplers import generator
 from icgeom.studies import InputError, Lab, read_arrays
 from icgeom.studies.causal_options import EDITS_VERSION, bases_layer, patched_layers, patched_prompts
-from icgeom.studies.paper.patching.effects import BASIS, PLACEBO, CausalEntry, lookup_effect
+from icgeom.studies.paper.patching.effects import BASIS, PLACEBO, CausalEntry
 from icgeom.views import plane_name
 
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
@@ -240,7 +240,7 @@ class PatchedPrompt:
             moves = []
             for edits in self.swaps[layer].values():
                 moves.append([edit.change(origin) for edit in edits])
-            effects = lookup_effect(np.array(moves), self.pairs, fitted.means, self.condition.graph)
+            effects = causal.lookup_effect(np.array(moves), self.pairs, fitted.means, self.condition.graph)
             by_layer.append(effects.round(6).tolist())
         return by_layer
 
