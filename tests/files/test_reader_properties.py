@@ -6,7 +6,6 @@ from random import Random
 
 import numpy as np
 import pytest
-from charset_normalizer import from_bytes
 from reading import read_edges, read_matrix
 from safetensors.numpy import save as save_safetensors
 from scipy.io import mmwrite
@@ -56,9 +55,6 @@ def saved_table(rng, rows, header, delimiters=",;\t"):
         lines.append(delimiter.join(cell.format(value) for value in row))
     text = rng.choice(["\n", "\r\n"]).join(lines)
     encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-    # In Windows-1252, a few lines that are mostly accents pass for noise, and are refused.
-    if encoding == "cp1252" and from_bytes(text.encode(encoding), cp_isolation=[encoding]).best() is None:
-        encoding = "utf-8"
     return text.encode(encoding)
 
 

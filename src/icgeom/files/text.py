@@ -79,7 +79,10 @@ def read_text(path: str | Path, limit: int = TEXT_LIMIT, other_formats: str = ""
 
     `other_formats` is a sentence to add if the file is not text.
     """
-    match = from_bytes(read_bytes(path, limit), cp_isolation=_ENCODINGS).best()
+    # The library's `best()` judges by how natural the text looks, and so takes a UTF-8 list with `C♯` or `α` in it
+    # for Windows-1252. No reading is ruled out by its looks here, and valid UTF-8 is UTF-8.
+    matches = from_bytes(read_bytes(path, limit), cp_isolation=_ENCODINGS, threshold=10.0)
+    match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
     # Joined files have a BOM at each seam, and DOS tools end a file with Ctrl-Z.
     text = str(match).replace("\ufeff", "").removesuffix("\x1a")
     if match is None or _CONTROL.search(text):
