@@ -277,7 +277,7 @@ def _judge_samples(claim: Claim) -> Judgement:
         return Judgement("inconclusive", claim.obstacle or "it has no requirement")
     judgement = _judge_numbers(claim)
     for needed in claim.needs:
-        # A claim that fails by itself keeps its own reason.
+        # A claim that fails by itself keeps its own reason, unless what it needs cannot be judged at all.
         holds_it_back = needed.verdict != "holds" and judgement.verdict != "fails"
         if needed.obstacle or holds_it_back:
             outcome = "fails" if needed.verdict == "fails" else "is not decided"

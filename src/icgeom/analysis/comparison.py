@@ -45,8 +45,8 @@ class MetricOnGraph:
 
     def higher_is_better(self) -> bool | None:
         """None if only its author can tell: a user's metric that falls as the words take the graph's shape."""
-        if range_of(self.metric) is not None:
-            return direction(self.metric, None) > 0
+        if direction(self.metric, None) < 0:
+            return False
         return None if self._is_low_on_the_shape() else True
 
     def _is_low_on_the_shape(self) -> bool:

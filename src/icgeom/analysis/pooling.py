@@ -98,28 +98,35 @@ def narrowed(totals: Totals) -> Totals:
     if not totals.has_halves or 4 * totals.counts.size > totals.sums.shape[-1]:
         return totals
     counts = totals.counts[..., None]
-    rows = totals.sums / np.maximum(counts, 1)
+    means = totals.sums / np.maximum(counts, 1)
 
-    # Each half is measured from one of its own means, so that no large offset enters the products.
+    # Activations share a large offset, whose rounding would swamp their differences. So each half is measured from
+    # an origin of its own: the mean of its commonest word.
     origin_nodes = totals.counts.argmax(axis=1)
-    origins = rows[:, [0, 1], origin_nodes]
-    rows -= origins[:, :, None]
-    rows[:, totals.counts == 0] = 0
-    # The second half's origin is now zero, so its row can carry the offset between the halves.
-    carrier = np.s_[:, 1, origin_nodes[1]]
-    rows[carrier] = origins[:, 1] - origins[:, 0]
+    origins = means[:, [0, 1], origin_nodes]
+    differences = means - origins[:, :, None]
+    differences[:, totals.counts == 0] = 0
 
-    flat = rearrange(rows, "layer half node d -> layer (half node) d")
-    gram = flat @ flat.mT
-    values, vectors = np.linalg.eigh(gram)
-    is_moved = np.diagonal(gram, axis1=1, axis2=2)[..., None] > 0  # Equal means stay exactly equal.
-    turned = vectors * np.sqrt(values.clip(0))[:, None] * is_moved
-    points = rearrange(turned, "layer (half node) d -> layer half node d", half=2)
+    # The step from the first origin to the second must be turned too. It borrows the second origin's row, which is 0.
+    second_origin = np.s_[:, 1, origin_nodes[1]]
+    differences[second_origin] = origins[:, 1] - origins[:, 0]
+    points = _turned(differences)
+    step = points[second_origin].copy()
+    points[second_origin] = 0
 
-    offset = points[carrier].copy()
-    points[:, 1] += offset[:, None]
-    points[carrier] = offset
+    points[:, 1] += step[:, None]
     return Totals(points * counts, totals.counts)
+
+
+def _turned(vectors: Float[np.ndarray, "layer half node d_model"]) -> Float[np.ndarray, "layer half node d"]:
+    """Vectors with the same inner products, in one dimension for each of them."""
+    rows = rearrange(vectors, "layer half node d -> layer (half node) d")
+    gram = rows @ rows.mT
+    eigenvalues, eigenvectors = np.linalg.eigh(gram)
+    turned = eigenvectors * np.sqrt(eigenvalues.clip(0))[:, None]
+    is_zero = np.diagonal(gram, axis1=1, axis2=2) == 0
+    turned[is_zero] = 0  # Exactly, so that equal means stay equal.
+    return rearrange(turned, "layer (half node) d -> layer half node d", half=2)
 
 
 @dataclass(frozen=True)
