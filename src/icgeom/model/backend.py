@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,13 +21,16 @@ from icgeom.model.requests import (
     Probe,
     Recording,
     Request,
+    Tokens,
     as_candidates,
     as_integers,
     every_edit,
     everywhere,
     prefix_key,
 )
+from icgeom.model.texts import last_tokens_request, word_ids, words_request
 from icgeom.model.validate import check_request
+from icgeom.model.vocabulary import Vocabulary
 from icgeom.model.watch import Watch
 
 
@@ -65,6 +69,57 @@ class Backend(ABC):
         """
         with self._lock:
             return self._watch.ours and not self._watch.change()
+
+    def activations(self, texts: Iterable[str]) -> Float32[np.ndarray, "layer text d_model"]:
+        """Read each text at its last token. The texts run together, and none sees another.
+
+        Args:
+            texts: Each follows the start token that a run would use. What spells a special token stays text.
+
+        Returns:
+            Every block's output, as `icgeom.check` takes it.
+
+        Raises:
+            ValueError: There is no list of texts, one is empty or too long, or the model has no tokenizer.
+        """
+        (recording,) = self.record([last_tokens_request(texts, self._vocabulary, self.info)])
+        return recording.cuts[0].means
+
+    def request(
+        self,
+        words: Iterable[str],
+        nodes: Integers,
+        *,
+        separator: str = "",
+        windows: Iterable[tuple[int, int]] | None = None,
+    ) -> Request:
+        """Spell out a sequence of nodes as a run would, and find the token at which each word ends.
+
+        Args:
+            words: The word of each node, in order.
+            nodes: The sequence, as a sampler draws it.
+            separator: Stands between one pair of words and the next.
+            windows: The (start, end) ranges of the sequence to average over. By default, one holds it all.
+
+        Returns:
+            A request for `record`, in which each node is a class and each word a candidate.
+
+        Raises:
+            ValueError: A node has no word, a window lies outside the sequence, or as `word_ids`.
+        """
+        return words_request(self.word_ids(words), nodes, self._vocabulary, separator=separator, windows=windows)
+
+    def word_ids(self, words: Iterable[str]) -> list[Tokens]:
+        """The token ids of `words` as they stand in a prompt, each with the space before it, for probes and candidates.
+
+        Raises:
+            ValueError: A word is empty or repeated, no token tells two apart, or the model has no tokenizer.
+        """
+        return word_ids(words, self._vocabulary)
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.info.tokenizer, self.info._bos)
 
     def probe(
         self, prefix_ids: Integers, probes: Sequence[Probe], candidates: Candidates

@@ -298,6 +298,12 @@ class Recording:
     head_means: Float32[np.ndarray, "layer head d_head"] | None = None
     dropped: Int[np.ndarray, "window class"] | None = None
 
+    @property
+    def means(self) -> Float[np.ndarray, "window layer class d"]:
+        """`sums` over `counts`. A class with no word in a window is NaN, which `icgeom.geometry` takes for missing."""
+        counts = np.where(self.counts > 0, self.counts, np.nan)
+        return self.sums / counts[:, None, :, None]
+
 
 def every_edit(request: Request) -> list[AnyEdit]:
     """The request's own edits, and then those of its probes."""

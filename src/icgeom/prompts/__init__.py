@@ -3,7 +3,7 @@
 - `resolving` makes a `Task` of a task's options, step by step. Begin there.
 - `task` holds `Task`, its `Condition`s, and how one `Prompt` is put together.
 - `words` chooses the words and places them on the nodes. `emissions` is for nodes that have several.
-- `vocabulary` turns words into token ids, and `formats` all that stands round them.
+- `formats` gives the token ids of all that stands round the words. `icgeom.model.vocabulary` gives the words' own.
 - `lengths` says how many words a prompt holds, and which of them are averaged.
 - `sampling` draws the nodes from any sampler. `sequences` makes a sampler of the user's own prompts.
 """

@@ -11,7 +11,7 @@ from jinja2 import TemplateError
 
 from icgeom.config import TaskOptions
 from icgeom.errors import InputError, shown
-from icgeom.prompts.vocabulary import Vocabulary
+from icgeom.model.vocabulary import Vocabulary, without_last_space
 
 _INSTRUCTION = "Continue the list."
 # These stand in a chat for the user's text and for the words, to show where a template puts each.
@@ -75,7 +75,7 @@ def prompt_format(options: TaskOptions, vocabulary: Vocabulary, model: Any) -> F
         opening = _chat_opening(before.strip() or _INSTRUCTION, vocabulary, model)
         start = _start_of_chat(opening, vocabulary, model)
     else:
-        before = _without_last_space(before)
+        before = without_last_space(before)
         opening = Piece(before, vocabulary.sentence(before))
         start = vocabulary.start
     return Format(
@@ -106,15 +106,9 @@ def ignored_text(options: TaskOptions, form: Format) -> list[str]:
     return sentences
 
 
-def _without_last_space(text: str) -> str:
-    """Text that a word follows needs no space at its end, since each word brings its own."""
-    return text.removesuffix(" ")
-
-
 def _joining_piece(text: str, vocabulary: Vocabulary) -> Piece:
-    text = _without_last_space(text)
-    ids = vocabulary.continuation(text)
-    return Piece(text if ids else "", ids)
+    ids = vocabulary.joint(text)
+    return Piece(without_last_space(text) if ids else "", ids)
 
 
 def _warn_of_unread_escapes(options: TaskOptions) -> None:
@@ -195,7 +189,7 @@ def _before_the_words(instruction: str, model: Any) -> str:
         elif asked.rstrip(" ") == answer.rstrip(" "):
             return asked  # A space that the model is always given stays.
         else:
-            return _without_last_space(answer)
+            return without_last_space(answer)
     raise InputError(
         f"The chat template of {model.name} {faults[0]}. Remove `chat`, or change the template in a copy of the model."
     )

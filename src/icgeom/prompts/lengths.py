@@ -9,8 +9,8 @@ from icgeom.config import TaskOptions
 from icgeom.config.options import LEAST_WORDS
 from icgeom.errors import InputError
 from icgeom.graphs import Graph
+from icgeom.model.vocabulary import Vocabulary
 from icgeom.prompts.formats import Format
-from icgeom.prompts.vocabulary import Vocabulary
 
 # A prompt's words from a start, counted from 0, up to but not with an end.
 Window = tuple[int, int]

@@ -13,12 +13,12 @@ from icgeom.config.layers import layer_numbers
 from icgeom.errors import InputError
 from icgeom.graphs import Graph
 from icgeom.hooks import Studies
+from icgeom.model.vocabulary import Vocabulary
 from icgeom.prompts.emissions import Emissions, emissions_of, refuse_what_cannot_hide, shares_words
 from icgeom.prompts.formats import prompt_format
 from icgeom.prompts.lengths import Window, prompt_length, windows_of
 from icgeom.prompts.sequences import given_sequences
 from icgeom.prompts.task import Condition, Task
-from icgeom.prompts.vocabulary import Vocabulary
 from icgeom.prompts.words import Draw, choose_words, overrides, prior_order
 from icgeom.samplers import Sampler
 

@@ -17,8 +17,8 @@ from icgeom.files.rows import as_name, is_number
 from icgeom.files.sequences import Sequences, read_sequences
 from icgeom.graphs import Graph
 from icgeom.graphs.matching import in_node_order, match_rows
+from icgeom.model.vocabulary import Vocabulary
 from icgeom.prompts.formats import Format
-from icgeom.prompts.vocabulary import Vocabulary
 from icgeom.word_sets import LABELS
 
 Nodes = Int[np.ndarray, " word"]

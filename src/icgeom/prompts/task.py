@@ -9,11 +9,11 @@ from jaxtyping import Int
 
 from icgeom.config import TaskOptions, sampler_name
 from icgeom.graphs import Graph
+from icgeom.model.vocabulary import Vocabulary, joined
 from icgeom.prompts.emissions import Emissions, emitted_words
 from icgeom.prompts.formats import Format, ignored_text
 from icgeom.prompts.lengths import Window, averaged_words
 from icgeom.prompts.sampling import drawn_nodes
-from icgeom.prompts.vocabulary import Vocabulary
 from icgeom.prompts.words import draw_words, on_the_words, overrides
 from icgeom.samplers import Sampler, generator
 
@@ -217,24 +217,18 @@ class Task:
         nodes, emitted = drawn
 
         word_ids = tuple(self.vocabulary.word(word) for word in words)
-        ids = list(self.format.opening.ids)
-        starts = []
-        positions = []
-        for joint, word in zip(self.format.joints(len(emitted)), emitted.tolist(), strict=True):
-            ids += joint.ids
-            starts.append(len(ids))
-            ids += word_ids[word]
-            positions.append(len(ids) - 1)
+        joints = [joint.ids for joint in self.format.joints(len(emitted))]
+        ids, starts, positions = joined(self.format.opening.ids, joints, [word_ids[word] for word in emitted.tolist()])
 
-        after_between = np.array(positions) + len(self.format.between.ids)
+        after_between = positions + len(self.format.between.ids)
         is_averaged = averaged_words(self.average, len(nodes))
         return Prompt(
             words=words,
             nodes=nodes,
             emitted=emitted,
-            ids=np.array(ids),
-            starts=np.array(starts),
-            positions=np.array(positions),
+            ids=ids,
+            starts=starts,
+            positions=positions,
             predictions=np.minimum(after_between, len(ids) - 1),  # Nothing follows the last word.
             labels=np.where(is_averaged, nodes, -1),
             word_ids=word_ids,

@@ -13,7 +13,7 @@ from icgeom.errors import InputError, did_you_mean, shown
 from icgeom.files import read_words
 from icgeom.graphs import Graph, ring
 from icgeom.graphs.matching import in_node_order
-from icgeom.prompts.vocabulary import Vocabulary
+from icgeom.model.vocabulary import Vocabulary
 from icgeom.samplers import generator
 from icgeom.word_sets import BUILT_IN, CALENDARS, LABELS, UNRELATED, known_cycle
 

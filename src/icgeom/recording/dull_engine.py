@@ -14,9 +14,9 @@ from icgeom.causal import Edit
 from icgeom.errors import InputError
 from icgeom.model import Cut, ModelInfo, Probed, Recording, Request
 from icgeom.model.validate import check_request
+from icgeom.model.vocabulary import Vocabulary
 from icgeom.prompts import Task
 from icgeom.prompts.formats import Piece
-from icgeom.prompts.vocabulary import Vocabulary
 from icgeom.recording.plan import Engine, Job
 from icgeom.recording.units import Reading
 

@@ -2,9 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -13,6 +13,32 @@ from icgeom.errors import InputError, listed, shown
 
 # Text is encoded after this word, since many tokenizers treat the start of a string specially.
 _ANCHOR = "the"
+
+
+class Joined(NamedTuple):
+    """A prompt's token ids, and the token at which each of its words starts and ends."""
+
+    ids: Int[np.ndarray, " token"]
+    starts: Int[np.ndarray, " word"]
+    ends: Int[np.ndarray, " word"]
+
+
+def joined(opening: Sequence[int], joints: Iterable[Sequence[int]], words: Iterable[Sequence[int]]) -> Joined:
+    """The opening's ids, and then each word's, after those of its joint."""
+    ids = list(opening)
+    starts = []
+    ends = []
+    for joint, word in zip(joints, words, strict=True):
+        ids += joint
+        starts.append(len(ids))
+        ids += word
+        ends.append(len(ids) - 1)
+    return Joined(np.array(ids), np.array(starts), np.array(ends))
+
+
+def without_last_space(text: str) -> str:
+    """Text that a word follows needs no space at its end, since each word brings its own."""
+    return text.removesuffix(" ")
 
 
 class Vocabulary:
@@ -100,6 +126,10 @@ class Vocabulary:
     def word(self, word: str) -> tuple[int, ...]:
         """The ids of `word`, with the space before it."""
         return self.continuation(" " + word)
+
+    def joint(self, text: str) -> tuple[int, ...]:
+        """The ids of `text` between two words."""
+        return self.continuation(without_last_space(text))
 
     def sizes(self, words: Sequence[str]) -> Int[np.ndarray, " word"]:
         """How many tokens each of the `words` takes."""
