@@ -1,6 +1,9 @@
 """TransformerLens 3.9's own class. Version 4 has none, so CI runs these a second time on 3.9."""
 
+import re
+import runpy
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +22,7 @@ from plain_model import (
     token_ids,
 )
 from plain_parts import plain_parts
-from tiny_models import D_MODEL, N_HEADS, N_LAYERS, VOCABULARY, tiny_model
+from tiny_models import D_MODEL, N_HEADS, N_LAYERS, tiny_model
 
 from icgeom import causal
 from icgeom.model import Model, Request
@@ -47,17 +50,17 @@ OPTIONS = {
 }
 
 
-def hooked(architecture, **changes):
-    """A HookedTransformer with the weights of `tiny_model(architecture)`."""
+def hooked(architecture, hf=None, tokenizer=None, **changes):
+    """A HookedTransformer with the weights of `hf`, or of `tiny_model(architecture)`."""
     from transformer_lens import HookedTransformer, HookedTransformerConfig
     from transformer_lens.pretrained import weight_conversions
 
     shape = {"n_layers": N_LAYERS, "d_model": D_MODEL, "n_heads": N_HEADS, "d_head": D_MODEL // N_HEADS}
-    cfg = HookedTransformerConfig(
-        **shape, n_ctx=128, d_vocab=VOCABULARY, device="cpu", **OPTIONS[architecture], **changes
-    )
-    model = HookedTransformer(cfg)
-    weights = getattr(weight_conversions, f"convert_{architecture}_weights")(tiny_model(architecture), cfg)
+    hf = hf or tiny_model(architecture)
+    sizes = {"n_ctx": hf.config.max_position_embeddings, "d_vocab": hf.config.vocab_size}
+    cfg = HookedTransformerConfig(**shape, **sizes, device="cpu", **OPTIONS[architecture], **changes)
+    model = HookedTransformer(cfg, tokenizer=tokenizer)
+    weights = getattr(weight_conversions, f"convert_{architecture}_weights")(hf, cfg)
     model.load_state_dict(weights, strict=False)
     return model
 
@@ -110,6 +113,30 @@ def test_sums_by_part_equal_plain_transformers(architecture):
     request = Request(ids, range(20), [0] * 20, 1, [(0, 20)], [], parts=np.eye(D_MODEL)[None])
     (recording,) = Model(hooked(architecture)).record([request])
     assert_close(recording.parts[0], plain_parts(tiny_model(architecture), ids)[0].sum(axis=0))
+
+
+@pytest.fixture(scope="module")
+def with_words(tiny_folder):
+    """The tiny model with a real tokenizer: in plain transformers, and as a HookedTransformer."""
+    hf = transformers.AutoModelForCausalLM.from_pretrained(tiny_folder)
+    return hf, hooked("llama", hf, transformers.AutoTokenizer.from_pretrained(tiny_folder))
+
+
+def test_texts_of_unequal_length_equal_plain_transformers(with_words):
+    hf, lens = with_words
+    texts = ["It was a cold day in March", "May", "It was May"]
+    activations = Model(lens).activations(texts)
+    for number, text in enumerate(texts):
+        ids = [0, *lens.tokenizer.encode(text, add_special_tokens=False)]
+        assert_close(activations[:, number], plain_pass(hf, ids)[0][:, -1])
+
+
+def test_the_ring_script_takes_a_hooked_transformer(with_words, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    script = runpy.run_path(str(Path(__file__).parents[2] / "analyses" / "ring.py"))
+    script["main"](with_words[1])
+    assert re.search(r"\d\.\d\d", capsys.readouterr().out)
+    assert (tmp_path / "results" / "ring.html").exists()
 
 
 def test_a_prompt_past_the_context_is_refused():
