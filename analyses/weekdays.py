@@ -13,7 +13,7 @@ from plotly.io import write_html
 from icgeom import geometry, graphs, samplers
 from icgeom.analysis import Estimate, View
 from icgeom.model import Model
-from icgeom.plots import Canvas, draw_view
+from icgeom.plots import COLOURS, Canvas, draw_view
 
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
 N_PROMPTS = 6
@@ -32,25 +32,27 @@ for _ in range(N_PROMPTS):
     requests["taught"].append(model.request(DAYS, nodes, separator="\n", windows=HALVES))
     requests["shuffled"].append(model.request(DAYS, rng.permutation(nodes), separator="\n", windows=HALVES))
 
-canvas = Canvas(2, 2, size=(300, 300), top=55)
-means = {}  # At the last layer. Each is [prompt, half, day, d].
-for column, (name, prompts) in enumerate(requests.items()):
-    means[name] = np.array([recording.means[:, -1] for recording in model.record(prompts)])
-    gram = geometry.pooled_gram(geometry.squared_distances(means[name], halves=True))
-    first_plane = View.of(gram, calendar, components=(1, 2))
-    second_plane = View.of(gram, taught_ring, components=(3, 4))
-    print(
-        f"{name}: the calendar fits PC1–2 at {first_plane.fit:.2f}, and the taught ring PC3–4 at {second_plane.fit:.2f}"
-    )
-    draw_view(canvas, 0, column, f"{name}: the calendar", first_plane, DAYS)
-    draw_view(canvas, 1, column, f"{name}: steps of three days", second_plane, DAYS)
+means = {}  # Each is [prompt, layer, half, day, d].
+grams = {}  # Pooled over prompts. Each is [layer, day, day].
+for name, prompts in requests.items():
+    means[name] = np.array([recording.means.swapaxes(0, 1) for recording in model.record(prompts)])
+    grams[name] = geometry.pooled_gram(geometry.squared_distances(means[name], halves=True))
+
+canvas = Canvas(2, 3, size=(280, 280), right=110, top=55)
+planes = [("the calendar in PC1–2", calendar, (1, 2)), ("the taught ring in PC3–4", taught_ring, (3, 4))]
+for row, (title, graph, components) in enumerate(planes):
+    by_layer = canvas.panel(row, 2, title).axes("layer", "fit", y_range=(0, 1))
+    for column, name in enumerate(grams):
+        views = View.of(grams[name], graph, components)
+        print(f"{name}: {title} fits at {views.fit[-1]:.2f} at the last layer")
+        draw_view(canvas, row, column, f"{name}, last layer", views.at(-1), DAYS)
+        by_layer.line(range(model.info.n_layers), views.fit, name, COLOURS[column])
 
 # The share of the variance in the taught ring's shape needs no choice of plane. Each prompt is one sample.
 shares = geometry.share_gain(means["taught"], means["shuffled"], taught_ring, halves=True, strict=False)
-print(f"The taught ring's share is {Estimate.of(shares.task)}, and {Estimate.of(shares.control)} when shuffled")
-print(f"Gain: {Estimate.of(shares.gain)}, where {geometry.gain_bar(taught_ring):.2f} would count")
+print(f"The taught ring's share: {Estimate.of(shares.task[:, -1])}, shuffled {Estimate.of(shares.control[:, -1])}")
+print(f"Gain: {Estimate.of(shares.gain[:, -1])}, where {geometry.gain_bar(taught_ring):.2f} would count")
 
 Path("results").mkdir(exist_ok=True)
-title = f"Weekdays at the last layer, pooled over {N_PROMPTS} prompts"
-write_html(canvas.spec(title), "results/weekdays.html", validate=False)
+write_html(canvas.spec(f"Weekdays, pooled over {N_PROMPTS} prompts"), "results/weekdays.html", validate=False)
 print("Saved results/weekdays.html")
