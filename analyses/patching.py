@@ -39,6 +39,7 @@ for prompt in prompts[4:]:
         random_plane = causal.Subspace.random_in_span(means, rank=2, seed=rng.integers(2**31))  # One would be luck.
         for subspace in plane, random_plane, whole_span:
             probes.append(Probe(days[source], [causal.swap(subspace, means[source], means[target], layers=layer)]))
+    # Each probe stands where the last pair began.
     before_last_pair = prompt.ids[: prompt.positions[-2] + 1 - len(days[prompt.labels[-2]])]
     probabilities.append(model.probe(before_last_pair, probes, candidates=days))
 
@@ -55,9 +56,9 @@ canvas = Canvas(right=175)
 panel = canvas.panel().axes("what is swapped", "patch effect, with its 95% interval", y_range=(-0.1, 1.1))
 panel.categories("x", ["PC3–4", "a random plane of the days", "the whole difference"])
 panel.points([0, 1, 2], np.transpose([effect.estimate, placebo.estimate, whole.estimate]), "measured", COLOURS[0])
-panel.line([-0.25, 0.25], [lookup * whole.value] * 2, "a lookup's part of the whole", COLOURS[1], dash="dash")
+panel.line([-0.25, 0.25], [lookup * whole.value] * 2, "by lookup", COLOURS[1], dash="dash")
 panel.level([-0.5, 2.5], 0, "no effect")
 
 Path("results").mkdir(exist_ok=True)
-write_html(canvas.spec(f"One weekday swapped for another at layer {layer}"), "results/patching.html", validate=False)
+write_html(canvas.spec(f"Swaps at layer {layer}"), "results/patching.html", validate=False)
 print("Saved results/patching.html")

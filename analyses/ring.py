@@ -44,15 +44,14 @@ def main(transformer_lens_model):
         distances = geometry.squared_distances(means[name], halves=True)
         view = View.of(geometry.pooled_gram(distances), ring, components=(1, 2))
         print(f"{name}: PC1–2 fits the ring at {view.fit:.2f}")
-        draw_view(canvas, 0, column, name, view, words=[str(node) for node in range(ring.n_nodes)])
+        draw_view(canvas, 0, column, f"{name}, last layer", view, words=[str(node) for node in range(ring.n_nodes)])
 
     # A pooled fit is blind to strength. The gain is not: it is the added share of variance in the ring's shape.
     shares = geometry.share_gain(means["pairs"], means["shuffled"], ring, halves=True, strict=False)
     print(f"Gain: {Estimate.of(shares.gain)}, where {geometry.gain_bar(ring):.2f} would count")
 
     Path("results").mkdir(exist_ok=True)
-    title = f"Pairs on a ring at the last layer, pooled over {N_PROMPTS} prompts"
-    write_html(canvas.spec(title), "results/ring.html", validate=False)
+    write_html(canvas.spec(f"A ring, pooled over {N_PROMPTS} prompts"), "results/ring.html", validate=False)
     print("Saved results/ring.html")
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import transformers
 from plain_model import assert_close, plain_pass
+from synthetic import resolved
 from tiny_models import as_bridge, save_tiny_model, tiny_model
 
 from icgeom.model import Model
@@ -77,13 +78,25 @@ def test_a_request_spells_the_nodes_and_averages_each_words_last_token(tiny_load
     request = tiny_loaded.request(WORDS, [1, 0, 1, 2, 1], separator=", ", windows=[(0, 3), (3, 5)])
     assert tokenizer.decode(request.ids) == "<|endoftext|> xylophonist apple, xylophonist sand, xylophonist"
     assert [tokenizer.decode(request.ids[: end + 1]).split()[-1] for end in request.positions] == [
-        WORDS[node] for node in request.labels
+        WORDS[node] for node in [1, 0, 1, 2, 1]
     ]
     (recording,) = tiny_loaded.record([request])
     at_words = plain_pass(hf, request.ids)[0][:, request.positions]
     assert_close(recording.means[0, :, 1], at_words[:, [0, 2]].mean(axis=1))
     assert np.isnan(recording.means[0, :, 2]).all()
     assert recording.probabilities.shape == (5, 3)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"sampler": "pairs"}, {"sampler": "pairs", "separator": "", "average": "second"}], ids=str
+)
+def test_a_request_has_the_tokens_and_labels_of_a_runs_prompt(tiny_loaded, options):
+    task = resolved(tiny_loaded.info, graph="ring:5", length=60, **options)
+    prompt = task.prompt(task.conditions["task"], 0)
+    separator = options.get("separator", "\n") if options else None
+    request = tiny_loaded.request(prompt.words, prompt.nodes, separator=separator, average=options.get("average"))
+    for name in "ids", "positions", "labels":
+        np.testing.assert_array_equal(getattr(request, name), getattr(prompt, name))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from scipy.special import rel_entr
 from icgeom.analysis.pooling import Pool
 from icgeom.claims import UNIT_RANGE, Estimate
 from icgeom.graphs import Graph
-from icgeom.prompts import averaged_words
+from icgeom.model.texts import averaged_words
 from icgeom.prompts.lengths import halves_of
 from icgeom.store import ConditionEntry, RunFolder, TaskEntry
 

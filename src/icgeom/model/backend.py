@@ -90,7 +90,8 @@ class Backend(ABC):
         words: Iterable[str],
         nodes: Integers,
         *,
-        separator: str = "",
+        separator: str | None = None,
+        average: str | None = None,
         windows: Iterable[tuple[int, int]] | None = None,
     ) -> Request:
         """Spell out a sequence of nodes as a run would, and find the token at which each word ends.
@@ -98,7 +99,9 @@ class Backend(ABC):
         Args:
             words: The word of each node, in order.
             nodes: The sequence, as a sampler draws it.
-            separator: Stands between one pair of words and the next.
+            separator: If the nodes come in pairs, what stands between one pair and the next. It may be "".
+            average: Which word of each pair is averaged: "first", "second" or "both". As in a run, the default is
+                the first, since only that predicts a neighbour. With no `separator` it is every word.
             windows: The (start, end) ranges of the sequence to average over. By default, one holds it all.
 
         Returns:
@@ -107,7 +110,8 @@ class Backend(ABC):
         Raises:
             ValueError: A node has no word, a window lies outside the sequence, or as `word_ids`.
         """
-        return words_request(self.word_ids(words), nodes, self._vocabulary, separator=separator, windows=windows)
+        ids = self.word_ids(words)
+        return words_request(ids, nodes, self._vocabulary, separator=separator, average=average, windows=windows)
 
     def word_ids(self, words: Iterable[str]) -> list[Tokens]:
         """The token ids of `words` as they stand in a prompt, each with the space before it, for probes and candidates.

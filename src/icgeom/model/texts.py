@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+from jaxtyping import Bool
+
 from icgeom.errors import InputError, shown
 from icgeom.model.info import ModelInfo
 from icgeom.model.requests import Cut, Integers, Probe, Request, Tokens, as_integers
@@ -38,20 +41,34 @@ def words_request(
     nodes: Integers,
     vocabulary: Vocabulary,
     *,
-    separator: str,
+    separator: str | None,
+    average: str | None,
     windows: Iterable[tuple[int, int]] | None,
 ) -> Request:
     """The prompt of these nodes' words, with each node as a class and each word as a candidate."""
     order = as_integers(nodes, "Nodes")
     if not len(order) or order.min() < 0 or order.max() >= len(words):
         raise InputError(f"A prompt of {len(words)} words needs one or more nodes, each from 0 to {len(words) - 1}.")
-    between_pairs = vocabulary.joint(separator)
+    if average is None:
+        average = "both" if separator is None else "first"
+    if average not in ("first", "second", "both"):
+        raise InputError(f'`average` is "first", "second" or "both", not {average!r}.')
+    between_pairs = vocabulary.joint(separator or "")
     if separator and not between_pairs:
         raise InputError(f"The separator {separator!r} adds no token, so the pairs would run together. Choose another.")
 
     joints = [between_pairs if place > 0 and place % 2 == 0 else () for place in range(len(order))]
     prompt = joined(vocabulary.start, joints, [words[node] for node in order])
-    return Request(prompt.ids, prompt.ends, labels=order, n_classes=len(words), windows=windows, candidates=words)
+    labels = np.where(averaged_words(average, len(order)), order, -1)
+    return Request(prompt.ids, prompt.ends, labels=labels, n_classes=len(words), windows=windows, candidates=words)
+
+
+def averaged_words(average: str, length: int) -> Bool[np.ndarray, " word"]:
+    """Which of a prompt's words are averaged: the "first" of each pair, the "second", or "both", as in a walk."""
+    if average == "both":
+        return np.ones(length, dtype=bool)
+    is_second = np.arange(length) % 2 == 1
+    return is_second if average == "second" else ~is_second
 
 
 def _strings(values: Iterable[str], what: str) -> list[str]:

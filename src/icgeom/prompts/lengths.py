@@ -1,9 +1,8 @@
-"""How many words a prompt holds, and which of them are averaged."""
+"""How many words a prompt holds, and in which windows they are averaged."""
 
 from collections.abc import Sequence
 
 import numpy as np
-from jaxtyping import Bool
 
 from icgeom.config import TaskOptions
 from icgeom.config.options import LEAST_WORDS
@@ -108,11 +107,3 @@ def halves_of(start: int, end: int) -> tuple[Window, Window]:
     """The first and the second half of a window."""
     middle = (start + end) // 2
     return (start, middle), (middle, end)
-
-
-def averaged_words(average: str, length: int) -> Bool[np.ndarray, " word"]:
-    """Which of a prompt's words are averaged: the "first" of each pair, the "second", or "both", as in a walk."""
-    if average == "both":
-        return np.ones(length, dtype=bool)
-    is_second = np.arange(length) % 2 == 1
-    return is_second if average == "second" else ~is_second

@@ -9,10 +9,11 @@ from jaxtyping import Int
 
 from icgeom.config import TaskOptions, sampler_name
 from icgeom.graphs import Graph
+from icgeom.model.texts import averaged_words
 from icgeom.model.vocabulary import Vocabulary, joined
 from icgeom.prompts.emissions import Emissions, emitted_words
 from icgeom.prompts.formats import Format, ignored_text
-from icgeom.prompts.lengths import Window, averaged_words
+from icgeom.prompts.lengths import Window
 from icgeom.prompts.sampling import drawn_nodes
 from icgeom.prompts.words import draw_words, on_the_words, overrides
 from icgeom.samplers import Sampler, generator
