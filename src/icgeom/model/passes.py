@@ -179,17 +179,19 @@ class BranchRunner:
 
     def _sharing_lower_blocks(self, branches: dict[int, Branch]) -> Iterator[Answer]:
         """Below its first edit a branch is like any other with its tokens, so those blocks run once for all."""
-        versions: dict[Branch, list[int]] = defaultdict(list)  # Of each unedited branch.
+        versions_of: dict[Branch, dict[int, Branch]] = defaultdict(dict)
         for number, branch in branches.items():
-            versions[Branch(branch.at, branch.ids)].append(number)
-        unedited = list(versions)
+            without_edits = Branch(branch.at, branch.ids)
+            versions_of[without_edits][number] = branch
+        unedited = list(versions_of)
 
         for plain_pack in packing.packs(dict(enumerate(unedited)), self._pack_size):
             by_depth: dict[int, dict[int, Branch]] = defaultdict(dict)
-            for index in plain_pack.numbers:
-                for number in versions[unedited[index]]:
-                    depth = untouched_blocks(branches[number].edits, self._runner.n_layers)
-                    by_depth[depth][number] = branches[number]
+            in_pack = [unedited[index] for index in plain_pack.numbers]
+            for plain in in_pack:
+                for number, version in versions_of[plain].items():
+                    depth = untouched_blocks(version.edits, self._runner.n_layers)
+                    by_depth[depth][number] = version
             yield from self._replaying(plain_pack, by_depth)
 
     def _replaying(self, plain_pack: Arrangement, by_depth: dict[int, dict[int, Branch]]) -> Iterator[Answer]:

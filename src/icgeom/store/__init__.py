@@ -9,7 +9,6 @@
 - `older` alone knows what earlier releases stored.
 """
 
-from icgeom.arrays import plain
 from icgeom.store.files import json_text, netcdf_bytes, write_atomically
 from icgeom.store.folder import RunFolder
 from icgeom.store.manifest import FORMAT, ConditionEntry, GraphEntry, Manifest, ModelEntry, RuleEntry, TaskEntry

@@ -88,6 +88,7 @@ class Patching:
 
         recordings = task.recorded(f"patch {condition}")
         probes = np.stack([recording.cuts[0].probabilities for recording in recordings]).astype(float)
+        # The probes lie in the order in which `PatchedPrompt.probe_request` asked for them.
         n_plain = self.graph.n_nodes
         n_swapped = len(entry.layers) * len(entry.subspaces) * len(entry.pairs[0])
         self._unpatched, swapped, self._turned = np.split(probes, [n_plain, n_plain + n_swapped], axis=1)

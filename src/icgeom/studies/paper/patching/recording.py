@@ -312,12 +312,12 @@ def record_patching(lab: Lab, name: str, own_layer: int | None) -> CausalEntry:
     fit = partial(
         Fitted, graph=condition.graph, components=task.components, site=task.options.site, bases=bases, common_rank=rank
     )
-    on_even = {layer: fit(means, layer=layer) for layer, means in even_means.items()}
-    on_odd = {layer: fit(means, layer=layer) for layer, means in odd_means.items()}
-    prompts = [
-        PatchedPrompt(task, condition, index, own_layer, fitted=on_even if index % 2 else on_odd)
-        for index in range(counts.patched)
-    ]
+    fitted_on_even = {layer: fit(means, layer=layer) for layer, means in even_means.items()}
+    fitted_on_odd = {layer: fit(means, layer=layer) for layer, means in odd_means.items()}
+    prompts = []
+    for index in range(counts.patched):
+        on_other_half = fitted_on_odd if index % 2 == 0 else fitted_on_even
+        prompts.append(PatchedPrompt(task, condition, index, own_layer, fitted=on_other_half))
 
     entry = CausalEntry(
         layer=own_layer,
@@ -334,6 +334,7 @@ def record_patching(lab: Lab, name: str, own_layer: int | None) -> CausalEntry:
 
     graph = condition.graph
     positions = graph.positions.round(6) + 0.0  # No −0.0, whose sign can differ between machines.
+    # All that decides the edits. It stands for them in the units' keys.
     made_from = [EDITS_VERSION, units, task.seed, task.components, own_layer, rank, graph.edges, positions, bases]
     probing = [prompt.probe_request() for prompt in prompts]
     lab.record(f"patch {name}", probing, edits_key=[made_from, layers, entry.pairs])
