@@ -170,7 +170,8 @@ class World:
                 activation = edit.apply(activation)
             rows.append(activation.numpy()[self.read])
         weights = np.array(rows) @ np.linalg.pinv(means[:, self.read], rtol=1e-9) + 1 / len(means)
-        return Probed(np.empty(0), weights @ self.predict(case, np.arange(len(means))))
+        chances = weights @ self.predict(case, np.arange(len(means)))
+        return Probed(np.empty(0), chances.clip(0, 1))
 
 
 def resolved(info, seed=0, **options):
