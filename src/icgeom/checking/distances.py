@@ -39,7 +39,7 @@ def without_item_terms(values: Pairs, n_items: int) -> Pairs:
     rows, columns = np.triu_indices(n_items, 1)
     by_item = np.zeros((*values.shape[:-1], n_items))
     for items in rows, columns:
-        np.add.at(by_item, (..., items), values)
+        np.add.at(by_item.T, items, values.T)
     total = by_item.sum(axis=-1, keepdims=True)
     item_terms = (by_item[..., rows] + by_item[..., columns]) / (n_items - 2)
     return values - item_terms + total / ((n_items - 1) * (n_items - 2))

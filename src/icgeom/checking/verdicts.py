@@ -58,8 +58,8 @@ def check_means(
     """`check`, once there is one point for each node at each of `layers`."""
     names = words or Nodes.of(graph).names
     # A layer at which all items are the same, as when they share their last token, has no shape to judge.
-    varied = np.flatnonzero(np.ptp(means, axis=1).any(axis=1))
-    if not len(varied):
+    varied = np.flatnonzero(np.ptp(means, axis=1).any(axis=1)).tolist()
+    if not varied:
         raise InputError(
             "All items have identical activations, so they have no shape. Read them at a token that differs."
         )
@@ -181,8 +181,10 @@ def _above_chance(points: Float[np.ndarray, "layer item d"], shares: np.ndarray,
     for share, p_value in zip(shares.tolist(), p_values.tolist(), strict=True):
         rule = Requirement("share of the variance beyond chance", Estimate(share - chance), geometry.gain_bar(graph))
         claim = _claim("above_chance", "The shape is above chance", [rule], graph)
-        shown = {"measure": "share", "value": Estimate(share), "control_label": "by chance", "control": chance}
-        claims.append(replace(claim, p_value=p_value, **shown))  # type: ignore[arg-type]
+        beside_chance = replace(
+            claim, measure="share", value=Estimate(share), control_label="by chance", control=chance
+        )
+        claims.append(replace(beside_chance, p_value=p_value))
     return claims
 
 
