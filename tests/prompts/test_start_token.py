@@ -18,8 +18,8 @@ def run(model, out, start_token=None, **options):
 
 
 @pytest.fixture(scope="module")
-def base(tiny_folder, tmp_path_factory):
-    return run(tiny_folder, tmp_path_factory.mktemp("base"))
+def base(tiny_loaded, tmp_path_factory):
+    return run(tiny_loaded, tmp_path_factory.mktemp("base"))
 
 
 @pytest.fixture(scope="module")
@@ -45,16 +45,16 @@ def test_other_start_tokens_are_other_prompts(base, instruct_model, cli):
 
 
 @pytest.mark.parametrize("token", ["<|endoftext|>", 0])
-def test_with_the_same_start_token_equal_weights_do_not_differ(token, base, instruct_model, tmp_path):
+def test_with_the_same_start_token_equal_weights_do_not_differ(token, base, instruct_model, tmp_path, no_report):
     assert (base.against(run(instruct_model, tmp_path, token)).difference.fillna(0) == 0).all()
 
 
-def test_a_loaded_model_takes_a_start_token_too(tiny_folder, tmp_path):
-    results = run(icgeom.model.Model.load(tiny_folder), tmp_path, "<|im_start|>")
+def test_a_loaded_model_takes_a_start_token_too(tiny_loaded, tmp_path, no_report):
+    results = run(tiny_loaded, tmp_path, "<|im_start|>")
     assert not [text for text in results.summary["warnings"] if "start_token" in text]
     assert {int(xr.load_dataset(unit).token_ids[0]) for unit in tmp_path.glob("units/*.nc")} == {1}
 
 
-def test_other_text_round_the_words_is_another_prompt(base, tiny_folder, tmp_path):
+def test_other_text_round_the_words_is_another_prompt(base, tiny_loaded, tmp_path, no_report):
     with pytest.raises(ValueError, match="other tokens round the same words"):
-        base.against(run(tiny_folder, tmp_path, template="A list: {words}"))
+        base.against(run(tiny_loaded, tmp_path, template="A list: {words}"))

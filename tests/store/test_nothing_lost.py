@@ -36,9 +36,9 @@ def kept(folder, name):
     return [file.read_text(encoding="utf-8") for file in folder.glob(f"earlier/*/{name}")]
 
 
-def test_a_users_results_are_set_aside_when_their_study_is_left_out(small_config, tmp_path, cli):
-    folder = icgeom.run(small_config, out=tmp_path / "run", studies=[Predicts()], quiet=True).path
-    icgeom.run(small_config, out=folder, quiet=True)
+def test_a_users_results_are_set_aside_when_their_study_is_left_out(run_small, tmp_path, cli):
+    folder = run_small(out=tmp_path / "run", prompts=2, studies=[Predicts()]).path
+    run_small(out=folder, prompts=2)
     assert ["own.ring" in text for text in kept(folder, "claims.csv")] == [True]
     assert (folder / "prompts" / "ring.jsonl").exists()
 
@@ -56,14 +56,14 @@ def test_so_are_they_in_a_sweep(small_config, tmp_path):
     assert ["own.ring" in text for text in kept(next(tmp_path.glob("models/*")), "summary.json")] == [True]
 
 
-def test_a_finished_audit_outlasts_a_repeat_without_it(small_config, tmp_path):
-    audited = icgeom.run(small_config, out=tmp_path, audit=True, prompts=2, quiet=True).summary["claims"]
+def test_a_finished_audit_outlasts_a_repeat_without_it(run_small, no_report):
+    audited = run_small(audit=True, prompts=2).summary["claims"]
     assert audited[0]["audit"]
-    assert icgeom.run(small_config, out=tmp_path, prompts=2, quiet=True).summary["claims"] == audited
+    assert run_small(prompts=2).summary["claims"] == audited
 
 
-def test_requests_and_notes_are_not_mistaken_for_each_other(small_config, tmp_path, cli):
-    results = icgeom.run(small_config, out=tmp_path / "a", studies=[AsksTwiceAndNotes()], quiet=True)
+def test_requests_and_notes_are_not_mistaken_for_each_other(run_small, tmp_path, cli):
+    results = run_small(out=tmp_path / "a", prompts=2, studies=[AsksTwiceAndNotes()])
     assert results.summary["tasks"]["ring"]["layers_of"] == {"none": 0, "all": 3}
     shutil.copytree(results.path, tmp_path / "b")
     done = cli("report", "a", "b", "--out", "both")
@@ -71,10 +71,10 @@ def test_requests_and_notes_are_not_mistaken_for_each_other(small_config, tmp_pa
 
 
 @pytest.mark.parametrize("name", ["format-1-run", "format-2-run", "format-3-audit/run"])
-def test_a_run_into_an_older_folder_loses_no_file(name, small_config, tmp_path):
+def test_a_run_into_an_older_folder_loses_no_file(name, run_small, tmp_path):
     folder = shutil.copytree(DATA / name, tmp_path / "run")
     before = {file.read_bytes() for file in folder.rglob("*") if file.is_file() and file.name[0] != "."}
-    icgeom.run(small_config, out=folder, quiet=True)
+    run_small(out=folder, prompts=2)
     assert before <= {file.read_bytes() for file in folder.rglob("*") if file.is_file()}
     (earlier,) = folder.glob("earlier/*/manifest.json")
     stored = json.loads((DATA / name / "summary.json").read_text(encoding="utf-8"))
