@@ -5,7 +5,7 @@ the output of block L. A bare array has its layers first and its dimensions last
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ _AS_GIVEN = (
 )
 _WITHOUT_EMBEDDING = "Entry 0 of `hidden_states` is the embedding, and is left out, so layers are numbered as in a run."
 _AFTER_THE_NORM = " The last entry, layer {}, has passed the final norm, which a run's last layer has not."
+_ROWS_AT_ONCE = 128  # Few enough to stay in the processor's cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +58,20 @@ class Layers:
         """The layer at this index in float64, with its prompts one after another. Do not write to it."""
         return as_vectors(self.arrays[index], "activations").reshape(-1, self.shape[-1])
 
+    def groups(
+        self, index: int, groups: Iterable[Int[np.ndarray, " member"]]
+    ) -> Iterator[Float[np.ndarray, "member d"]]:
+        """Each group of that layer's rows, as a copy in float64. That is quicker than widening a large layer whole."""
+        rows = self.arrays[index].reshape(-1, self.shape[-1])
+        for members in groups:
+            yield as_vectors(rows[members], "activations")
+
     def norms(self, wanted: Int[np.ndarray, " wanted"]) -> Float[np.ndarray, "layer wanted"]:
         """The lengths of these rows, which must be finite. The others may hold anything, as padding does."""
         norms = np.empty((len(self.arrays), len(wanted)))
+        pieces = np.array_split(wanted, 1 + len(wanted) // _ROWS_AT_ONCE)
         for index, number in enumerate(self.numbers):
-            norms[index] = row_norms(self.rows(index))[wanted]
+            norms[index] = np.concatenate([row_norms(rows) for rows in self.groups(index, pieces)])
             is_finite = np.isfinite(norms[index])
             if not is_finite.all():
                 row = wanted[np.argmin(is_finite)]

@@ -77,7 +77,7 @@ class NodeMeans:
 
 
 def node_means(layers: Layers, nodes: Int[np.ndarray, " row"], words: Sequence[str]) -> NodeMeans:
-    """Average each node's rows, but for those that are outsized at any layer. One layer is widened at a time.
+    """Average each node's rows, but for those that are outsized at any layer.
 
     `nodes` holds each row's node or `NO_NODE`, and covers all nodes. A node whose rows are all outsized keeps them,
     since a shape needs every node, and is named.
@@ -88,14 +88,21 @@ def node_means(layers: Layers, nodes: Int[np.ndarray, " row"], words: Sequence[s
     is_dropped = is_outsized & has_usual_rows[nodes[labelled]]
     kept = labelled[~is_dropped]
 
-    means = [_averaged(layers.rows(index)[kept], nodes[kept]) for index in range(len(layers.numbers))]
+    rows_by_node = [kept[nodes[kept] == node] for node in range(len(words))]
+    means = np.empty((len(layers.numbers), len(words), layers.shape[-1]))
+    for index in range(len(layers.numbers)):
+        for node, rows in enumerate(layers.groups(index, rows_by_node)):
+            # Differences from one row stay accurate under a large common offset.
+            origin = rows[0].copy()
+            rows -= origin
+            means[index, node] = origin + rows.mean(axis=0)
 
     dropped_by_node = np.bincount(nodes[labelled[is_dropped]], minlength=len(words))
     notices = [
         _outsized.dropped_notice(dropped_by_node, np.bincount(nodes[kept]), words),
         _kept_notice(~has_usual_rows, words),
     ]
-    return NodeMeans(np.stack(means), int(is_dropped.sum()), [notice for notice in notices if notice])
+    return NodeMeans(means, int(is_dropped.sum()), [notice for notice in notices if notice])
 
 
 def _kept_notice(is_outsized: Bool[np.ndarray, " node"], words: Sequence[str]) -> str:
