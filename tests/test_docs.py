@@ -38,9 +38,10 @@ def test_python_blocks_give_the_same_with_a_model_handed_in(page, monkeypatch, c
 
     def printed():
         exec(next(block for block in blocks(page, "python") if "Model.load" in block), {})
-        return [float(number) for number in re.findall(r"\d+\.?\d*", capsys.readouterr().out.splitlines()[-1])]
+        return [float(number) for number in re.findall(r"\d+\.?\d*", capsys.readouterr().out)]
 
     by_name = printed()
+    assert by_name
     monkeypatch.setattr(Model, "load", lambda name: Model(TransformerBridge.boot_transformers(name, device="cpu")))
     assert printed() == pytest.approx(by_name, abs=0.011)
 

@@ -50,6 +50,7 @@ def rate_of_holding(shape, graph, layers, trials):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*either axis of 12")
 @pytest.mark.parametrize("layers", [1, 12])
 @pytest.mark.parametrize("n", [7, 12, 24])
 @pytest.mark.parametrize("name", SHAPES)

@@ -120,7 +120,7 @@ def test_the_config_gives_the_run_again_and_no_path_is_shown(small_config, tiny_
     for page in (unquote(page_of(first)), first._repr_html_(), *map(Path.read_text, first.path.glob("figures/*.html"))):
         assert str(home) not in page
         assert str(tiny_folder.parent) not in page
-    assert f"{first.summary['revision']} cpu float32 transformer-lens 3" in text_of(page_of(first))
+    assert f"{first.summary['revision']} cpu float32 transformer-lens <|endoftext|> 3" in text_of(page_of(first))
     assert "beside edges.csv, tiny and run: icgeom run config.toml" in text_of(page_of(first))
 
     (home / "config.toml").write_text(config_of(first), encoding="utf-8")

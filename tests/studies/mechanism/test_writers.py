@@ -76,7 +76,7 @@ def test_credits_equal_those_of_plain_transformers(architecture, tiny_folder, tm
         assert sum(found) == pytest.approx(task.shares(window=window).gain.value, abs=1e-5)
     names = [(part["part"], part["layer"], part["head"]) for part in parts["parts"]]
     assert names[:2] + names[-2:] == [("embedding", None, None), ("head", 0, 0), ("head", 2, 3), ("mlp", 2, None)]
-    recorded = sum(len(each.units) for each in task.conditions.values()) + 2 * len(task.recorded("parts of task"))
+    recorded = sum(len(each.entry.units) for each in task.conditions.values()) + 2 * len(task.recorded("parts of task"))
     assert task_cost(made, studies.with_built_ins(())).prompts == recorded
 
 
