@@ -13,7 +13,7 @@ from icgeom.model.info import ModelInfo
 from icgeom.model.layout import NO_SLOT, Branch, EditedText, Layout, longest
 from icgeom.model.packing import Arrangement, Interventions, interventions_for
 from icgeom.model.remote import Result, Work
-from icgeom.model.tally import Totals
+from icgeom.model.tally import RequestTotals
 
 # How branches share their prompt's keys and values: in packs, in batches, or not at all.
 Sharing = Literal["packed", "batched", "none"]
@@ -40,7 +40,7 @@ class Plan:
 
     def __init__(self, layout: Layout, info: ModelInfo, limits: Limits, *, sharing: Sharing, dtype: str) -> None:
         self._layout = layout
-        self.totals = Totals(layout, info)
+        self.totals = RequestTotals(layout, info)
         length = max(len(layout.prompt.ids), longest(layout.branches))
         can_share = sharing != "none" and length <= limits.rescaling
 
@@ -116,18 +116,20 @@ class Plan:
         )
 
 
-def _store_prompt(totals: Totals, result: Result) -> None:
+def _store_prompt(totals: RequestTotals, result: Result) -> None:
     _add_sums(totals, result)
     totals.prompt_norms = result["norms"].numpy()
     totals.scores[: len(totals.layout.scored)] = result["scores"]
 
 
-def _store_branches(totals: Totals, numbers: list[int], rows: Int[torch.Tensor, " branch"], result: Result) -> None:
+def _store_branches(
+    totals: RequestTotals, numbers: list[int], rows: Int[torch.Tensor, " branch"], result: Result
+) -> None:
     _add_sums(totals, result)
     totals.set_branches(numbers, result["scores"], result["norms"][:, rows].numpy())
 
 
-def _add_sums(totals: Totals, result: Result) -> None:
+def _add_sums(totals: RequestTotals, result: Result) -> None:
     if result["sums"]:
         for sums, layer in zip(totals.sums, totals.layout.layers, strict=True):
             sums.add_(result["sums"][layer])

@@ -18,7 +18,7 @@ from icgeom.outsized import norm_limits
 Unembed = Callable[[Float[torch.Tensor, "row d"], Scoring], Float[torch.Tensor, "row token"]]
 
 
-class Totals:
+class RequestTotals:
     """All that is kept of one request's passes. Either back end fills it in, and `recording` makes the answer.
 
     Attributes:
@@ -164,7 +164,7 @@ class Tally:
 
     def __init__(self, layout: Layout, info: ModelInfo, device: torch.device) -> None:
         self.layout = layout
-        self.totals = Totals(layout, info, device)
+        self.totals = RequestTotals(layout, info, device)
         self._held: list[_Held] = []
 
     def add_chunk(
