@@ -12,6 +12,7 @@ from jaxtyping import Float, Int
 from scipy.linalg import orth
 from scipy.special import stdtrit
 
+from icgeom import geometry
 from icgeom.claims import Estimate
 from icgeom.graphs import Graph
 
@@ -28,10 +29,7 @@ def _pairs(matrices: Float[np.ndarray, "*batch item item"]) -> Pairs:
 
 def relative_distances(points: Float[np.ndarray, "*batch item d"]) -> Pairs:
     """Squared distances, divided by their mean."""
-    grams = points @ points.mT
-    lengths = grams.diagonal(0, -2, -1)
-    squared = _pairs(lengths[..., :, None] + lengths[..., None, :] - 2 * grams)
-    return squared / squared.mean(axis=-1, keepdims=True)
+    return _pairs(geometry.squared_distances(points))
 
 
 def without_item_terms(values: Pairs, n_items: int) -> Pairs:
