@@ -52,7 +52,8 @@ def class_means(
     if NO_NODE in nodes:
         samples = samples[..., nodes != NO_NODE, :]
     warn_of_outsized(samples, f"Give those rows the label {NO_NODE} to leave them out.")
-    return _averaged(samples, nodes[nodes != NO_NODE])
+    rows_by_node = _rows_by_node(nodes[nodes != NO_NODE])
+    return np.stack([_mean(samples[..., rows, :]) for rows in rows_by_node], axis=-2)
 
 
 def warn_of_outsized(samples: Float[np.ndarray, "*batch row d"], remedy: str) -> None:
@@ -88,14 +89,11 @@ def node_means(layers: Layers, nodes: Int[np.ndarray, " row"], words: Sequence[s
     is_dropped = is_outsized & has_usual_rows[nodes[labelled]]
     kept = labelled[~is_dropped]
 
-    rows_by_node = [kept[nodes[kept] == node] for node in range(len(words))]
+    rows_by_node = [kept[rows] for rows in _rows_by_node(nodes[kept])]
     means = np.empty((len(layers.numbers), len(words), layers.shape[-1]))
     for index in range(len(layers.numbers)):
         for node, rows in enumerate(layers.groups(index, rows_by_node)):
-            # Differences from one row stay accurate under a large common offset.
-            origin = rows[0].copy()
-            rows -= origin
-            means[index, node] = origin + rows.mean(axis=0)
+            means[index, node] = _mean(rows)
 
     dropped_by_node = np.bincount(nodes[labelled[is_dropped]], minlength=len(words))
     notices = [
@@ -116,15 +114,18 @@ def _kept_notice(is_outsized: Bool[np.ndarray, " node"], words: Sequence[str]) -
     )
 
 
-def _averaged(samples: Float[np.ndarray, "*batch sample d"], nodes: Int[np.ndarray, " sample"]) -> np.ndarray:
-    """The mean of each node, given that each has a sample."""
-    counts = np.bincount(nodes)
-    # Sums of differences from one sample stay accurate under a large common offset.
-    origin = samples[..., :1, :]
-    by_node = samples[..., np.argsort(nodes, kind="stable"), :]
-    by_node -= origin
-    sums = np.add.reduceat(by_node, np.cumsum(counts) - counts, axis=-2)
-    return origin + sums / counts[:, None]
+def _rows_by_node(nodes: Int[np.ndarray, " row"]) -> list[Int[np.ndarray, " member"]]:
+    """The indices of each node's rows, given that each has one."""
+    in_node_order = np.argsort(nodes, kind="stable")
+    ends = np.cumsum(np.bincount(nodes))
+    return np.split(in_node_order, ends[:-1])
+
+
+def _mean(rows: Float[np.ndarray, "*batch row d"]) -> Float[np.ndarray, "*batch d"]:
+    """It overwrites `rows`. Differences from one row stay accurate under a large common offset."""
+    origin = rows[..., 0, :].copy()
+    rows -= origin[..., None, :]
+    return origin + rows.mean(axis=-2)
 
 
 def _samples(
